@@ -1,0 +1,1 @@
+"""What can be learnt about a bench from its camera frames alone."""

@@ -1,0 +1,1 @@
+"""One module per instrument. Each imports its library only when it is opened."""

@@ -1,0 +1,1 @@
+"""Whole jobs, one function each. The `labctl` package exports them."""

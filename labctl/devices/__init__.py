@@ -1,0 +1,1 @@
+"""Device protocols, the bench file and the show-settle-expose operation."""

@@ -1,0 +1,89 @@
+"""Driving a bench. A bench in this process and one behind a service offer the same operations."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from labctl.devices.config import BenchConfig
+from labctl.devices.protocols import Camera, Laser, Levels, PowerMeter, Shutter, Stage
+from labctl.optics.geometry import Box
+from labctl.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern:
+    """Grey levels for part of a panel. The rest of the panel keeps what it shows."""
+
+    slm: str
+    levels: Levels
+    top_px: int = 0
+    left_px: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    # The sensor, a crop of it, or one sum for each region asked for.
+    counts: NDArray[Any]
+    # Saturated pixels in each region, or one count for the whole of `counts`.
+    saturated: tuple[int, ...]
+    sequence: int
+    # For each SLM, the ids of the patterns on it.
+    shown: dict[str, tuple[str, ...]]
+    exposure_s: float
+    saturation_level: int
+    # The meter's reading at the time, if the bench has one.
+    power_w: float | None
+
+
+class BenchStatus(Settings):
+    config: BenchConfig
+    identities: dict[str, dict[str, str]]
+    camera_shape: tuple[int, int]
+    saturation_level: int
+    exposure_range_s: tuple[float, float]
+    shown: dict[str, tuple[str, ...]]
+    # What the last `show` called its patterns, such as a mask's name.
+    label: str | None
+
+
+class BenchControl(Protocol):
+    """The optional devices are None on a bench without them. The bench's safety rules apply to them."""
+
+    @property
+    def camera(self) -> Camera: ...
+
+    @property
+    def shutter(self) -> Shutter | None: ...
+
+    @property
+    def laser(self) -> Laser | None: ...
+
+    @property
+    def stage(self) -> Stage | None: ...
+
+    @property
+    def meter(self) -> PowerMeter | None: ...
+
+    def status(self) -> BenchStatus: ...
+
+    def upload(self, pattern: Pattern) -> str:
+        """Keeps a pattern on the bench's side, and returns its id, a hash of its content."""
+
+    def show(self, pattern_ids: Sequence[str], label: str | None = None) -> None:
+        """Puts uploaded patterns up. They stay until something is shown over them."""
+
+    def acquire(
+        self,
+        patterns: Iterable[Pattern | None],
+        exposure_s: float,
+        *,
+        crop: Box | None = None,
+        regions: Sequence[Box] | None = None,
+        acquisition_id: str = "",
+    ) -> Iterator[Frame]:
+        """Show, settle, expose: one frame for each pattern, in order. None exposes what is up.
+
+        Frame i is acquisition f"{acquisition_id}/{i}"; with no id given, the bench makes a new one.
+        """

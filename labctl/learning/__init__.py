@@ -1,0 +1,1 @@
+"""Datasets, the network, its regularisers and its training."""

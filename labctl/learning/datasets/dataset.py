@@ -1,0 +1,56 @@
+"""Labelled grey images, split once into training, validation and test."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+VALIDATION_SHARE = 0.1
+MAX_VALIDATION_IMAGES = 5000
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    images: NDArray[np.uint8]  # (count, height, width), light on black
+    labels: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, indices: NDArray[np.int64] | slice) -> "Split":
+        return Split(self.images[indices], self.labels[indices])
+
+    def sample_indices(self, count: int, seed: int = 0) -> NDArray[np.int64]:
+        """A seeded sample in which each class keeps its share. A smaller sample is the start of a larger."""
+        rng = np.random.default_rng(seed)
+        place = np.empty(len(self))
+        for label in np.unique(self.labels):
+            members = rng.permutation(np.flatnonzero(self.labels == label))
+            place[members] = (np.arange(len(members)) + rng.random()) / len(members)
+        return np.argsort(place, kind="stable")[:count]
+
+    def hold_out(self, count: int) -> tuple["Split", "Split"]:
+        """The rest, and a stratified sample of `count` images that is the same every time."""
+        order = self.sample_indices(len(self))
+        return self.take(np.sort(order[count:])), self.take(np.sort(order[:count]))
+
+    def fingerprints(self) -> NDArray[np.uint64]:
+        """A hash of each image, to recognise it in any other dataset."""
+        digests = (hashlib.blake2b(image.tobytes(), digest_size=8).digest() for image in self.images)
+        return np.frombuffer(b"".join(digests), "<u8")
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str
+    class_names: tuple[str, ...]
+    train: Split
+    validation: Split
+    test: Split
+
+    @classmethod
+    def with_validation(cls, name: str, class_names: tuple[str, ...], train: Split, test: Split) -> "Dataset":
+        """Sets validation images aside from the training images."""
+        count = min(MAX_VALIDATION_IMAGES, max(len(class_names), round(VALIDATION_SHARE * len(train))))
+        return cls(name, class_names, *train.hold_out(count), test)

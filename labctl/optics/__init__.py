@@ -1,0 +1,1 @@
+"""Propagation, geometry and detectors: physics only."""

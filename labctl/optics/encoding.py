@@ -1,0 +1,30 @@
+"""From an image to the amplitude of the input field."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labctl.optics.geometry import Geometry
+
+
+def resize_matrices(geometry: Geometry, image_shape: tuple[int, ...]) -> list[NDArray[np.float32]]:
+    """`rows, columns` such that the input amplitude is `rows @ image @ columns.T`."""
+    matrices = []
+    targets = geometry.input_shape or geometry.shape
+    for source, target, side in zip(image_shape, targets, geometry.shape, strict=True):
+        if geometry.resize == "nearest":
+            weights = np.eye(source)[np.arange(target) * source // target]
+        else:
+            centres = (np.arange(target) + 0.5) * source / target - 0.5
+            # Shrinking widens the triangle, so that no image pixel is skipped.
+            reach = max(1.0, source / target)
+            weights = np.clip(1 - np.abs(centres[:, None] - np.arange(source)) / reach, 0, None)
+            weights /= weights.sum(axis=1, keepdims=True)
+        before = (side - target) // 2
+        matrices.append(np.pad(weights, ((before, side - target - before), (0, 0))).astype(np.float32))
+    return matrices
+
+
+def input_amplitude(images: NDArray[np.uint8], geometry: Geometry) -> NDArray[np.float32]:
+    """(..., height, width) grey images as amplitudes from 0 to 1 on the mask's grid."""
+    rows, columns = resize_matrices(geometry, images.shape[-2:])
+    return rows @ (images / np.float32(255)) @ columns.T

@@ -1,0 +1,1 @@
+"""A bench over ZeroMQ."""

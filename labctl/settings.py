@@ -1,0 +1,54 @@
+"""Settings that people type: immutable, checked, and refused with the key's name."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from labctl.errors import LabctlError, did_you_mean
+
+MAX_TOML_BYTES = 1_000_000
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        if isinstance(values, Mapping):
+            for key in values:
+                if key not in cls.model_fields:
+                    raise ValueError(f"unknown key {key!r}.{did_you_mean(str(key), cls.model_fields)}")
+        return values
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], source: str) -> Self:
+        """`source` says where the values came from, for the message."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"])
+            cause = first["msg"].removeprefix("Value error, ")
+            if isinstance(first["input"], str | int | float):
+                cause += f" (got {first['input']!r})"
+            raise LabctlError(": ".join(filter(None, (source, key, cause)))) from error
+
+    def changed(self, source: str = "settings", /, **changes: Any) -> Self:
+        return self.parse({**self.model_dump(), **changes}, source)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_TOML_BYTES:
+            raise LabctlError(f"{path} is over {MAX_TOML_BYTES:,} bytes, too large for a settings file.")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise LabctlError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise LabctlError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise LabctlError(f"{path} is not valid TOML: {error}.") from error

@@ -1,0 +1,1 @@
+"""The workspace: masks and measurements, and their import and export."""

@@ -1,0 +1,64 @@
+"""A trained network as the workspace keeps it."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labctl.errors import LabctlError
+from labctl.learning.datasets import Dataset, Split
+from labctl.optics.geometry import Geometry
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """The images that a mask may be judged on, kept so that a lab PC needs no copy of the dataset."""
+
+    dataset: str
+    class_names: tuple[str, ...]
+    validation: Split
+    test: Split
+    # Fingerprints of the training images, to refuse them in a measurement.
+    trained_on: NDArray[np.uint64]
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "HeldOut":
+        trained_on = dataset.train.fingerprints()
+        return cls(dataset.name, dataset.class_names, dataset.validation, dataset.test, trained_on)
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    name: str
+    phase_rad: NDArray[np.float32]  # (layers, rows, columns)
+    geometry: Geometry
+    # How it came to be: recipe, seed and settings, or the file that it was imported from.
+    origin: dict[str, Any] = field(default_factory=dict)
+    held_out: HeldOut | None = None
+    # For "validation" and "test", the exact model's (images, classes) readings, as shares of the input light.
+    readings: dict[str, NDArray[np.float32]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        expected = (self.geometry.layers, *self.geometry.shape)
+        if self.phase_rad.shape != expected:
+            raise LabctlError(
+                f"Mask {self.name} has phases of shape {self.phase_rad.shape}, but its geometry needs {expected}."
+            )
+        if bad := np.count_nonzero(~np.isfinite(self.phase_rad)):
+            raise LabctlError(f"Mask {self.name} has NaN or infinite phases ({bad:,} of them).")
+        phase = self.phase_rad.astype("<f4", order="C")
+        phase.flags.writeable = False
+        object.__setattr__(self, "phase_rad", phase)
+
+    @cached_property
+    def content_hash(self) -> str:
+        """Of the phases and the geometry. Defaults are left out, so a new setting changes no old hash."""
+        geometry = self.geometry.model_dump_json(exclude_defaults=True)
+        return hashlib.sha256(geometry.encode() + self.phase_rad.tobytes()).hexdigest()
+
+    def layer_hash(self, layer: int) -> str:
+        """What a bench file calls this layer once it is printed."""
+        return hashlib.sha256(self.phase_rad[layer].tobytes()).hexdigest()[:16]
