@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.1
 MAX_VALIDATION_IMAGES = 5000
 
@@ -34,6 +35,15 @@ class Split:
         """The rest, and a stratified sample of `count` images that is the same every time."""
         order = self.sample_indices(len(self))
         return self.take(np.sort(order[count:])), self.take(np.sort(order[:count]))
+
+    def with_test(self) -> tuple["Split", "Split"]:
+        """Training and test images, for a source that does not say which is which."""
+        return self.hold_out(round(TEST_SHARE * len(self)))
+
+    def only(self, labels: list[int]) -> "Split":
+        """The images of these classes, which must be in rising order, numbered again from 0."""
+        kept = self.take(np.flatnonzero(np.isin(self.labels, labels)))
+        return Split(kept.images, np.searchsorted(labels, kept.labels).astype(np.int64))
 
     def fingerprints(self) -> NDArray[np.uint64]:
         """A hash of each image, to recognise it in any other dataset."""

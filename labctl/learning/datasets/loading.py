@@ -7,12 +7,17 @@ import numpy as np
 
 from labctl.errors import LabctlError, did_you_mean
 from labctl.learning.datasets.dataset import Dataset, Split
+from labctl.learning.datasets.public import WHOLE_NAMES, is_public, load_public
 
 
 def load_dataset(source: str | Path) -> Dataset:
     if source == "demo":
         return _demo_digits()
-    raise LabctlError(f"No dataset is called {str(source)!r}.{did_you_mean(str(source), ['demo'])}")
+    if isinstance(source, str) and is_public(source.lower()):
+        return load_public(source.lower())
+    raise LabctlError(
+        f"No dataset is called {str(source)!r}.{did_you_mean(str(source), ['demo', *WHOLE_NAMES])}"
+    )
 
 
 def _demo_digits() -> Dataset:

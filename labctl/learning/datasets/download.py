@@ -1,0 +1,41 @@
+"""Fetches a release's files, and keeps only those whose checksum is right."""
+
+import os
+from pathlib import Path
+from zipfile import ZipFile
+
+from labctl.files import write_atomically
+from labctl.learning.datasets.catalogue import Release
+
+TIMEOUT_S = 15
+
+
+class DownloadError(Exception):
+    """The message is a clause that says why."""
+
+
+def download(release: Release, names: list[str], folder: Path) -> None:
+    if os.environ.get("LABCTL_OFFLINE"):
+        raise DownloadError("LABCTL_OFFLINE is set")
+    if release.url.endswith(".zip"):
+        # The archive stays, since it holds the other splits too.
+        with ZipFile(_fetch(release.url, release.md5s[0], folder)) as archive:
+            members = {Path(member).name: member for member in archive.namelist()}
+            for name in names:
+                with write_atomically(folder / name) as file:
+                    file.write(archive.read(members[name]))
+    else:
+        for name in names:
+            _fetch(release.url + name, release.md5s[release.files.index(name)], folder)
+
+
+def _fetch(url: str, md5: str, folder: Path) -> Path:
+    import pooch
+
+    downloader = pooch.HTTPDownloader(timeout=TIMEOUT_S, chunk_size=1 << 16)
+    try:
+        return Path(pooch.retrieve(url, f"md5:{md5}", url.rpartition("/")[2], folder, downloader=downloader))
+    except OSError as error:
+        raise DownloadError(error.strerror or type(error).__name__) from error
+    except ValueError as error:
+        raise DownloadError("what arrived has the wrong checksum") from error
