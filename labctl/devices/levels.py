@@ -1,0 +1,190 @@
+"""From the model's phases and amplitudes to grey levels on a panel. Nothing else makes this conversion."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labctl.devices.config import BenchConfig, Region, SlmConfig
+from labctl.devices.control import Pattern
+from labctl.devices.protocols import Levels
+from labctl.errors import LabctlError
+from labctl.optics.geometry import Box
+from labctl.optics.wrapping import fit_to_stroke
+
+InputEncoder = Callable[[NDArray[np.floating]], Pattern]
+
+
+def layer_pattern(config: BenchConfig, layer_index: int, phase_rad: NDArray[np.floating]) -> Pattern:
+    """One layer's (rows, columns) phases as levels for its part of its panel."""
+    region = _layer_region(config, layer_index)
+    slm, box = config.slms[region.slm], config.box(region)
+    to_panel = _panel_sampler(config, region)
+    stroke_rad = slm.top_level * _step_rad(slm)
+    phase = slm.phase_sign * phase_rad
+    if slm.flatness_image is None:
+        shown = to_panel(fit_to_stroke(phase, stroke_rad))
+    else:
+        shown = fit_to_stroke(to_panel(phase) + _flatness_rad(slm)[box.slices], stroke_rad)
+    return Pattern(region.slm, _rounded(shown / _step_rad(slm), slm), box.top, box.left)
+
+
+def displayed_phase(config: BenchConfig, layer_index: int, pattern: Pattern) -> NDArray[np.float32]:
+    """The phase that a layer's pattern asks of the panel, at the centre of each neuron."""
+    region = _layer_region(config, layer_index)
+    slm = config.slms[region.slm]
+    rows, columns = (
+        _nearest(neurons, pixels, config.pixels_per_neuron(region), flip)
+        for neurons, pixels, flip in zip(config.neurons, pattern.levels.shape, _flips(region), strict=True)
+    )
+    return pattern.levels[np.ix_(rows, columns)] * np.float32(slm.phase_sign * _step_rad(slm))
+
+
+def input_pattern(config: BenchConfig, amplitude: NDArray[np.floating]) -> Pattern:
+    """(rows, columns) field amplitudes from 0 to 1, on the neurons' grid, as levels for the input."""
+    return input_encoder(config)(amplitude)
+
+
+def input_encoder(config: BenchConfig) -> InputEncoder:
+    """`input_pattern` with the work that all images share done once."""
+    region = config.input
+    slm, box = config.slms[region.slm], config.box(region)
+    to_panel = _panel_sampler(config, region)
+    encode: Callable[[NDArray[np.floating]], Levels]
+
+    if region.kind == "amplitude":
+        power = 2 if region.level_sets == "intensity" else 1
+
+        def encode(amplitude: NDArray[np.floating]) -> Levels:
+            return to_panel(_rounded(amplitude**power * slm.top_level, slm))
+
+    elif region.kind == "dmd":
+        thresholds, on = _dither_thresholds(box), _dtype(slm)(slm.top_level)
+
+        # Mirrors add as fields, so the share of them that is on sets amplitude, not intensity.
+        def encode(amplitude: NDArray[np.floating]) -> Levels:
+            levels: Levels = (to_panel(np.rint(amplitude * 256).astype(np.uint16)) > thresholds) * on
+            return levels
+
+    else:
+        double_phase = _double_phase_encoder(slm, box)
+
+        def encode(amplitude: NDArray[np.floating]) -> Levels:
+            return double_phase(to_panel(np.arccos(amplitude)))
+
+    return lambda amplitude: Pattern(region.slm, encode(np.clip(amplitude, 0, 1)), box.top, box.left)
+
+
+def blank_panels(config: BenchConfig) -> list[Pattern]:
+    """Whole panels to show under the planes: flat behind the layers, and dark around the input."""
+    panels = {}
+    for name in dict.fromkeys(region.slm for region in config.regions()):
+        slm = config.slms[name]
+        panels[name] = np.zeros(slm.shape_px, _dtype(slm))
+        if name == config.input.slm and config.input.kind == "phase":
+            encode = _double_phase_encoder(slm, Box(0, 0, *slm.shape_px))
+            panels[name] = encode(np.full(slm.shape_px, math.pi / 2, np.float32))
+    return [Pattern(name, levels) for name, levels in panels.items()]
+
+
+def _double_phase_encoder(slm: SlmConfig, box: Box) -> Callable[[NDArray[np.floating]], Levels]:
+    """Neighbouring pixels at π ± θ average to a field of amplitude cos θ. The rest leaves at wide angles."""
+    rows, columns = np.ogrid[box.slices]
+    chequer = (1 - 2 * ((rows + columns) % 2)).astype(np.float32)
+    stroke_rad = slm.top_level * _step_rad(slm)
+    if stroke_rad < math.pi:
+        raise LabctlError(f"A phase input needs a stroke of π, and two_pi_level leaves {stroke_rad:.2f} rad.")
+    # A whole level, so that the two halves of a pair round alike and their mean has no phase of its own.
+    middle_rad = round(min(stroke_rad, math.tau) / 2 / _step_rad(slm)) * _step_rad(slm)
+    bias_rad = middle_rad if slm.flatness_image is None else middle_rad + _flatness_rad(slm)[box.slices]
+
+    def encode(half_angle_rad: NDArray[np.floating]) -> Levels:
+        phase = chequer * half_angle_rad + bias_rad
+        if slm.flatness_image is not None:
+            phase %= math.tau
+        return _rounded(np.minimum(phase, stroke_rad) / _step_rad(slm), slm)
+
+    return encode
+
+
+def _dither_thresholds(box: Box) -> NDArray[np.uint16]:
+    """Bayer's 16 x 16 ordered dither, which puts its error at the widest angles, fixed to the panel."""
+    tile = np.zeros((1, 1), np.uint16)
+    for _ in range(4):
+        tile = np.block([[4 * tile, 4 * tile + 2], [4 * tile + 3, 4 * tile + 1]])
+    rows, columns = np.ogrid[box.slices]
+    return tile[rows % 16, columns % 16]
+
+
+def _layer_region(config: BenchConfig, layer_index: int) -> Region:
+    region = config.layers[layer_index]
+    if not isinstance(region, Region):
+        raise LabctlError(f"Layer {layer_index + 1} of bench {config.name} is printed, so no panel shows it.")
+    if config.pixels_per_neuron(region) < 0.999:
+        raise LabctlError(
+            f"Layer {layer_index + 1} of bench {config.name} has neurons smaller than the pixels of "
+            f"{region.slm}. Check neuron_pitch_um, pitch_um and magnification."
+        )
+    return region
+
+
+def _panel_sampler(config: BenchConfig, region: Region) -> Callable[[NDArray[Any]], NDArray[Any]]:
+    """Gives each panel pixel of a plane the value of the neuron that it is imaged onto."""
+    box = config.box(region)
+    rows, columns = (
+        _nearest(pixels, neurons, 1 / config.pixels_per_neuron(region), flip)
+        for pixels, neurons, flip in zip((box.height, box.width), config.neurons, _flips(region), strict=True)
+    )
+    unchanged = (box.height, box.width) == config.neurons and not any(_flips(region))
+
+    def to_panel(plane: NDArray[Any]) -> NDArray[Any]:
+        if plane.shape != config.neurons:
+            raise LabctlError(f"Bench {config.name} has {config.neurons} neurons a plane, not {plane.shape}.")
+        return plane if unchanged else plane.take(columns, axis=1).take(rows, axis=0)
+
+    return to_panel
+
+
+def _nearest(count: int, source_count: int, scale: float, flip: bool) -> NDArray[np.intp]:
+    """For two centred grids, the source cell under each of `count` cells, each `scale` source cells wide."""
+    offsets = (np.arange(count) + 0.5 - count / 2) * (-scale if flip else scale)
+    return np.clip(np.floor(offsets + source_count / 2), 0, source_count - 1).astype(np.intp)
+
+
+def _flips(region: Region) -> tuple[bool, bool]:
+    return region.flip_rows, region.flip_columns
+
+
+def _step_rad(slm: SlmConfig) -> float:
+    return math.tau / (slm.two_pi_level or slm.top_level + 1)
+
+
+def _dtype(slm: SlmConfig) -> type[np.uint8] | type[np.uint16]:
+    return np.uint8 if slm.bits <= 8 else np.uint16
+
+
+def _rounded(levels: NDArray[np.floating], slm: SlmConfig) -> Levels:
+    return np.rint(levels).astype(_dtype(slm))
+
+
+def _flatness_rad(slm: SlmConfig) -> NDArray[np.float32]:
+    """The vendor's image adds to the grey level as it stands, whichever way the panel's phase runs."""
+    import cv2
+
+    path = Path(slm.flatness_image or "")
+    try:
+        # imread cannot open a path with accents on Windows.
+        encoded = np.frombuffer(path.read_bytes(), np.uint8)
+    except OSError as error:
+        raise LabctlError(f"Cannot read the flatness image {path}: {error.strerror}.") from error
+    image = cv2.imdecode(encoded, cv2.IMREAD_ANYDEPTH) if encoded.size else None
+    if image is None or image.dtype not in (np.uint8, np.uint16):
+        raise LabctlError(f"The flatness image {path} is not an 8-bit or 16-bit BMP, PNG or TIFF image.")
+    if image.shape != slm.shape_px:
+        raise LabctlError(
+            f"The flatness image {path} has {image.shape} rows and columns, but its panel has {slm.shape_px}."
+        )
+    return image.astype(np.float32) * np.float32(math.tau / 256**image.itemsize)
