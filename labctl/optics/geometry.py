@@ -12,6 +12,7 @@ MAX_CLASSES = 1000
 
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 Propagation = Literal["rayleigh-sommerfeld", "fresnel", "fraunhofer"]
+Sampling = Literal["band-limited", "transfer-function", "impulse-response"]
 
 
 class Box(NamedTuple):
@@ -67,7 +68,7 @@ class Geometry(Settings):
     readout: Literal["intensity", "amplitude"] = "intensity"
     # Other simulators sample a formula on a grid with `padding` zeros a side, and their networks learn the
     # resulting aliasing. Only "band-limited" is free space; the others exist to reproduce such networks.
-    sampling: Literal["band-limited", "transfer-function", "impulse-response"] = "band-limited"
+    sampling: Sampling = "band-limited"
     padding: Annotated[NonNegativeInt, Field(le=MAX_SIDE)] = 0
 
     @model_validator(mode="after")

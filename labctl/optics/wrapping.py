@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 OFFSETS_TRIED = 64
+# A gap this wide among a layer's phases is no accident.
+UNUSED_ARC_RAD = 0.1
 # The offset is chosen on about this many pixels, so that a large mask costs no more than a small one.
 PIXELS_JUDGED = 40_000
 
@@ -20,6 +22,14 @@ def fit_to_stroke(phase_rad: NDArray[np.floating], stroke_rad: float) -> NDArray
     low, high = float(phase.min()), float(phase.max())
     if high - low <= stroke_rad:
         return np.clip(phase + (stroke_rad - low - high) / 2, 0, stroke_rad)
+
+    # A mask trained inside one turn goes back to where it was trained, whatever 2π its pixels gained since.
+    circle = np.sort(phase.ravel() % math.tau)
+    gaps = np.diff(circle, append=circle[0] + math.tau)
+    widest = int(gaps.argmax())
+    if gaps[widest] > max(UNUSED_ARC_RAD, abs(stroke_rad - math.tau)):
+        middle = float(circle[widest] + gaps[widest] / 2) + math.pi
+        return np.clip(_wrap(phase + stroke_rad / 2 - middle, stroke_rad), 0, stroke_rad)
 
     stride = max(1, round(math.sqrt(phase.size / PIXELS_JUDGED)))
     down, right = np.roll(phase, -1, axis=0), np.roll(phase, -1, axis=1)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from labctl.errors import LabctlError
 from labctl.learning.datasets import Dataset, Split
+from labctl.learning.roughness import displayed_roughness, roughness
 from labctl.optics.geometry import Geometry
 
 
@@ -58,6 +59,21 @@ class Mask:
         """Of the phases and the geometry. Defaults are left out, so a new setting changes no old hash."""
         geometry = self.geometry.model_dump_json(exclude_defaults=True)
         return hashlib.sha256(geometry.encode() + self.phase_rad.tobytes()).hexdigest()
+
+    @cached_property
+    def scores(self) -> dict[str, float | None]:
+        """Accuracy, and the share of the input light on the right detector, are for the test images."""
+        accuracy = efficiency = None
+        if self.held_out and "test" in self.readings:
+            readings, labels = self.readings["test"], self.held_out.test.labels
+            accuracy = float(np.mean(readings.argmax(axis=1) == labels))
+            efficiency = float(readings[np.arange(len(labels)), labels].mean())
+        return {
+            "accuracy": accuracy,
+            "roughness": float(roughness(self.phase_rad)),
+            "displayed_roughness": displayed_roughness(self.phase_rad),
+            "efficiency": efficiency,
+        }
 
     def layer_hash(self, layer: int) -> str:
         """What a bench file calls this layer once it is printed."""

@@ -1,0 +1,48 @@
+"""The network is linear in its input field, so each detector's power is a quadratic form xᵀQx.
+
+Propagating a basis once gives Q. After that an image costs a small matrix product, not a propagation.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+CHUNK_ELEMENTS = 1_000_000
+
+
+def quadratic_forms(basis_fields: Tensor) -> Tensor:
+    """(basis, classes, pixels) complex fields to (classes, basis, basis)."""
+    real = torch.view_as_real(basis_fields).flatten(-2).transpose(0, 1)
+    return real @ real.mT
+
+
+def detector_powers(forms: Tensor, coefficients: Tensor) -> Tensor:
+    """(images, basis) coefficients to (images, classes). Differentiable in the forms."""
+    powers: Tensor = _Powers.apply(forms, coefficients)  # type: ignore[no-untyped-call]
+    return powers
+
+
+class _Powers(torch.autograd.Function):
+    """In chunks, so that the (images, classes, basis) product is never held whole."""
+
+    @staticmethod
+    def forward(ctx: Any, forms: Tensor, coefficients: Tensor) -> Tensor:
+        ctx.save_for_backward(coefficients)
+        classes, size, _ = forms.shape
+        ctx.rows = max(256, CHUNK_ELEMENTS // (classes * size))
+        stacked = forms.flatten(0, 1).T
+        powers = [
+            (chunk @ stacked).view(-1, classes, size).mul_(chunk[:, None]).sum(-1)
+            for chunk in coefficients.split(ctx.rows)
+        ]
+        return torch.cat(powers).clamp_min_(0)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        (coefficients,) = ctx.saved_tensors
+        classes, size = gradient.shape[1], coefficients.shape[1]
+        total = gradient.new_zeros(classes * size, size)
+        for chunk, weights in zip(coefficients.split(ctx.rows), gradient.split(ctx.rows), strict=True):
+            total.addmm_((weights[:, :, None] * chunk[:, None]).flatten(1).T, chunk)
+        return total.view(classes, size, size), None

@@ -1,0 +1,52 @@
+"""The exact model's readings of many images, by whichever exact method is cheaper."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from labctl.learning.quadratic import detector_powers, quadratic_forms
+from labctl.optics.geometry import Geometry
+from labctl.optics.light_path import LightPath
+
+MAX_BASIS_BYTES = 2 << 30
+BATCH_BYTES = 16 << 20
+
+
+def transmission_of(phase_rad: Tensor) -> Tensor:
+    return torch.complex(phase_rad.cos(), phase_rad.sin())
+
+
+def read_detectors(
+    phase_rad: NDArray[np.float32], geometry: Geometry, images: NDArray[np.uint8], device: str = "cpu"
+) -> NDArray[np.float32]:
+    """(images, classes): the share of each image's light that each detector reads."""
+    path = LightPath(geometry, images.shape[1:], device=device)
+    transmission = transmission_of(torch.tensor(phase_rad, dtype=torch.float32, device=device))
+    lit = torch.from_numpy(np.flatnonzero(images.any(axis=0))).to(device)
+    forms = None
+    if _basis_is_cheaper(path, len(lit), len(images)):
+        basis = torch.nn.functional.one_hot(lit, images[0].size).view(-1, *images.shape[1:])
+        forms = quadratic_forms(path.detector_fields(transmission, basis))
+
+    readings = np.empty((len(images), geometry.classes), np.float32)
+    size = max(1, BATCH_BYTES // max(4 * images[:1].size, path.bytes_per_field if forms is None else 1))
+    for start in range(0, len(images), size):
+        batch = torch.tensor(images[start : start + size], device=device) / 255
+        if forms is None:
+            shares = path.readings(transmission, batch)
+        else:
+            shares = detector_powers(forms, batch.flatten(1)[:, lit]) / path.input_power(batch)[:, None]
+        readings[start : start + size] = shares.cpu().numpy()
+    return readings
+
+
+def _basis_is_cheaper(path: LightPath, pixels: int, images: int) -> bool:
+    """One field for each pixel that is ever lit, against one for each image."""
+    form_elements = path.geometry.classes * pixels**2
+    if path.geometry.readout != "intensity" or not pixels:
+        return False
+    if pixels * path.bytes_per_field + 4 * form_elements > MAX_BASIS_BYTES:
+        return False
+    # A complex multiply-add is four real ones.
+    return pixels * path.cost + images * form_elements / 4 < images * path.cost

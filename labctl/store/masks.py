@@ -1,0 +1,110 @@
+"""Masks on disk: `masks/NAME.npz`, written once. Masks of one dataset share a file in `held-out/`."""
+
+import hashlib
+import json
+import platform
+import zipfile
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from labctl.errors import LabctlError
+from labctl.files import home, write_atomically
+from labctl.learning.datasets import Split
+from labctl.optics.geometry import Geometry
+from labctl.store.catalogue import (
+    FORMAT_VERSION,
+    RECORD,
+    mask_path,
+    masks_folder,
+    read_record,
+    reading,
+    require_free_name,
+)
+from labctl.store.mask import HeldOut, Mask
+from labctl.version import __version__
+
+__all__ = ["load_mask", "require_free_name", "save_mask"]
+
+
+def save_mask(mask: Mask) -> None:
+    require_free_name(mask.name)
+    record = {
+        "format_version": FORMAT_VERSION,
+        "content_hash": mask.content_hash,
+        "created": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        **mask.scores,
+        "geometry": mask.geometry.model_dump(),
+        "origin": mask.origin,
+        "data": mask.held_out and _save_held_out(mask.held_out),
+        "versions": {
+            "labctl": __version__,
+            "python": platform.python_version(),
+            **{package: version(package) for package in ("numpy", "torch")},
+        },
+    }
+    arrays: dict[str, Any] = {f"{split}_readings": readings for split, readings in mask.readings.items()}
+    masks_folder().mkdir(parents=True, exist_ok=True)
+    with FileLock(masks_folder() / ".lock"):
+        require_free_name(mask.name)
+        with write_atomically(masks_folder() / f"{mask.name}.npz") as file:
+            np.savez(file, phase=mask.phase_rad, **arrays)
+            with zipfile.ZipFile(file, "a") as archive:
+                archive.writestr(RECORD, json.dumps(record, indent=1))
+
+
+def load_mask(name: str) -> Mask:
+    path = mask_path(name)
+    record = read_record(path)
+    with reading(path), path.open("rb") as file, np.load(file) as arrays:
+        mask = Mask(
+            record["name"],
+            arrays["phase"],
+            Geometry.parse(record["geometry"], str(path)),
+            record["origin"],
+            record["data"] and _load_held_out(record["data"]),
+            {key.removesuffix("_readings"): arrays[key] for key in arrays if key.endswith("_readings")},
+        )
+        if mask.content_hash != record["content_hash"]:
+            raise ValueError("its phases or geometry no longer match its hash")
+    return mask
+
+
+def _held_out_path(content_hash: str) -> Path:
+    return home() / "held-out" / f"{int(content_hash, 16):032x}.npz"
+
+
+def _save_held_out(held_out: HeldOut) -> dict[str, Any]:
+    arrays: dict[str, Any] = {"trained_on": held_out.trained_on}
+    for name, split in (("validation", held_out.validation), ("test", held_out.test)):
+        arrays |= {f"{name}_images": split.images, f"{name}_labels": split.labels}
+    digest = hashlib.blake2b(digest_size=16)
+    for array in arrays.values():
+        digest.update(repr(array.shape).encode() + array.tobytes())
+    path = _held_out_path(digest.hexdigest())
+    if not path.exists():
+        with write_atomically(path) as file:
+            np.savez(file, **arrays)
+    return {
+        "dataset": held_out.dataset,
+        "class_names": held_out.class_names,
+        "train_images": len(held_out.trained_on),
+        "validation_images": len(held_out.validation),
+        "test_images": len(held_out.test),
+        "content_hash": digest.hexdigest(),
+    }
+
+
+def _load_held_out(data: dict[str, Any]) -> HeldOut:
+    path = _held_out_path(data["content_hash"])
+    if not path.exists():
+        raise LabctlError(f"The mask's held-out images are missing. Copy {path} along with the mask.")
+    with reading(path), path.open("rb") as file, np.load(file) as arrays:
+        validation, test = (
+            Split(arrays[f"{s}_images"], arrays[f"{s}_labels"]) for s in ("validation", "test")
+        )
+        return HeldOut(data["dataset"], tuple(data["class_names"]), validation, test, arrays["trained_on"])
