@@ -18,6 +18,7 @@ def home(tmp_path, monkeypatch):
     path = tmp_path / "wörk space"
     monkeypatch.setenv("LABCTL_HOME", str(path))
     monkeypatch.setenv("LABCTL_DATA", str(tmp_path / "no data"))
+    monkeypatch.setenv("LABCTL_OFFLINE", "1")
     return path
 
 

@@ -12,7 +12,7 @@ MAX_CLASSES = 1000
 
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 Propagation = Literal["rayleigh-sommerfeld", "fresnel", "fraunhofer"]
-Sampling = Literal["band-limited", "transfer-function", "impulse-response"]
+Sampling = Literal["band-limited", "transfer-function", "impulse-response", "pixel-integrated"]
 
 
 class Box(NamedTuple):
@@ -82,6 +82,8 @@ class Geometry(Settings):
             raise ValueError(f"two classes share one detector on the {self.shape} plane")
         if self.input_shape and not Box(0, 0, *self.input_shape).lies_within(self.shape):
             raise ValueError(f"input_shape {self.input_shape} is larger than the mask, {self.shape}")
+        if self.sampling == "pixel-integrated" and self.propagation != "fresnel":
+            raise ValueError("pixel-integrated sampling needs fresnel propagation")
         return self
 
     @property

@@ -6,10 +6,11 @@ Light that misses the next plane is lost. The constant phase exp(ikz) is left ou
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft
+from scipy import fft, special
 
 from labctl.errors import LabctlError
 from labctl.optics.geometry import Geometry, Propagation, Sampling
@@ -77,13 +78,15 @@ class Hop:
             return self._transfer_function(padded)
         if self.sampling == "impulse-response":
             kernel = self._impulse_response(padded)
+        elif self.sampling == "pixel-integrated":
+            kernel = reduce(np.multiply.outer, map(self._pixel_integrated_kernel, sides))
         else:
             kernel = self._band_limited_kernel(sides)
         spectrum: Complex = fft.fftn(kernel)
         return spectrum
 
     def _spread_px(self, axes: int) -> float:
-        """How far along an axis the steepest representable ray moves, when it is that steep on `axes` axes."""
+        """How far along an axis a ray moves that is as steep as the grid allows on `axes` axes."""
         sine = self.wavelength_m / (2 * self.pitch_m)
         cosine_squared = 1.0 if self.propagation == "fresnel" else 1 - axes * sine**2
         if cosine_squared <= 0:
@@ -122,13 +125,21 @@ class Hop:
         wavenumber, z = math.tau / self.wavelength_m, self.distance_m
         aside_squared = sum((offset * self.pitch_m) ** 2 for offset in np.ix_(*map(_offsets, lengths)))
         weight = (self.pitch_m / np.sqrt(1j * self.wavelength_m * z)) ** len(lengths)
-        if self.propagation == "fresnel":
-            response: Complex = weight * np.exp(1j * wavenumber * aside_squared / (2 * z))
-            return response
-        r = np.sqrt(aside_squared + z**2)
-        near_field = 1 + 1j / (wavenumber * r)
-        response = weight * (z / r) ** 2 * near_field * np.exp(1j * wavenumber * aside_squared / (r + z))
+        r = z
+        if self.propagation != "fresnel":
+            r = np.sqrt(aside_squared + z**2)
+            weight = weight * (z / r) ** 2 * (1 + 1j / (wavenumber * r))
+        response: Complex = weight * np.exp(1j * wavenumber * aside_squared / (r + z))
         return response
+
+    def _pixel_integrated_kernel(self, side: int) -> Complex:
+        """The Fresnel kernel averaged over two cells, with the grid's width measured between end samples."""
+        cells = side + 2 * self.padding
+        scale = math.sqrt(2 / (self.wavelength_m * self.distance_m)) * self.pitch_m * cells / (cells - 1)
+        edges = np.clip(_offsets(2 * side) + np.array([[-1], [1]]), -(cells // 2), cells // 2)
+        sine, cosine = special.fresnel(scale * edges)
+        kernel: Complex = np.diff(cosine + 1j * sine, axis=0)[0] / (2 * np.sqrt(2j))
+        return kernel
 
     def _fraunhofer_matrix(self, side: int) -> Complex:
         shortest_m = side * self.pitch_m**2 / self.wavelength_m

@@ -46,7 +46,7 @@ class Mask:
         expected = (self.geometry.layers, *self.geometry.shape)
         if self.phase_rad.shape != expected:
             raise LabctlError(
-                f"Mask {self.name} has phases of shape {self.phase_rad.shape}, but its geometry needs {expected}."
+                f"Mask {self.name} has phases of {self.phase_rad.shape}, but its geometry needs {expected}."
             )
         if bad := np.count_nonzero(~np.isfinite(self.phase_rad)):
             raise LabctlError(f"Mask {self.name} has NaN or infinite phases ({bad:,} of them).")
