@@ -38,7 +38,10 @@ class Split:
 
     def with_test(self) -> tuple["Split", "Split"]:
         """Training and test images, for a source that does not say which is which."""
-        return self.hold_out(round(TEST_SHARE * len(self)))
+        return self.hold_out(max(1, round(TEST_SHARE * len(self))))
+
+    def with_validation(self, classes: int) -> tuple["Split", "Split"]:
+        return self.hold_out(min(MAX_VALIDATION_IMAGES, max(classes, round(VALIDATION_SHARE * len(self)))))
 
     def only(self, labels: list[int]) -> "Split":
         """The images of these classes, which must be in rising order, numbered again from 0."""
@@ -58,9 +61,5 @@ class Dataset:
     train: Split
     validation: Split
     test: Split
-
-    @classmethod
-    def with_validation(cls, name: str, class_names: tuple[str, ...], train: Split, test: Split) -> "Dataset":
-        """Sets validation images aside from the training images."""
-        count = min(MAX_VALIDATION_IMAGES, max(len(class_names), round(VALIDATION_SHARE * len(train))))
-        return cls(name, class_names, *train.hold_out(count), test)
+    # What was changed or left out on the way in, as sentences for the user.
+    notes: tuple[str, ...] = ()

@@ -36,6 +36,8 @@ def _fetch(url: str, md5: str, folder: Path) -> Path:
     try:
         return Path(pooch.retrieve(url, f"md5:{md5}", url.rpartition("/")[2], folder, downloader=downloader))
     except OSError as error:
-        raise DownloadError(error.strerror or type(error).__name__) from error
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        cause = f"HTTP {status}" if status else error.strerror or "the server cannot be reached"
+        raise DownloadError(cause) from error
     except ValueError as error:
         raise DownloadError("what arrived has the wrong checksum") from error

@@ -40,7 +40,11 @@ def load_public(name: str) -> Dataset:
     if selected:
         labels = [release.class_names.index(class_name) for class_name in selected]
         train, test = train.only(labels), test.only(labels)
-    return Dataset.with_validation(name, selected or release.class_names, train, test)
+    class_names = selected or release.class_names
+    notes = (
+        () if name == whole else (f"{name} is part of {whole}: do not compare with published accuracies.",)
+    )
+    return Dataset(name, class_names, *train.with_validation(len(class_names)), test, notes)
 
 
 def _roots() -> list[Path]:
@@ -50,8 +54,10 @@ def _roots() -> list[Path]:
 
 
 def _find(folder: str, name: str) -> Path | None:
-    """The file as it is published, or unpacked."""
-    paths = (root / folder / form for root in _roots() for form in (name.removesuffix(".gz"), name))
+    """The file as it is published or unpacked, in our layout or in torchvision's."""
+    layouts = (folder, folder.upper().replace("FASHION-", "Fashion") + "/raw")
+    forms = (name.removesuffix(".gz"), name)
+    paths = (root / layout / form for root in _roots() for layout in layouts for form in forms)
     return next((path for path in paths if path.is_file()), None)
 
 
@@ -101,7 +107,7 @@ def _read(release: Release, paths: list[Path], count: int | None = None) -> Spli
         raise LabctlError(f"{paths[1]} does not hold the labels of {paths[0].name}.")
     if count not in (None, len(images)):
         raise LabctlError(
-            f"{paths[0]} holds {len(images):,} images, but the published file has {count:,}. To use shortened "
-            f"files, put them in a folder named after the dataset with {SUBSET} added, and ask for that name."
+            f"{paths[0]} holds {len(images):,} images, but the published file has {count:,}. Put shortened "
+            f"files in a folder named after the dataset with {SUBSET} added, and ask for that name."
         )
     return Split(np.ascontiguousarray(images.swapaxes(1, 2)) if release.transposed else images, labels)

@@ -1,0 +1,101 @@
+"""A folder with a subfolder of pictures for each class, under train and test folders or not."""
+
+import os
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+
+from labctl.array_files import PICTURE_SUFFIXES, Array, is_hidden, natural_order, open_picture
+from labctl.errors import LabctlError
+from labctl.learning.datasets.dataset import Dataset
+from labctl.learning.datasets.own import MAX_IMAGE_SIDE, ROLES, Role, assemble, require_room, shrunk, to_grey
+
+GREY_MODES = ("L", "I", "F", "I;16", "I;16B", "I;16L")
+
+
+def load_folder(root: Path) -> Dataset:
+    skipped: list[Path] = []
+    pictures = _find_pictures(root, skipped)
+    if not any(len(parts) > 1 for parts in pictures):
+        raise LabctlError(f"{root} needs a subfolder of pictures (PNG, JPEG, BMP, TIFF, ...) for each class.")
+    # Unpacking an archive often leaves everything inside one more folder.
+    depth = 0
+    while len(folders := {parts[depth] for parts in pictures if len(parts) > depth + 1}) == 1:
+        if not any(len(parts) > depth + 2 for parts in pictures):
+            break
+        depth += 1
+    roles = {folder: ROLES[folder.lower()] for folder in folders if folder.lower() in ROLES}
+    if roles and (others := folders - set(roles)):
+        raise LabctlError(
+            f"{root} has {min(others)} beside {min(roles)}. The folders must be all classes, or all splits "
+            "(train, validation, test) with the classes inside."
+        )
+
+    names: dict[str, str] = {}
+    found: dict[Role, list[tuple[Path, str]]] = {}
+    for parts in pictures:
+        inside = parts[depth:]
+        if len(inside) < 2 + bool(roles):
+            skipped.append(root.joinpath(*parts))
+            continue
+        # macOS spells accents differently, and Windows ignores case.
+        name = unicodedata.normalize("NFC", inside[bool(roles)])
+        name = names.setdefault(name.casefold(), name)
+        found.setdefault(roles.get(inside[0], "train"), []).append((root.joinpath(*parts), name))
+
+    class_names = sorted(names.values(), key=natural_order)
+    label_of = {name: label for label, name in enumerate(class_names)}
+    splits = {
+        role: (_read_all(root, [path for path, _ in files]), np.array([label_of[name] for _, name in files]))
+        for role, files in found.items()
+    }
+    notes = (
+        [f"Files that are no class's pictures were skipped ({len(skipped):,}), such as {min(skipped)}."]
+        if skipped
+        else []
+    )
+    return assemble(str(root), class_names, splits, notes)
+
+
+def _find_pictures(root: Path, skipped: list[Path]) -> list[tuple[str, ...]]:
+    """Each picture's path below the root, in an order that is the same on every system."""
+
+    def refuse(error: OSError) -> None:
+        raise LabctlError(f"Cannot read {error.filename}: {error.strerror}.")
+
+    pictures = []
+    visited = set()
+    for folder, subfolders, files in os.walk(root, onerror=refuse, followlinks=True):
+        visited.add(Path(folder).resolve())
+        subfolders[:] = sorted(
+            name
+            for name in subfolders
+            if not is_hidden(Path(name)) and Path(folder, name).resolve() not in visited
+        )
+        for path in (Path(folder, name) for name in files):
+            if is_hidden(path):
+                continue
+            if path.suffix.lower() in PICTURE_SUFFIXES:
+                pictures.append(path.relative_to(root).parts)
+            else:
+                skipped.append(path)
+        require_room(root, len(pictures) + len(skipped), 0)
+    return sorted(pictures)
+
+
+def _read_all(root: Path, paths: list[Path]) -> list[Array]:
+    from PIL import ImageOps
+
+    images, pixels = [], 0
+    for path in paths:
+        with open_picture(path) as picture:
+            # A JPEG decodes several times faster at a reduced size.
+            picture.draft(None, (MAX_IMAGE_SIDE, MAX_IMAGE_SIDE))
+            ImageOps.exif_transpose(picture, in_place=True)
+            mode = "RGBA" if picture.has_transparency_data else "RGB"
+            values = np.asarray(picture if picture.mode in GREY_MODES else picture.convert(mode))
+        images.append(shrunk(to_grey(values.astype(values.dtype.newbyteorder("=")), path)))
+        pixels += images[-1].size
+        require_room(root, len(images), pixels)
+    return images

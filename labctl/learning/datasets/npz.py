@@ -1,0 +1,102 @@
+"""An npz of images and labels, under the names and in the shapes that common tools give them."""
+
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+
+from labctl.array_files import Array, natural_order, read_numpy
+from labctl.errors import LabctlError
+from labctl.learning.datasets.dataset import Dataset
+from labctl.learning.datasets.own import ROLES, Role, assemble, require_room, shrunk, to_grey
+
+KINDS = {
+    **dict.fromkeys(("x", "image", "img", "data", "input", "arr0"), "images"),
+    **dict.fromkeys(("y", "label", "target", "arr1"), "labels"),
+}
+CLASS_NAME_KEYS = ("class_names", "classes", "label_names", "target_names")
+CHANNEL_COUNTS = (1, 3, 4)
+
+
+def load_npz(path: Path) -> Dataset:
+    arrays = read_numpy(path)
+    keys = _recognise(path, list(arrays))
+    images, labels = {}, {}
+    for role, pair in keys.items():
+        images[role] = _images(arrays[pair["images"]], f"{pair['images']} in {path}")
+        labels[role] = _labels(arrays[pair["labels"]], f"{pair['labels']} in {path}")
+        if len(images[role]) != len(labels[role]):
+            raise LabctlError(
+                f"{path} has {len(images[role]):,} images in {pair['images']}, but "
+                f"{len(labels[role]):,} labels in {pair['labels']}. The first axis must count the images."
+            )
+
+    present = sorted({label for values in labels.values() for label in values}, key=natural_order)
+    class_names = present
+    names_key = next((key for key in CLASS_NAME_KEYS if key in arrays), None)
+    if names_key:
+        class_names = arrays[names_key].astype(str).ravel().tolist()
+        if len(class_names) != len(present):
+            raise LabctlError(
+                f"{path} has {len(class_names)} {names_key}, but {len(present)} different labels."
+            )
+        if set(present) == set(class_names):
+            present = class_names
+    label_of = {name: label for label, name in enumerate(present)}
+    parts = {role: (images[role], np.array([label_of[name] for name in labels[role]])) for role in keys}
+    used = {names_key, *(key for pair in keys.values() for key in pair.values())}
+    unused = [key for key in arrays if key not in used]
+    return assemble(
+        str(path), class_names, parts, [f"Arrays not used: {', '.join(unused)}."] if unused else []
+    )
+
+
+def _recognise(path: Path, keys: list[str]) -> dict[Role, dict[str, str]]:
+    """For each split, the keys of its "images" and "labels"."""
+    found: dict[Role, dict[str, str]] = {}
+    for key in keys:
+        plain = re.sub(r"[\W_]", "", key.lower())
+        word = next((word for word in ROLES if word in plain), "")
+        if kind := KINDS.get(plain.replace(word, "", 1).removesuffix("s")):
+            pair = found.setdefault(ROLES.get(word, "train"), {})
+            # scikit-learn keeps the images twice, once flattened under "data".
+            if kind in pair and {pair[kind], key} != {"data", "images"}:
+                raise LabctlError(f"{path} has both {pair[kind]} and {key}, so its {kind} are ambiguous.")
+            pair[kind] = max(key, pair.get(kind, key))
+    if not found or any(len(pair) < 2 for pair in found.values()):
+        raise LabctlError(
+            f"{path} needs arrays called images and labels, or x_train, y_train, x_test and y_test. "
+            f"It has: {', '.join(keys[:16]) or 'none'}."
+        )
+    return found
+
+
+def _images(array: Array, source: str) -> list[Array]:
+    if array.dtype.kind not in "buif" or not array.size:
+        raise LabctlError(f"{source} is empty, or does not hold real numbers.")
+    if array.ndim == 2 and (side := math.isqrt(array.shape[1])) ** 2 == array.shape[1]:
+        array = array.reshape(-1, side, side)
+    elif array.ndim == 4 and array.shape[3] not in CHANNEL_COUNTS:
+        array = np.moveaxis(array, 1, 3)
+    if array.ndim not in (3, 4) or (array.ndim == 4 and array.shape[3] not in CHANNEL_COUNTS):
+        raise LabctlError(f"{source} must be (images, height, width), with 1, 3 or 4 channels if any.")
+    require_room(source, len(array), 0)
+    return [shrunk(to_grey(image, source)) for image in array]
+
+
+def _labels(array: Array, source: str) -> list[str]:
+    """Each label as text, since numbers and words may both name classes."""
+    if array.ndim == 2 and 1 in array.shape:
+        array = array.ravel()
+    elif array.ndim == 2 and array.dtype.kind in "buif" and (np.count_nonzero(array, axis=1) == 1).all():
+        array = array.argmax(axis=1)
+    if array.dtype.kind == "f" and np.isfinite(array).all() and (array == np.rint(array)).all():
+        array = array.astype(np.int64)
+    if array.ndim != 1 or array.dtype.kind not in "buiSU":
+        raise LabctlError(
+            f"{source} must give each image one class: a whole number, a word or a one-hot row."
+        )
+    if array.dtype.kind == "S":
+        array = np.strings.decode(array, "utf-8", "replace")
+    return [str(label) for label in array.tolist()]
