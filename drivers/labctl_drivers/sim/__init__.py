@@ -1,0 +1,1 @@
+"""A simulated optical table. One wave-optics model stands behind all of its devices."""

@@ -1,0 +1,91 @@
+"""Sampled planes, and the one-axis weights that carry values from one sampling to another."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from scipy.special import ndtr
+
+Field = NDArray[np.complex64]
+Pair = tuple[float, float]
+Positions = NDArray[np.float64]
+
+LANCZOS_LOBES = 4
+# In standard deviations: the exponential form has 1e-5 of its weight beyond.
+CROSSTALK_REACH = 8
+
+
+@dataclass(frozen=True)
+class Grid:
+    shape: tuple[int, int]
+    pitch_m: float
+    centre_m: Pair = (0, 0)
+
+    def positions_m(self, axis: int) -> Positions:
+        """Of the samples, from the optical axis."""
+        return centred(self.shape[axis]) * self.pitch_m + self.centre_m[axis]
+
+
+def centred(count: int) -> Positions:
+    return np.arange(count, dtype=np.float64) - (count - 1) / 2
+
+
+def cells_to_cover(width: float) -> int:
+    """Rounds up, unless it is only a rounding error that is over."""
+    return max(1, math.ceil(width - 1e-6))
+
+
+def apply(weights: list[csr_array], values: NDArray[Any]) -> NDArray[Any]:
+    """`rows @ values @ columns.T`."""
+    rows, columns = weights
+    result: NDArray[Any] = (columns @ (rows @ values).T).T
+    return result
+
+
+def crosstalk_weights(at: Positions, count: int, width: float, form: str) -> csr_array:
+    """How much each of `count` square pixels counts at the positions `at`, once blurred. All in pixels."""
+
+    def share_below(offset: Positions) -> Any:
+        if width == 0:
+            return np.heaviside(offset, 0.5)
+        if form == "gaussian":
+            return ndtr(offset / width)
+        return 0.5 - 0.5 * np.sign(offset) * np.expm1(-math.sqrt(2) * np.abs(offset) / width)
+
+    reach = 0.5 + CROSSTALK_REACH * width
+    return _banded(at, count, reach, lambda offset: share_below(offset + 0.5) - share_below(offset - 0.5))
+
+
+def low_pass_weights(at: Positions, count: int, spacing: float) -> csr_array:
+    """Interpolates `count` samples at positions `spacing` apart, without the detail that would alias."""
+    scale = max(1.0, spacing)
+
+    def lanczos(offset: Positions) -> Any:
+        reduced = offset / scale
+        weights = np.sinc(reduced) * np.sinc(reduced / LANCZOS_LOBES) * (np.abs(reduced) < LANCZOS_LOBES)
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    return _banded(at, count, LANCZOS_LOBES * scale, lanczos)
+
+
+def area_weights(at: Positions, count: int, width: float) -> csr_array:
+    """The share of each of `count` cells that lies in a bin of this width around each position."""
+    return _banded(at, count, (width + 1) / 2, lambda offset: overlap(offset, width))
+
+
+def overlap(offset: Positions, width: float) -> Positions:
+    """The share of a unit cell that lies in an interval of this width, `offset` away."""
+    return np.clip((width + 1) / 2 - np.abs(offset), 0, min(1, width))
+
+
+def _banded(at: Positions, count: int, reach: float, weigh: Callable[[Positions], Any]) -> csr_array:
+    """`at` counts from the middle of the `count` sources, in units of their spacing."""
+    position = at[:, None] + (count - 1) / 2
+    sources = np.floor(position - reach).astype(np.intp) + np.arange(math.ceil(2 * reach) + 2)
+    weights = weigh(position - sources).astype(np.float32)
+    kept = (sources >= 0) & (sources < count) & (np.abs(weights) > 1e-7)
+    return csr_array((weights[kept], (np.nonzero(kept)[0], sources[kept])), shape=(len(at), count))

@@ -1,0 +1,185 @@
+"""Free space between two planes.
+
+A hop leaves the chirps before and after its transform to its caller, which merges them with the plane's
+transmission once, not at every frame.
+"""
+
+import math
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import scipy.fft
+
+from labctl.errors import LabctlError
+from labctl.optics import kernels
+from labctl_drivers.sim.grid import Field, Grid, Pair, cells_to_cover
+
+MAX_SAMPLES = 20_000_000
+MAX_THREADS = 4
+# A block of padded rows should stay in a core's own cache.
+BLOCK_BYTES = 450_000
+# The single transform repeats its output periodically. Light may cross at most this share of the period.
+MAX_SHARE_OF_PERIOD = 0.66
+# Beyond this much padding, a convolution is the cheaper.
+MAX_PADDING = 6
+MAX_PARAXIAL_ERROR_RAD = 0.02
+
+
+class Threads:
+    """Shares out the rows of an array. Unlike OpenMP's threads, these do not spin on a busy machine."""
+
+    def __init__(self) -> None:
+        self.count = min(MAX_THREADS, os.cpu_count() or 1)
+        self._pool = ThreadPoolExecutor(self.count, "sim-optics")
+
+    def share(self, rows: int, block_rows: int, work: Callable[[slice], None]) -> None:
+        blocks = iter([slice(top, top + block_rows) for top in range(0, rows, block_rows)])
+
+        def drain() -> None:
+            for block in blocks:
+                work(block)
+
+        helpers = [self._pool.submit(drain) for _ in range(self.count - 1)]
+        drain()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+
+class FresnelTransform:
+    """The Fresnel integral as one FFT an axis, which ties the two pitches: their product is λz / length."""
+
+    def __init__(self, source: Grid, target: Grid, length: int, lambda_z_m2: float, threads: Threads) -> None:
+        self.target = target
+        self._length, self._threads = length, threads
+        entry, exit_ = [], []
+        for axis in (0, 1):
+            start, end = source.positions_m(axis), target.positions_m(axis)
+            entry.append(np.exp(1j * math.pi / lambda_z_m2 * start * (start - 2 * end[0])))
+            chirp = np.exp(1j * math.pi / lambda_z_m2 * (end**2 - 2 * start[0] * (end - end[0])))
+            exit_.append(chirp * source.pitch_m / math.sqrt(lambda_z_m2))
+        self.entry_chirps, self.exit_chirps = entry, exit_
+        self._halfway = np.empty((target.shape[1], source.shape[0]), np.complex64)
+        self._result = np.empty(target.shape, np.complex64)
+
+    def carry(self, field: Field, screen: Field) -> Field:
+        """The result is overwritten by the next call."""
+        self._transform_rows(field, screen, self._halfway)
+        self._transform_rows(self._halfway, None, self._result)
+        return self._result
+
+    def carry_pixels(self, pixels: Field, repeats: int) -> Field:
+        """As `carry`, chirps included, for pixels of `repeats` samples a side. Equal rows are done once."""
+        rows, columns = (chirp.astype(np.complex64) for chirp in self.entry_chirps)
+        halfway = self._halfway[:, : len(pixels)]
+        self._transform_rows(pixels, columns, halfway, repeats)
+        self._transform_rows(halfway, rows, self._result, repeats)
+        return self._result
+
+    def _transform_rows(self, rows: Field, factor: Field | None, transposed: Field, repeats: int = 1) -> None:
+        width = rows.shape[1] * repeats
+
+        def work(block: slice) -> None:
+            values = rows[block] if repeats == 1 else rows[block].repeat(repeats, axis=1)
+            padded = np.empty((len(values), self._length), np.complex64)
+            padded[:, width:] = 0
+            if factor is None:
+                padded[:, :width] = values
+            else:
+                np.multiply(values, factor[block] if factor.ndim == 2 else factor, out=padded[:, :width])
+            transposed[:, block] = scipy.fft.fft(padded, overwrite_x=True)[:, : len(transposed)].T
+
+        self._threads.share(len(rows), max(8, BLOCK_BYTES // (64 * self._length) * 8), work)
+
+
+class Convolution:
+    """The model's own free-space kernel, on the source's pitch. It holds at any distance and angle."""
+
+    def __init__(self, source: Grid, target: Grid, wavelength_m: float, distance_m: float, workers: int):
+        self.target = target
+        self._workers = workers
+        self.entry_chirps = [np.ones(count, np.complex128) for count in source.shape]
+        self.exit_chirps = [np.ones(count, np.complex128) for count in target.shape]
+        rows, columns = map(max, source.shape, target.shape)
+        hop = kernels.Hop(wavelength_m, source.pitch_m, (rows, columns), distance_m)
+        self._transfer = hop.spectrum_2d().astype(np.complex64)
+        self._kept = [
+            np.arange(after) + (before - after) // 2
+            for before, after in zip(source.shape, target.shape, strict=True)
+        ]
+
+    def carry(self, field: Field, screen: Field) -> Field:
+        return self._convolve(field * screen)
+
+    def carry_pixels(self, pixels: Field, repeats: int) -> Field:
+        return self._convolve(pixels.repeat(repeats, axis=1).repeat(repeats, axis=0))
+
+    def _convolve(self, field: Field) -> Field:
+        for axis in (1, 0):
+            field = scipy.fft.fft(field, self._transfer.shape[axis], axis, workers=self._workers)
+        field *= self._transfer
+        for axis in (0, 1):
+            field = scipy.fft.ifft(field, axis=axis, overwrite_x=True, workers=self._workers)
+            field = field.take(self._kept[axis], axis, mode="wrap")
+        return field
+
+
+Hop = FresnelTransform | Convolution
+
+
+class FreeSpace:
+    """Chooses each hop's method, and with it the grid of the plane that the hop ends on."""
+
+    def __init__(self, wavelength_m: float, neuron_pitch_m: float, coarsest_pitch_m: float | None) -> None:
+        """With no `coarsest_pitch_m`, every plane keeps the pitch of the first."""
+        self._wavelength_m, self._neuron_pitch_m = wavelength_m, neuron_pitch_m
+        self._coarsest_pitch_m = coarsest_pitch_m
+        self.threads = Threads()
+
+    def hop(self, source: Grid, distance_m: float, window_m: Pair) -> Hop:
+        lambda_z_m2 = self._wavelength_m * distance_m
+        if length := self._transform_length(source, distance_m, window_m):
+            pitch_m = lambda_z_m2 / (length * source.pitch_m)
+            rows, columns = (cells_to_cover(width / pitch_m) for width in window_m)
+            if max(rows, columns, *source.shape) <= length:
+                target = checked(Grid((rows, columns), pitch_m))
+                return FresnelTransform(source, target, length, lambda_z_m2, self.threads)
+        # The two grids have their samples in line, so they differ by as many on each side.
+        rows, columns = (
+            count + 2 * math.ceil((width / source.pitch_m - count) / 2 - 1e-6)
+            for count, width in zip(source.shape, window_m, strict=True)
+        )
+        target = checked(Grid((rows, columns), source.pitch_m, source.centre_m))
+        return Convolution(source, target, self._wavelength_m, distance_m, self.threads.count)
+
+    def _transform_length(self, source: Grid, distance_m: float, window_m: Pair) -> int | None:
+        """None where the single transform would alias, be inexact or be slow."""
+        if self._coarsest_pitch_m is None:
+            return None
+        period_m = self._wavelength_m * distance_m / source.pitch_m
+        crossing_m = (max(source.shape) * source.pitch_m + max(window_m)) / 2
+        # The first term that the Fresnel integral leaves out, at the steepest angle that neurons can set.
+        sine_squared = 2 * (self._wavelength_m / (2 * self._neuron_pitch_m)) ** 2
+        error_rad = math.tau / self._wavelength_m * distance_m * sine_squared**2 / 8
+        length = cells_to_cover(period_m / self._coarsest_pitch_m)
+        if (
+            crossing_m > MAX_SHARE_OF_PERIOD * period_m
+            or error_rad > MAX_PARAXIAL_ERROR_RAD
+            or length > MAX_PADDING * max(source.shape)
+        ):
+            return None
+        return int(scipy.fft.next_fast_len(length))
+
+
+def checked(grid: Grid) -> Grid:
+    if math.prod(grid.shape) > MAX_SAMPLES:
+        raise LabctlError(
+            f"A simulated plane would have {grid.shape[0]:,} x {grid.shape[1]:,} samples, and the limit is "
+            f"{MAX_SAMPLES:,}. Lower samples_per_pixel under [simulation]."
+        )
+    return grid

@@ -1,0 +1,98 @@
+"""The camera's sensor: where it lies in the beam, and how light becomes counts."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labctl.devices.config import BenchConfig, Registration
+from labctl.devices.protocols import Levels
+from labctl.errors import LabctlError
+from labctl_drivers.sim import grid as sampling
+from labctl_drivers.sim.grid import Grid
+from labctl_drivers.sim.optics import LIT_WIDTH
+from labctl_drivers.sim.panels import Values, hidden_shift_m
+from labctl_drivers.sim.settings import Simulation
+
+MAX_SIDE_PX = 8192
+
+
+class Sensor:
+    def __init__(self, config: BenchConfig, simulation: Simulation) -> None:
+        self._settings = settings = simulation.camera
+        self.saturation_level = (1 << settings.bits) - 1
+        placement = settings.placement or config.camera.registration
+        if placement is None:
+            rows, columns = settings.shape_px or (
+                count + 2 * round(count * (LIT_WIDTH - 1) / 2) for count in config.neurons
+            )
+            placement = Registration(centre_px=((rows - 1) / 2, (columns - 1) / 2), pixels_per_neuron=1)
+        self._placement = placement
+        self._pitch_m = config.neuron_pitch_um / 1e6 / placement.pixels_per_neuron
+        self._shift_m = hidden_shift_m(simulation, "camera", self._pitch_m)
+        rows, columns = (
+            math.ceil(centre + 0.5 + width * placement.pixels_per_neuron * LIT_WIDTH / 2 - 1e-6)
+            for centre, width in zip(placement.centre_px, self._turned(config.neurons), strict=True)
+        )
+        self.shape = settings.shape_px or (rows, columns)
+        if not 1 <= min(self.shape) <= max(self.shape) <= MAX_SIDE_PX:
+            raise LabctlError(
+                f"The camera's registration needs a sensor of {self.shape} pixels; a simulated one has 1 to "
+                f"{MAX_SIDE_PX} a side. Check centre_px and pixels_per_neuron."
+            )
+
+    def face(self, grid: Grid) -> None:
+        """Prepares to receive light that is sampled on this grid."""
+        placement = self._placement
+        self._sample_area_m2 = grid.pitch_m**2
+        self._steps = -1 if placement.flip_rows else 1, -1 if placement.flip_columns else 1
+        rows, columns = (math.ceil(count - 1e-6) for count in self._turned(grid.shape))
+        self._canvas = rows, columns
+        width = self._pitch_m / grid.pitch_m
+        down, right = (step * centre for step, centre in zip(self._steps, grid.centre_m, strict=True))
+        angle_rad = math.radians(placement.rotation_deg)
+        cosine, sine = math.cos(angle_rad), math.sin(angle_rad)
+        grid_centre_m = down * cosine - right * sine, down * sine + right * cosine
+        self._bins = [
+            sampling.area_weights(
+                (np.arange(self.shape[axis]) - placement.centre_px[axis]) * width
+                + (self._shift_m[axis] - grid_centre_m[axis]) / grid.pitch_m,
+                self._canvas[axis],
+                width,
+            )
+            for axis in (0, 1)
+        ]
+
+    def collect_m2(self, intensity: Values) -> Values:
+        """Each pixel's integral of the intensity."""
+        intensity = intensity[:: self._steps[0], :: self._steps[1]]
+        if self._placement.rotation_deg:
+            intensity = self._turn(intensity)
+        collected: Values = sampling.apply(self._bins, intensity) * self._sample_area_m2
+        return collected
+
+    def read_out(self, photons: Values, random: np.random.Generator) -> Levels:
+        settings = self._settings
+        electrons: NDArray[np.floating] = photons * settings.quantum_efficiency
+        if settings.shot_noise or settings.read_noise_electrons:
+            # Read noise hides the steps of Poisson's law at counts low enough for them to matter.
+            variance = electrons * settings.shot_noise + settings.read_noise_electrons**2
+            electrons += np.sqrt(variance) * random.standard_normal(self.shape, np.float32)
+        counts = np.rint(electrons / settings.electrons_per_count + settings.dark_level)
+        dtype = np.uint8 if settings.bits <= 8 else np.uint16
+        levels: Levels = np.clip(counts, 0, self.saturation_level).astype(dtype, order="C")
+        return levels
+
+    def _turned(self, shape: tuple[int, int]) -> tuple[float, float]:
+        """The extent of a rectangle along the sensor's axes."""
+        angle_rad = math.radians(self._placement.rotation_deg)
+        cosine, sine = abs(math.cos(angle_rad)), abs(math.sin(angle_rad))
+        return shape[0] * cosine + shape[1] * sine, shape[0] * sine + shape[1] * cosine
+
+    def _turn(self, intensity: Values) -> Values:
+        import cv2
+
+        middle = (np.array(intensity.shape[::-1]) - 1) / 2
+        matrix = cv2.getRotationMatrix2D(middle.tolist(), self._placement.rotation_deg, 1)
+        matrix[:, 2] += (np.array(self._canvas[::-1]) - 1) / 2 - middle
+        return np.asarray(cv2.warpAffine(intensity, matrix, self._canvas[::-1]), np.float32)

@@ -1,0 +1,77 @@
+"""The `[simulation]` table of a bench file. The defaults are those of a carefully aligned table."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
+
+from labctl.devices.config import Registration
+from labctl.settings import Settings
+
+Width = Annotated[float, Field(ge=0, le=10)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+SensorSide = Annotated[int, Field(ge=1, le=8192)]
+
+
+class SensorSettings(Settings):
+    # Where the output plane truly lies. None takes the bench file's registration at its word.
+    placement: Registration | None = None
+    # None is just large enough for the output plane and a border.
+    shape_px: tuple[SensorSide, SensorSide] | None = None
+    bits: int = Field(12, ge=1, le=16)
+    quantum_efficiency: float = Field(0.6, gt=0, le=1)
+    electrons_per_count: PositiveFloat = 2.5
+    shot_noise: bool = True
+    read_noise_electrons: NonNegativeFloat = 6
+    dark_level: NonNegativeInt = 64
+    shortest_exposure_ms: PositiveFloat = 0.01
+    longest_exposure_ms: PositiveFloat = 100
+    # The camera hands out the frame that it took this many captures ago.
+    queued_frames: int = Field(0, ge=0, le=64)
+
+
+class LightSettings(Settings):
+    power_mw: PositiveFloat = 1
+    # Of the filters and losses between the laser and the camera.
+    optical_density: float = Field(6.12, ge=0, le=20)
+    # The largest departure of the laser's output from its setpoint, as a share.
+    drift: Share = 0
+    drift_period_s: PositiveFloat = 600
+    meter_noise: Share = 0.001
+
+
+class Simulation(Settings):
+    seed: NonNegativeInt = 0
+    samples_per_pixel: int = Field(3, ge=1, le=16)
+    # False makes each pixel a point, as it is in the model that networks are trained in.
+    square_pixels: bool = True
+    # A stop around each layer passes the layer and this many neurons on every side.
+    stop_margin_neurons: NonNegativeFloat = 1
+    # The standard deviation of the blur on the phase: one number, or [between rows, between columns].
+    crosstalk_px: tuple[Width, Width] = (0.3, 0.3)
+    crosstalk_form: Literal["gaussian", "exponential"] = "gaussian"
+    # The hidden errors. Each of these three is drawn evenly between minus and plus the value.
+    stroke_error: Share = 0.05
+    shift_px: float = Field(0.5, ge=0, le=100)
+    distance_error: Share = 0.005
+    # These two have exactly the size given, and a sign or a shape that is drawn.
+    nonlinearity_rad: NonNegativeFloat = 0.25
+    aberration_rad: NonNegativeFloat = 0.3
+    # Until the liquid crystal is within 2 % of its final state.
+    settling_ms: NonNegativeFloat = 40
+    # How far from the middle of the stage's travel the detector plane is.
+    focus_offset_mm: float = 0
+    stage_travel_mm: PositiveFloat = 50
+    # An npy or npz file with the phases of the fixed layers.
+    printed_phases: str | None = None
+    camera: SensorSettings = SensorSettings()
+    light: LightSettings = LightSettings()
+
+    @field_validator("crosstalk_px", mode="before")
+    @classmethod
+    def _same_on_both_axes(cls, value: Any) -> Any:
+        return value if isinstance(value, list | tuple) else (value, value)
+
+    def random(self, purpose: str) -> np.random.Generator:
+        """A stream for each purpose, so that switching one effect off leaves the others as they were."""
+        return np.random.default_rng([self.seed, *purpose.encode()])
