@@ -1,0 +1,96 @@
+"""Putting a mask on a bench that it was made for, and letting the light through."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labctl.devices.config import BenchConfig, FixedLayer
+from labctl.devices.control import BenchControl
+from labctl.devices.levels import blank_panels, displayed_phase, layer_pattern
+from labctl.errors import LabctlError
+from labctl.store.mask import Mask
+
+# Allows for a figure that was rounded when it was typed.
+TOLERANCE = 1e-3
+
+
+def require_fit(mask: Mask, config: BenchConfig, bench_argument: str) -> None:
+    """`bench_argument` is what to type after --bench, for the message."""
+    if differences := list(_differences(mask, config)):
+        words = ["labctl train --dataset", quoted(mask.held_out.dataset if mask.held_out else "mnist")]
+        if isinstance(recipe := mask.origin.get("recipe"), str):
+            words += ["--recipe", quoted(recipe)]
+        words += ["--name", quoted(f"{mask.name}-retrained"), "--bench", quoted(bench_argument)]
+        raise LabctlError(
+            f"Mask {mask.name} does not fit bench {config.name}: {'; '.join(differences)}. "
+            f"Train one that does: {' '.join(words)}"
+        )
+    for index, layer in enumerate(config.layers):
+        if isinstance(layer, FixedLayer) and layer.fixed.lower() != mask.layer_hash(index):
+            raise LabctlError(
+                f"Layer {index + 1} of bench {config.name} is the printed mask {layer.fixed}, but that layer "
+                f"of {mask.name} is {mask.layer_hash(index)}. Use the mask that was printed, or mount a "
+                "print of this one and put its hash in the bench file."
+            )
+
+
+def show_mask(bench: BenchControl, config: BenchConfig, mask: Mask) -> NDArray[np.float32]:
+    """Returns the (layers, rows, columns) phases that are now in the beam."""
+    patterns, displayed = blank_panels(config), np.array(mask.phase_rad)
+    for index, layer in enumerate(config.layers):
+        if not isinstance(layer, FixedLayer):
+            patterns.append(layer_pattern(config, index, mask.phase_rad[index]))
+            displayed[index] = displayed_phase(config, index, patterns[-1])
+    bench.show([bench.upload(pattern) for pattern in patterns], mask.name)
+    return displayed
+
+
+def require_laser_on(bench: BenchControl, bench_argument: str) -> None:
+    if bench.laser is not None and not bench.laser.is_emitting():
+        raise LabctlError(f"The laser is off. Switch it on: labctl laser on --bench {quoted(bench_argument)}")
+
+
+@contextmanager
+def shutter_open(bench: BenchControl) -> Iterator[None]:
+    """Leaves the shutter as it was found, or closed after a failure."""
+    shutter = bench.shutter
+    if shutter is None:
+        yield
+        return
+    was_open = shutter.is_open()
+    try:
+        shutter.set_open(True)
+        yield
+    except BaseException:
+        # The first error is the one to report, and the service closes the shutter if it cannot be asked to.
+        with suppress(LabctlError):
+            shutter.set_open(False)
+        raise
+    shutter.set_open(was_open)
+
+
+def quoted(word: str) -> str:
+    """For a command that the user will paste. Double quotes work in every shell, Windows' included."""
+    return word if all(char.isalnum() or char in "-_./:" for char in word) else f'"{word}"'
+
+
+def _differences(mask: Mask, config: BenchConfig) -> Iterator[str]:
+    geometry = mask.geometry
+    compared: list[tuple[str, Sequence[float], Sequence[float], str]] = [
+        ("wavelength", [geometry.wavelength_m * 1e9], [config.wavelength_nm], " nm"),
+        ("pitch", [geometry.pitch_m * 1e6], [config.neuron_pitch_um], " µm"),
+        ("size", geometry.shape, config.neurons, " neurons"),
+    ]
+    if geometry.layers == len(config.layers):
+        compared.append(("distances", [d * 1e3 for d in geometry.distances_m], config.distances_mm, " mm"))
+    else:
+        compared.append(("layer count", [geometry.layers], [len(config.layers)], ""))
+    for quantity, own, bench, unit in compared:
+        tolerance = 0 if quantity == "size" else TOLERANCE
+        if not all(math.isclose(a, b, rel_tol=tolerance) for a, b in zip(own, bench, strict=True)):
+            joint = " x " if quantity == "size" else ", "
+            own_text, bench_text = (joint.join(f"{value:g}" for value in side) for side in (own, bench))
+            yield f"{quantity} {own_text}{unit} against the bench's {bench_text}{unit}"

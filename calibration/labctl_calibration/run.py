@@ -1,0 +1,101 @@
+"""One sample of images through a mask that is up, scored against the model."""
+
+import platform
+import time
+from datetime import UTC, datetime
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labctl.learning.roughness import roughness
+from labctl.progress import Progress
+from labctl.store.mask import Mask
+from labctl.store.measurement import Measurement
+from labctl.version import __version__
+from labctl_calibration.exposure import set_exposure
+from labctl_calibration.gap import paired_interval
+from labctl_calibration.images import Sample
+from labctl_calibration.photometer import Photometer
+from labctl_calibration.readout import read_images
+
+
+def run_sample(
+    photometer: Photometer,
+    mask: Mask,
+    displayed_rad: NDArray[np.float32],
+    sample: Sample,
+    corrections: str,
+    exposure_s: float | None,
+    progress: Progress,
+) -> Measurement:
+    started_s, taken_at = time.perf_counter(), datetime.now(UTC).isoformat(timespec="seconds")
+    status, labels = photometer.status, sample.split.labels
+
+    def advance(done: int) -> None:
+        progress(
+            f"{'Measuring' if sample.split_name == 'test' else 'Checking'} {mask.name}", done, len(labels)
+        )
+
+    advance(0)
+    exposure = set_exposure(photometer, sample.validation, exposure_s)
+    readout = read_images(photometer, exposure, sample.split.images, advance)
+
+    sim_right = sample.sim_readings.argmax(axis=1) == labels
+    bench_right = readout.counts_per_s.argmax(axis=1) == labels
+    sim_accuracy, bench_accuracy = float(sim_right.mean()), float(bench_right.mean())
+    efficiency, sim_contrast = _light_on_right_detector(sample.sim_readings, labels)
+    signal, bench_contrast = _light_on_right_detector(readout.counts_per_s, labels)
+    return Measurement(
+        taken_at=taken_at,
+        mask=mask.name,
+        mask_hash=mask.content_hash,
+        bench=status.config.name,
+        simulated=status.config.simulated,
+        corrections=corrections,
+        dataset=sample.dataset,
+        split=sample.split_name,
+        images=len(labels),
+        sim_accuracy=sim_accuracy,
+        bench_accuracy=bench_accuracy,
+        gap=sim_accuracy - bench_accuracy,
+        gap_interval=paired_interval(sim_right, bench_right),
+        roughness=float(roughness(mask.phase_rad)),
+        displayed_roughness=float(roughness(displayed_rad)),
+        efficiency=efficiency,
+        sim_contrast=sim_contrast,
+        bench_contrast=bench_contrast,
+        bench_signal_counts_per_s=signal,
+        exposure_s=exposure.reference.exposure_s,
+        retaken_images=readout.retaken,
+        dark_images=readout.dark,
+        excluded_images=sample.excluded,
+        frames=photometer.frames,
+        seconds=time.perf_counter() - started_s,
+        class_names=sample.class_names,
+        provenance={
+            "bench": status.model_dump(mode="json", exclude={"label"}),
+            "geometry": mask.geometry.model_dump(mode="json"),
+            "origin": mask.origin,
+            "images_sha256": sample.content_hash,
+            "dataset_notes": list(sample.notes),
+            "sample_seed": sample.seed,
+            "acquisition_id": photometer.acquisition_id,
+            "dark": photometer.dark_method,
+            "reference_power_w": exposure.reference.power_w,
+            "versions": {"labctl": __version__, "python": platform.python_version(), "numpy": np.__version__},
+        },
+        image_indices=sample.indices,
+        labels=labels,
+        sim_readings=sample.sim_readings,
+        bench_readings=readout.counts_per_s,
+        exposures_s=readout.exposures_s,
+        powers_w=readout.powers_w,
+    )
+
+
+def _light_on_right_detector(readings: NDArray[np.float32], labels: NDArray[np.int64]) -> tuple[float, float]:
+    """Its mean reading, and its share of the light on all detectors."""
+    right = readings[np.arange(len(labels)), labels]
+    # A ratio of sums, since one image's own ratio is wild when it is faint.
+    total = float(readings.sum(dtype=np.float64))
+    return float(right.mean()), float(right.sum(dtype=np.float64)) / total if total > 0 else 0.0

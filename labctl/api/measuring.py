@@ -1,0 +1,163 @@
+"""Putting a mask on a bench, and measuring how much accuracy it loses there."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labctl.devices.bench_file import load_bench
+from labctl.devices.config import BenchConfig
+from labctl.devices.control import BenchControl
+from labctl.errors import LabctlError, did_you_mean
+from labctl.learning.datasets import Dataset, load_dataset
+from labctl.progress import Progress, no_progress
+from labctl.service.connection import connect
+from labctl.store.mask import Mask
+from labctl.store.masks import load_mask
+from labctl.store.measurement import Measurement
+from labctl.store.measurements import require_writable, save_measurement
+from labctl_calibration.deploy import require_fit, require_laser_on, show_mask, shutter_open
+from labctl_calibration.images import draw_sample
+from labctl_calibration.photometer import Photometer
+from labctl_calibration.run import run_sample
+
+CHECK_IMAGES = 100
+MEASURE_IMAGES = 1000
+CORRECTIONS = ("none", "registration", "response", "all")
+
+BenchLike = str | Path | BenchConfig | BenchControl
+ImageCount = int | Literal["all"] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """One of the checked images, and the whole camera frame that it gave."""
+
+    image: NDArray[np.uint8]
+    label: int
+    counts: NDArray[Any]
+    saturation_level: int
+    # (classes, 4, 2): the (row, column) of each detector's corners on the sensor, in order around it.
+    detector_corners_px: NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Deployment(Measurement):
+    # (layers, rows, columns), after offset, wrapping and quantisation.
+    displayed_phase_rad: NDArray[np.float32]
+    example: Example
+
+
+def deploy(
+    mask: Mask | str,
+    bench: BenchLike = "sim",
+    dataset: str | Path | Dataset | None = None,
+    images: ImageCount = None,
+    *,
+    corrections: str = "all",
+    exposure_s: float | None = None,
+    seed: int = 0,
+    progress: Progress = no_progress,
+) -> Deployment:
+    """Shows the mask, checks it on validation images, stores the check and leaves the mask up.
+
+    A mask that has no images of its own is checked on `dataset`, or else on the demo digits.
+    """
+    count = _image_count(images, CHECK_IMAGES)
+    applied = _check_options(corrections, exposure_s, seed)
+    mask = mask if isinstance(mask, Mask) else load_mask(mask)
+    if dataset is None and mask.held_out is None:
+        note = f"Mask {mask.name} came without images, so it is checked on the demo digits. See --dataset."
+        dataset = replace(load_dataset("demo"), notes=(note,))
+    with _opened(bench, mask) as (control, argument):
+        displayed = show_mask(control, control.status().config, mask)
+        # A table that is still being aligned cannot be read yet, but it needs the mask all the same.
+        try:
+            photometer = Photometer(control, control.status(), mask.geometry)
+            require_laser_on(control, argument)
+            sample = draw_sample(mask, dataset, "validation", count, seed)
+            with shutter_open(control):
+                check = run_sample(photometer, mask, displayed, sample, applied, exposure_s, progress)
+                image, label = sample.split.images[0], int(sample.split.labels[0])
+                frame = photometer.picture(image, float(check.exposures_s[0]))
+        except LabctlError as error:
+            raise LabctlError(f"Mask {mask.name} was shown, but could not be checked. {error}") from error
+        example = Example(image, label, frame.counts, frame.saturation_level, photometer.detectors.corners_px)
+        return save_measurement(Deployment(**vars(check), displayed_phase_rad=displayed, example=example))
+
+
+def measure(
+    mask: Mask | str,
+    bench: BenchLike = "sim",
+    dataset: str | Path | Dataset | None = None,
+    images: ImageCount = None,
+    *,
+    corrections: str = "all",
+    exposure_s: float | None = None,
+    seed: int = 0,
+    acquisition_id: str = "",
+    progress: Progress = no_progress,
+) -> Measurement:
+    """Runs the same test images through the model and the bench, and stores the result.
+
+    `images` is a stratified sample drawn by `seed`: 1,000 by default. On a simulated bench, measurements
+    with the same `acquisition_id` get the same noise.
+    """
+    count = _image_count(images, MEASURE_IMAGES)
+    applied = _check_options(corrections, exposure_s, seed)
+    mask = mask if isinstance(mask, Mask) else load_mask(mask)
+    sample = draw_sample(mask, dataset, "test", count, seed)
+    with _opened(bench, mask) as (control, argument):
+        photometer = Photometer(control, control.status(), mask.geometry, acquisition_id)
+        require_laser_on(control, argument)
+        displayed = show_mask(control, photometer.status.config, mask)
+        with shutter_open(control):
+            return save_measurement(
+                run_sample(photometer, mask, displayed, sample, applied, exposure_s, progress)
+            )
+
+
+@contextmanager
+def _opened(bench: BenchLike, mask: Mask) -> Iterator[tuple[BenchControl, str]]:
+    """Yields a bench that the mask fits, and what to type after --bench to mean it."""
+    require_writable()
+    typed = str(bench) if isinstance(bench, str | Path) else None
+    if typed is not None:
+        # Before a service is started for nothing.
+        require_fit(mask, load_bench(bench), typed)
+    with connect(bench) if isinstance(bench, str | Path | BenchConfig) else nullcontext(bench) as control:
+        config = control.status().config
+        require_fit(mask, config, typed or config.name)
+        yield control, typed or config.name
+
+
+def _image_count(images: ImageCount, default: int) -> int | None:
+    if images is None:
+        return default
+    if images == "all":
+        return None
+    if isinstance(images, str) or images < 1:
+        raise LabctlError(f'The number of images must be 1 or more, or "all", not {images!r}.')
+    return images
+
+
+def _check_options(corrections: str, exposure_s: float | None, seed: int) -> str:
+    """Returns the corrections that will be in use."""
+    if exposure_s is not None and not 0 < exposure_s < math.inf:
+        raise LabctlError("The exposure must be above zero.")
+    if seed < 0:
+        raise LabctlError(f"The seed must be 0 or more, not {seed}.")
+    level = corrections.lower()
+    if level not in CORRECTIONS:
+        raise LabctlError(f"No corrections are called {corrections!r}.{did_you_mean(level, CORRECTIONS)}")
+    if level not in ("none", "all"):
+        raise LabctlError(
+            f"The bench has no {level} calibration to apply. Leave out --corrections to use the bench file "
+            "as it is typed."
+        )
+    return "none"

@@ -1,0 +1,99 @@
+"""One run of a mask on a bench, as the workspace keeps it."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MeasurementSummary:
+    # Given by the workspace. None until the measurement is stored.
+    id: int | None = None
+    taken_at: str  # ISO 8601, UTC
+    mask: str
+    mask_hash: str
+    bench: str
+    simulated: bool
+    # The calibrated corrections that were in use. Gaps at different levels are different quantities.
+    corrections: str
+    dataset: str
+    # "validation" marks the check that a deploy makes.
+    split: Literal["validation", "test"]
+    images: int
+    sim_accuracy: float
+    bench_accuracy: float
+    gap: float
+    gap_interval: tuple[float, float]
+    roughness: float
+    displayed_roughness: float
+    # In the model, the share of the input light that reaches the right detector.
+    efficiency: float
+    # The right detector's share of the light on all detectors, which a camera can measure too.
+    sim_contrast: float
+    bench_contrast: float
+    # The right detector's mean reading. It compares masks on one bench at one laser power.
+    bench_signal_counts_per_s: float
+    exposure_s: float
+    # Images that were saturated or dark at first, that stayed dark, and that the mask was trained on.
+    retaken_images: int
+    dark_images: int
+    excluded_images: int
+    frames: int
+    seconds: float
+
+    def summary(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(MeasurementSummary)}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Measurement(MeasurementSummary):
+    class_names: tuple[str, ...]
+    # The bench's settings, its devices' identities, seeds and versions.
+    provenance: dict[str, Any]
+    # One row for each image, in the order shown.
+    image_indices: NDArray[np.int64]
+    labels: NDArray[np.int64]
+    sim_readings: NDArray[np.float32]  # shares of the input light
+    bench_readings: NDArray[np.float32]  # counts a second above dark, at a steady laser power
+    exposures_s: NDArray[np.float32]
+    powers_w: NDArray[np.float32]  # NaN without a meter
+
+    @property
+    def sim_predictions(self) -> NDArray[np.intp]:
+        return np.asarray(self.sim_readings.argmax(axis=1))
+
+    @property
+    def bench_predictions(self) -> NDArray[np.intp]:
+        return np.asarray(self.bench_readings.argmax(axis=1))
+
+    @property
+    def agreement(self) -> float:
+        """The share of images that the bench classes as the model does, rightly or not."""
+        return float(np.mean(self.sim_predictions == self.bench_predictions))
+
+    @property
+    def sim_confusion(self) -> NDArray[np.intp]:
+        return self._confusion(self.sim_predictions)
+
+    @property
+    def bench_confusion(self) -> NDArray[np.intp]:
+        """Counts of images: a row for each true class, a column for each prediction."""
+        return self._confusion(self.bench_predictions)
+
+    def report(self) -> dict[str, Any]:
+        """What --json prints."""
+        return {
+            **self.summary(),
+            "agreement": self.agreement,
+            "class_names": self.class_names,
+            "sim_confusion": self.sim_confusion.tolist(),
+            "bench_confusion": self.bench_confusion.tolist(),
+        }
+
+    def _confusion(self, predictions: NDArray[np.intp]) -> NDArray[np.intp]:
+        classes = len(self.class_names)
+        return np.bincount(self.labels * classes + predictions, minlength=classes**2).reshape(
+            classes, classes
+        )
