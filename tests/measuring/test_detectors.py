@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from matplotlib.path import Path
+
+from labctl import LabctlError
+from labctl.devices.config import Registration
+from labctl.optics.geometry import Geometry, default_detectors
+from labctl_calibration.detectors import BOX_BUDGET, DetectorMap
+
+GEOMETRY = Geometry(shape=(40, 60), detectors=default_detectors((40, 60), 10))
+
+
+def read(detectors, frame):
+    return detectors.readings(detectors.box_sums(frame[detectors.crop.slices]))
+
+
+@pytest.mark.parametrize("turns", range(4))
+@pytest.mark.parametrize("flip", [None, "flip_rows", "flip_columns"])
+def test_every_orientation_reads_the_same_detectors(turns, flip):
+    plane = np.random.default_rng(0).random(GEOMETRY.shape)
+    flipped = {None: plane, "flip_rows": plane[::-1], "flip_columns": plane[:, ::-1]}[flip]
+    seen = np.kron(np.rot90(flipped, turns), np.ones((2, 2)))
+    frame = np.pad(seen, ((3, 9), (14, 1)), constant_values=99)
+    registration = Registration(
+        centre_px=(3 + (seen.shape[0] - 1) / 2, 14 + (seen.shape[1] - 1) / 2),
+        pixels_per_neuron=2,
+        rotation_deg=90 * turns,
+        **({flip: True} if flip else {}),
+    )
+    detectors = DetectorMap(GEOMETRY, registration, frame.shape)
+    assert len(detectors.boxes) == GEOMETRY.classes
+    assert read(detectors, frame) == pytest.approx(
+        [4 * plane[box.slices].sum() for box in GEOMETRY.detectors]
+    )
+
+
+@pytest.mark.parametrize(("scale", "angle"), [(1.37, 0), (2.5, 2), (2.5, 45), (3, -117)])
+def test_a_turned_or_scaled_detector_is_summed_over_its_true_area(scale, angle):
+    frame = np.random.default_rng(1).random((220, 220)) ** 4
+    registration = Registration(centre_px=(110.3, 108.8), pixels_per_neuron=scale, rotation_deg=angle)
+    detectors = DetectorMap(GEOMETRY, registration, frame.shape)
+    for reading, corners in zip(read(detectors, frame), detectors.corners_px, strict=True):
+        points = np.floor(corners.min(axis=0)) - 0.5 + (np.argwhere(np.ones((480, 480))) + 0.5) / 20
+        pixels = np.rint(points[Path(corners).contains_points(points)]).astype(int)
+        assert reading == pytest.approx(frame[*pixels.T].sum() / 400, rel=0.02)
+
+
+def test_a_fine_turned_camera_keeps_to_the_budget_of_boxes():
+    registration = Registration(centre_px=(1200, 1200), pixels_per_neuron=10.4, rotation_deg=1.5)
+    detectors = DetectorMap(Geometry(), registration, (2400, 2400))
+    assert len(detectors.boxes) <= BOX_BUDGET
+    ramp = np.broadcast_to(np.arange(2400.0), (2400, 2400))
+    assert read(detectors, ramp) / 208**2 == pytest.approx(
+        detectors.corners_px[..., 1].mean(axis=1), abs=0.05
+    )
+
+
+def test_a_detector_off_the_sensor_is_refused_by_number():
+    registration = Registration(centre_px=(19.5, 29.5), pixels_per_neuron=1)
+    assert DetectorMap(GEOMETRY, registration, (32, 51)).crop.lies_within((32, 51))
+    with pytest.raises(LabctlError, match="Detector 6 lies off the 32 x 50 sensor"):
+        DetectorMap(GEOMETRY, registration, (32, 50))

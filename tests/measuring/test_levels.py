@@ -1,0 +1,168 @@
+import math
+
+import cv2
+import numpy as np
+import pytest
+
+from labctl import LabctlError
+from labctl.devices.config import BenchConfig
+from labctl.devices.levels import blank_panels, displayed_phase, input_pattern, layer_pattern
+from labctl.learning.roughness import displayed_roughness, roughness
+
+NEURONS = (12, 16)
+PHASE = np.random.default_rng(0).uniform(-9, 9, NEURONS).astype(np.float32)
+PANEL = (80, 200)
+
+
+def bench(slm=(), layer=(), input=(), **changes):
+    values = {
+        "name": "test",
+        "wavelength_nm": 532,
+        "neurons": NEURONS,
+        "neuron_pitch_um": 32,
+        "distances_mm": [100, 100],
+        "slms": {"panel": {"driver": "none", "shape_px": PANEL, "pitch_um": 32, **dict(slm)}},
+        "input": {"slm": "panel", "top_px": 3, "left_px": 0, **dict(input)},
+        "layers": [{"slm": "panel", "top_px": 5, "left_px": 100, **dict(layer)}],
+        "camera": {"driver": "none"},
+    }
+    return BenchConfig.parse(values | changes, "test")
+
+
+def error_rad(shown, wanted):
+    """The largest difference that a common offset and whole turns do not explain."""
+    ratio = np.exp(1j * (shown - wanted))
+    return np.abs(np.angle(ratio / ratio.mean())).max()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("bits", "two_pi_level"), [(8, None), (8, 198), (8, 255), (10, None), (16, None)])
+def test_levels_give_the_phase_to_half_a_step(bits, two_pi_level, sign):
+    config = bench({"bits": bits, "two_pi_level": two_pi_level, "phase_sign": sign})
+    pattern = layer_pattern(config, 0, PHASE)
+    step = math.tau / (two_pi_level or 2**bits)
+    assert pattern.levels.dtype == (np.uint8 if bits == 8 else np.uint16)
+    assert pattern.levels.max() < 2**bits
+    assert (pattern.top_px, pattern.left_px) == (5, 100)
+    assert error_rad(sign * step * pattern.levels, PHASE) < 0.6 * step
+    assert error_rad(displayed_phase(config, 0, pattern), PHASE) < 0.6 * step
+
+
+def test_the_extra_turn_is_shown_only_where_the_stroke_allows():
+    ramp = np.linspace(0, 3 * math.pi, NEURONS[1], dtype=np.float32) * np.ones((NEURONS[0], 1), np.float32)
+    long, short = (layer_pattern(bench({"two_pi_level": level}), 0, ramp).levels[0] for level in (150, 256))
+    assert (np.diff(long.astype(int)) > 0).all()
+    assert (np.diff(short.astype(int)) < 0).sum() == 1
+
+
+def test_a_phase_beyond_a_short_stroke_goes_to_the_nearer_end():
+    levels = layer_pattern(bench({"two_pi_level": 320}), 0, PHASE).levels
+    missing_rad = math.tau * (1 - 255 / 320)
+    assert error_rad(levels * math.tau / 320, PHASE) < missing_rad / 2 + 0.05
+
+
+def test_a_smooth_mask_around_zero_is_not_cut_in_two():
+    config, smooth = bench(), np.sin(np.indices(NEURONS).sum(axis=0) / 4).astype(np.float32)
+    pattern = layer_pattern(config, 0, smooth)
+    assert np.abs(np.diff(pattern.levels.astype(int))).max() < 12
+    assert roughness(displayed_phase(config, 0, pattern)) == pytest.approx(displayed_roughness(smooth[None]))
+
+
+@pytest.mark.parametrize("flip_rows", [False, True])
+@pytest.mark.parametrize("flip_columns", [False, True])
+@pytest.mark.parametrize(("pitch_um", "magnification", "pixels"), [(32, 1, 1), (8, 1, 4), (8, 2, 2)])
+def test_a_neuron_is_a_block_of_pixels(flip_rows, flip_columns, pitch_um, magnification, pixels):
+    plane = {"flip_rows": flip_rows, "flip_columns": flip_columns, "magnification": magnification}
+    config = bench({"pitch_um": pitch_um}, plane, plane)
+    amplitude = np.abs(PHASE) / 9
+
+    def blocks(levels):
+        flipped = levels[:: -1 if flip_rows else 1, :: -1 if flip_columns else 1]
+        return np.kron(flipped, np.ones((pixels, pixels), np.uint8))
+
+    pattern = layer_pattern(config, 0, PHASE)
+    assert np.array_equal(pattern.levels, blocks(layer_pattern(bench(), 0, PHASE).levels))
+    assert np.array_equal(
+        input_pattern(config, amplitude).levels, blocks(input_pattern(bench(), amplitude).levels)
+    )
+    assert error_rad(displayed_phase(config, 0, pattern), PHASE) < 0.02
+
+
+def test_neurons_need_not_be_a_whole_number_of_pixels():
+    config = bench({"pitch_um": 12.5})
+    pattern = layer_pattern(config, 0, PHASE)
+    assert pattern.levels.shape == (31, 41)
+    assert error_rad(displayed_phase(config, 0, pattern), PHASE) < 0.02
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("suffix", "dtype"), [(".bmp", np.uint8), (".png", np.uint16)])
+def test_the_flatness_image_is_added_in_waves_before_wrapping(tmp_path, sign, suffix, dtype):
+    one_wave = np.iinfo(dtype).max + 1
+    image = np.random.default_rng(1).integers(0, one_wave, PANEL).astype(dtype)
+    path = tmp_path / f"CAL é 532nm{suffix}"
+    path.write_bytes(cv2.imencode(suffix, image)[1])
+    slm = {"flatness_image": str(path), "two_pi_level": 198, "phase_sign": sign, "pitch_um": 16}
+    levels = layer_pattern(bench(slm, {"flip_rows": True}), 0, PHASE).levels
+    # The image belongs to the panel, so the plane's flip leaves it alone.
+    wanted = sign * np.kron(PHASE[::-1], np.ones((2, 2))) + image[5:29, 100:132] * (math.tau / one_wave)
+    assert error_rad(levels * (math.tau / 198), wanted) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "Cannot read"),
+        (b"", "not an 8-bit"),
+        (b"0,1,2", "not an 8-bit"),
+        (cv2.imencode(".png", np.zeros((200, 80), np.uint8))[1].tobytes(), r"\(200, 80\) rows and columns"),
+    ],
+)
+def test_a_bad_flatness_image_is_refused(tmp_path, content, cause):
+    path = tmp_path / "flat.png"
+    if content is not None:
+        path.write_bytes(content)
+    with pytest.raises(LabctlError, match=cause):
+        layer_pattern(bench({"flatness_image": str(path)}), 0, PHASE)
+
+
+@pytest.mark.parametrize(("level_sets", "level"), [("intensity", 64), ("amplitude", 128)])
+def test_an_amplitude_slm_gets_what_its_level_sets(level_sets, level):
+    config = bench(input={"level_sets": level_sets})
+    shown = [input_pattern(config, np.full(NEURONS, a)).levels.max() for a in (-0.01, 0.501, 1.01)]
+    assert shown == [0, level, 255]
+
+
+@pytest.mark.parametrize("amplitude", [0, 0.03, 0.3, 0.5, 0.9, 1])
+@pytest.mark.parametrize("bits", [1, 8])
+def test_the_share_of_mirrors_on_is_the_amplitude(amplitude, bits):
+    config = bench({"pitch_um": 8, "bits": bits}, input={"kind": "dmd"})
+    levels = input_pattern(config, np.full(NEURONS, amplitude)).levels
+    assert levels.dtype == np.uint8
+    assert set(np.unique(levels)) <= {0, 2**bits - 1}
+    assert (levels > 0).mean() == pytest.approx(amplitude, abs=1 / 512)
+    each_neuron = (levels > 0).reshape(12, 4, 16, 4).mean(axis=(1, 3))
+    assert np.abs(each_neuron - amplitude).max() < 1 / 16
+
+
+@pytest.mark.parametrize("two_pi_level", [198, 256, 400])
+def test_a_phase_input_averages_to_the_amplitude_with_a_flat_phase(two_pi_level):
+    config = bench({"pitch_um": 16, "two_pi_level": two_pi_level}, input={"kind": "phase"})
+    amplitude = np.abs(PHASE) / 9
+    field = np.exp(1j * math.tau / two_pi_level * input_pattern(config, amplitude).levels)
+    mean = field.reshape(12, 2, 16, 2).mean(axis=(1, 3))
+    assert np.abs(mean * np.exp(-1j * np.angle(mean.sum())) - amplitude).max() < 0.02
+    (panel,) = blank_panels(config)
+    assert abs(np.exp(1j * math.tau / two_pi_level * panel.levels).mean()) < 0.02
+    assert np.array_equal(panel.levels[3:27, :32], input_pattern(config, np.zeros(NEURONS)).levels)
+
+
+def test_what_no_panel_can_show_is_refused():
+    with pytest.raises(LabctlError, match="printed"):
+        layer_pattern(bench(layers=[{"fixed": "0123456789abcdef"}]), 0, PHASE)
+    with pytest.raises(LabctlError, match="smaller than"):
+        layer_pattern(bench({"pitch_um": 64}), 0, PHASE)
+    with pytest.raises(LabctlError, match=r"not \(16, 12\)"):
+        layer_pattern(bench(), 0, PHASE.T)
+    with pytest.raises(LabctlError, match="stroke of π"):
+        input_pattern(bench({"two_pi_level": 600}, input={"kind": "phase"}), np.zeros(NEURONS))
