@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.fft
@@ -18,8 +19,10 @@ from labctl_drivers.sim.grid import Field, Grid, Pair, cells_to_cover
 
 MAX_SAMPLES = 20_000_000
 MAX_THREADS = 4
-# A block of padded rows should stay in a core's own cache.
-BLOCK_BYTES = 450_000
+# A block of padded lines should stay in a core's own cache.
+BLOCK_LINES = 48
+# Transforms are quickest at lengths that are rich in twos.
+LENGTH_STEP = 8
 # The single transform repeats its output periodically. Light may cross at most this share of the period.
 MAX_SHARE_OF_PERIOD = 0.66
 # Beyond this much padding, a convolution is the cheaper.
@@ -27,15 +30,28 @@ MAX_PADDING = 6
 MAX_PARAXIAL_ERROR_RAD = 0.02
 
 
+@dataclass(frozen=True)
+class Beam:
+    """A field that is computed a few lines at a time, as they are asked for.
+
+    So the end of one hop, the screen and the start of the next all meet a line while it is in the cache.
+    """
+
+    count: int
+    lines: Callable[[slice], Field]
+    # Whether the lines are the plane's columns.
+    transposed: bool = False
+
+
 class Threads:
-    """Shares out the rows of an array. Unlike OpenMP's threads, these do not spin on a busy machine."""
+    """Shares out the lines of an array. Unlike OpenMP's threads, these do not spin on a busy machine."""
 
     def __init__(self) -> None:
         self.count = min(MAX_THREADS, os.cpu_count() or 1)
         self._pool = ThreadPoolExecutor(self.count, "sim-optics")
 
-    def share(self, rows: int, block_rows: int, work: Callable[[slice], None]) -> None:
-        blocks = iter([slice(top, top + block_rows) for top in range(0, rows, block_rows)])
+    def share(self, lines: int, work: Callable[[slice], None]) -> None:
+        blocks = iter([slice(top, top + BLOCK_LINES) for top in range(0, lines, BLOCK_LINES)])
 
         def drain() -> None:
             for block in blocks:
@@ -57,44 +73,53 @@ class FresnelTransform:
     def __init__(self, source: Grid, target: Grid, length: int, lambda_z_m2: float, threads: Threads) -> None:
         self.target = target
         self._length, self._threads = length, threads
-        entry, exit_ = [], []
+        self.entry_chirps, self.exit_chirps = [], []
         for axis in (0, 1):
             start, end = source.positions_m(axis), target.positions_m(axis)
-            entry.append(np.exp(1j * math.pi / lambda_z_m2 * start * (start - 2 * end[0])))
-            chirp = np.exp(1j * math.pi / lambda_z_m2 * (end**2 - 2 * start[0] * (end - end[0])))
-            exit_.append(chirp * source.pitch_m / math.sqrt(lambda_z_m2))
-        self.entry_chirps, self.exit_chirps = entry, exit_
-        self._halfway = np.empty((target.shape[1], source.shape[0]), np.complex64)
-        self._result = np.empty(target.shape, np.complex64)
+            chirp = np.exp(1j * math.pi / lambda_z_m2 * start * (start - 2 * end[0]))
+            self.entry_chirps.append(chirp * source.pitch_m / math.sqrt(lambda_z_m2))
+            self.exit_chirps.append(
+                np.exp(1j * math.pi / lambda_z_m2 * (end**2 - 2 * start[0] * (end - end[0])))
+            )
+        self._buffer = np.empty(max(source.shape) * max(target.shape), np.complex64)
 
-    def carry(self, field: Field, screen: Field) -> Field:
-        """The result is overwritten by the next call."""
-        self._transform_rows(field, screen, self._halfway)
-        self._transform_rows(self._halfway, None, self._result)
-        return self._result
+    def carry(self, beam: Beam, screen: Field) -> Beam:
+        """The result holds until the next call."""
+        screen = screen.T if beam.transposed else screen
+        first, second = self.target.shape if beam.transposed else self.target.shape[::-1]
+        halfway = self._across(beam.count, first, lambda at: self._transform(beam.lines(at), screen[at]))
+        return Beam(first, lambda at: self._transform(halfway[at])[:, :second], not beam.transposed)
 
-    def carry_pixels(self, pixels: Field, repeats: int) -> Field:
-        """As `carry`, chirps included, for pixels of `repeats` samples a side. Equal rows are done once."""
-        rows, columns = (chirp.astype(np.complex64) for chirp in self.entry_chirps)
-        halfway = self._halfway[:, : len(pixels)]
-        self._transform_rows(pixels, columns, halfway, repeats)
-        self._transform_rows(halfway, rows, self._result, repeats)
-        return self._result
+    def carry_pixels(self, pixels: Field, repeats: int) -> Beam:
+        """For pixels of `repeats` samples a side, entry chirps included. Equal rows are done once."""
+        down, along = (chirp.astype(np.complex64) for chirp in self.entry_chirps)
+        rows, columns = self.target.shape
+        halfway = self._across(
+            len(pixels), columns, lambda at: self._transform(pixels[at].repeat(repeats, axis=1), along)
+        )
+        return Beam(
+            columns, lambda at: self._transform(halfway[at].repeat(repeats, axis=1), down)[:, :rows], True
+        )
 
-    def _transform_rows(self, rows: Field, factor: Field | None, transposed: Field, repeats: int = 1) -> None:
-        width = rows.shape[1] * repeats
+    def _across(self, count: int, kept: int, lines: Callable[[slice], Field]) -> Field:
+        """The starts of the lines, as columns."""
+        turned = self._buffer[: kept * count].reshape(kept, count)
 
         def work(block: slice) -> None:
-            values = rows[block] if repeats == 1 else rows[block].repeat(repeats, axis=1)
-            padded = np.empty((len(values), self._length), np.complex64)
-            padded[:, width:] = 0
-            if factor is None:
-                padded[:, :width] = values
-            else:
-                np.multiply(values, factor[block] if factor.ndim == 2 else factor, out=padded[:, :width])
-            transposed[:, block] = scipy.fft.fft(padded, overwrite_x=True)[:, : len(transposed)].T
+            turned[:, block] = lines(block)[:, :kept].T
 
-        self._threads.share(len(rows), max(8, BLOCK_BYTES // (64 * self._length) * 8), work)
+        self._threads.share(count, work)
+        return turned
+
+    def _transform(self, lines: Field, factor: Field | None = None) -> Field:
+        count, width = lines.shape
+        padded = np.zeros((count, self._length), np.complex64)
+        if factor is None:
+            padded[:, :width] = lines
+        else:
+            np.multiply(lines, factor, out=padded[:, :width])
+        spectrum: Field = scipy.fft.fft(padded, overwrite_x=True)
+        return spectrum
 
 
 class Convolution:
@@ -113,20 +138,21 @@ class Convolution:
             for before, after in zip(source.shape, target.shape, strict=True)
         ]
 
-    def carry(self, field: Field, screen: Field) -> Field:
-        return self._convolve(field * screen)
+    def carry(self, beam: Beam, screen: Field) -> Beam:
+        field = beam.lines(slice(None))
+        return self._convolve((field.T if beam.transposed else field) * screen)
 
-    def carry_pixels(self, pixels: Field, repeats: int) -> Field:
+    def carry_pixels(self, pixels: Field, repeats: int) -> Beam:
         return self._convolve(pixels.repeat(repeats, axis=1).repeat(repeats, axis=0))
 
-    def _convolve(self, field: Field) -> Field:
+    def _convolve(self, field: Field) -> Beam:
         for axis in (1, 0):
             field = scipy.fft.fft(field, self._transfer.shape[axis], axis, workers=self._workers)
         field *= self._transfer
         for axis in (0, 1):
             field = scipy.fft.ifft(field, axis=axis, overwrite_x=True, workers=self._workers)
             field = field.take(self._kept[axis], axis, mode="wrap")
-        return field
+        return Beam(len(field), lambda at: field[at])
 
 
 Hop = FresnelTransform | Convolution
@@ -173,7 +199,7 @@ class FreeSpace:
             or length > MAX_PADDING * max(source.shape)
         ):
             return None
-        return int(scipy.fft.next_fast_len(length))
+        return LENGTH_STEP * int(scipy.fft.next_fast_len(math.ceil(length / LENGTH_STEP)))
 
 
 def checked(grid: Grid) -> Grid:

@@ -69,18 +69,22 @@ class Optics:
 
     def intensity(self, time_s: float) -> Values:
         """On `camera_grid`, as a multiple of the intensity that lights the input."""
-        first, last = self._hops[0], self._hops[-1]
         if self._phase_input is None:
-            field = first.carry_pixels(self._input.at(time_s).astype(np.complex64), self._repeats)
+            pixels, repeats = self._input.at(time_s).astype(np.complex64), self._repeats
         else:
             field = self._phase_input.at(time_s)
-            field = panels.through_iris(field, self._first_grid.pitch_m, 0.5 / self._neuron_m)
-            field = first.carry_pixels(field, 1)
+            pixels, repeats = panels.through_iris(field, self._first_grid.pitch_m, 0.5 / self._neuron_m), 1
+        beam = self._hops[0].carry_pixels(pixels, repeats)
         for hop, screen in zip(self._hops[1:], self._screens, strict=True):
-            field = hop.carry(field, screen.at(time_s))
-        intensity: Values = np.abs(field)
-        intensity *= float(abs(last.exit_chirps[0][0] * last.exit_chirps[1][0]))
-        return np.square(intensity, out=intensity)
+            beam = hop.carry(beam, screen.at(time_s, beam.transposed))
+        intensity = np.empty(self.camera_grid.shape, np.float32, "F" if beam.transposed else "C")
+        lines = intensity.T if beam.transposed else intensity
+
+        def detect(block: slice) -> None:
+            np.square(np.abs(beam.lines(block)), out=lines[block])
+
+        self._space.threads.share(beam.count, detect)
+        return intensity
 
     def close(self) -> None:
         self._space.threads.close()

@@ -141,7 +141,10 @@ class PhaseScreen:
         self._drawn: Values | None = None
         self._screen = np.empty(grid.shape, np.complex64)
 
-    def at(self, time_s: float) -> Field:
+    def at(self, time_s: float, by_columns: bool = False) -> Field:
+        """`by_columns` asks for the layout in memory in which the caller will read it fastest."""
+        if by_columns != self._screen.flags.f_contiguous:
+            self._screen = np.asarray(self._screen, order="F" if by_columns else "C")
         values = self._cells.at(time_s)
         if values is not self._drawn:
             # Transposed twice, so that both products run along whole rows.
