@@ -1,30 +1,50 @@
 """The bench file: which devices a table has, and where the network's planes lie on them."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, Self
+from itertools import combinations
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
+from labctl.devices.address import Endpoint
 from labctl.errors import did_you_mean
+from labctl.files import home
 from labctl.optics.geometry import MAX_LAYERS, Box, Geometry, Side, default_detectors
 from labctl.settings import Settings
 
+MAX_PANEL_SIDE = 8192
+MAX_TIMEOUT_S = 3600
+INSTRUMENTS = ("shutter", "laser", "camera", "stage", "meter")
 
-class DeviceConfig(Settings):
+Name = Annotated[str, Field(pattern=r"^\w[\w .+-]{0,63}$")]
+PanelSide = Annotated[int, Field(ge=1, le=MAX_PANEL_SIDE)]
+Timeout = Annotated[float, Field(gt=0, le=MAX_TIMEOUT_S)]
+
+
+def overlap(first: Box, second: Box) -> bool:
+    return (
+        first.top < second.top + second.height
+        and second.top < first.top + first.height
+        and first.left < second.left + second.width
+        and second.left < first.left + first.width
+    )
+
+
+class DeviceConfig(Endpoint):
+    """A device on another PC has the `address` and `server_key` of the service that drives it there."""
+
     # An entry point's name or "module:Class".
     driver: str
-    options: dict[str, Any] = {}
-    timeout_s: PositiveFloat = 10
-    # For a device on another PC: that PC's service, and its public key.
-    address: str | None = None
-    server_key: str | None = None
+    options: dict[str, Any] = Field(default_factory=dict)
+    timeout_s: Timeout = 10
 
 
 class SlmConfig(DeviceConfig):
-    shape_px: tuple[PositiveInt, PositiveInt]
+    shape_px: tuple[PanelSide, PanelSide]
     pitch_um: PositiveFloat
     bits: int = Field(8, ge=1, le=16)
-    settle_ms: NonNegativeFloat = 300
+    settle_ms: float = Field(300, ge=0, le=60_000)
     # The level that gives 2π at the bench's wavelength. None means one past the top level.
     two_pi_level: PositiveFloat | None = None
     phase_sign: Literal[1, -1] = 1
@@ -48,16 +68,18 @@ class Registration(Settings):
 
 class CameraConfig(DeviceConfig):
     # Frames thrown away before each one that is kept, for a camera that lags despite its driver.
-    discard_frames: NonNegativeInt = 0
+    discard_frames: int = Field(0, ge=0, le=100)
     registration: Registration | None = None
 
 
 class LaserConfig(DeviceConfig):
     max_power_mw: PositiveFloat
+    # Switching on includes the warm-up.
+    timeout_s: Timeout = 60
 
 
 class StageConfig(DeviceConfig):
-    timeout_s: PositiveFloat = 120
+    timeout_s: Timeout = 120
 
 
 class Region(Settings):
@@ -84,19 +106,21 @@ class FixedLayer(Settings):
     fixed: str
 
 
-class ServiceConfig(Settings):
-    address: str | None = None
-    server_key: str | None = None
+class ServiceConfig(Endpoint):
+    """With no address, the service takes a free port on loopback, and clients find it in the workspace."""
+
+    # How long a client or a service may stay silent before the other gives it up for dead.
+    timeout_s: float = Field(5, ge=0.2, le=MAX_TIMEOUT_S)
 
 
 class BenchConfig(Settings):
     version: Literal[1] = 1
-    name: str = Field(pattern=r"^\w[\w .+-]{0,63}$")
+    name: Name
     wavelength_nm: PositiveFloat
     neurons: tuple[Side, Side]
     neuron_pitch_um: PositiveFloat
     distances_mm: tuple[NonNegativeFloat, ...]
-    slms: dict[str, SlmConfig]
+    slms: dict[Name, SlmConfig] = Field(max_length=MAX_LAYERS + 1)
     input: InputRegion
     layers: tuple[Region | FixedLayer, ...] = Field(min_length=1, max_length=MAX_LAYERS)
     camera: CameraConfig
@@ -107,6 +131,8 @@ class BenchConfig(Settings):
     service: ServiceConfig = ServiceConfig()
     # The simulator's own settings, which only its drivers read. Its presence marks the bench as simulated.
     simulation: dict[str, Any] | None = None
+    # The bench file's own path. The loader fills it in.
+    file: str | None = None
 
     @model_validator(mode="after")
     def _check_planes(self) -> Self:
@@ -117,7 +143,45 @@ class BenchConfig(Settings):
                 raise ValueError(f"no SLM is called {region.slm!r}.{did_you_mean(region.slm, self.slms)}")
             if not self.box(region).lies_within(self.slms[region.slm].shape_px):
                 raise ValueError(f"a plane at {tuple(self.box(region))} does not fit on {region.slm!r}")
+        for first, second in combinations(self.regions(), 2):
+            if first.slm == second.slm and overlap(self.box(first), self.box(second)):
+                raise ValueError(
+                    f"the planes at {tuple(self.box(first))} and {tuple(self.box(second))} overlap on "
+                    f"{first.slm!r}. Give each its own top_px and left_px."
+                )
         return self
+
+    @model_validator(mode="after")
+    def _check_devices(self) -> Self:
+        if taken := sorted(self.slms.keys() & INSTRUMENTS):
+            raise ValueError(f"an SLM cannot be called {taken[0]!r}")
+        addresses = [end.address for end in (self.service, *self.devices().values()) if end.address]
+        if shared := [address for address in addresses if addresses.count(address) > 1]:
+            raise ValueError(f"{shared[0]} is given twice. Each device needs a port of its own.")
+        return self
+
+    def devices(self) -> dict[str, DeviceConfig]:
+        """Every device by name, those that make the table safe first."""
+        instruments = {name: device for name in INSTRUMENTS if (device := getattr(self, name))}
+        return instruments | self.slms
+
+    @property
+    def folder(self) -> str | None:
+        return self.file and str(Path(self.file).parent)
+
+    def path(self, typed: str | Path) -> Path:
+        """A path in the bench file, which if relative starts at the file's folder."""
+        return Path(self.folder or "") / Path(typed).expanduser()
+
+    @property
+    def state_dir(self) -> Path:
+        # The prefix keeps a bench called "aux" or "con" legal on Windows.
+        return home() / "benches" / f"bench-{self.name}"
+
+    def portable(self) -> dict[str, Any]:
+        """The settings as JSON, without what differs between the PCs that share one bench file."""
+        local: dict[str, Any] = {"file": True, "service": True, "slms": {"__all__": {"flatness_image"}}}
+        return self.model_dump(mode="json", exclude=local)
 
     @property
     def simulated(self) -> bool:

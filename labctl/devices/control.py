@@ -29,7 +29,8 @@ class Frame:
     # Saturated pixels in each region, or one count for the whole of `counts`.
     saturated: tuple[int, ...]
     sequence: int
-    # For each SLM, the ids of the patterns on it.
+    # For each SLM, the ids of the patterns that are whole on it. One sent with `acquire` goes by the
+    # name of its acquisition.
     shown: dict[str, tuple[str, ...]]
     exposure_s: float
     saturation_level: int
@@ -44,8 +45,10 @@ class BenchStatus(Settings):
     saturation_level: int
     exposure_range_s: tuple[float, float]
     shown: dict[str, tuple[str, ...]]
-    # What the last `show` called its patterns, such as a mask's name.
+    # What `show` called the patterns on the layers, such as a mask's name.
     label: str | None
+    # What tripped the interlock, until a person clears it.
+    interlock: str | None = None
 
 
 class BenchControl(Protocol):
@@ -72,7 +75,7 @@ class BenchControl(Protocol):
         """Keeps a pattern on the bench's side, and returns its id, a hash of its content."""
 
     def show(self, pattern_ids: Sequence[str], label: str | None = None) -> None:
-        """Puts uploaded patterns up. They stay until something is shown over them."""
+        """Puts uploaded patterns up, in order. They stay until something is shown over them."""
 
     def acquire(
         self,
@@ -86,4 +89,9 @@ class BenchControl(Protocol):
         """Show, settle, expose: one frame for each pattern, in order. None exposes what is up.
 
         Frame i is acquisition f"{acquisition_id}/{i}"; with no id given, the bench makes a new one.
+        The shutter is left as it is. The bench works ahead of the loop that reads its frames, so a
+        change made inside that loop has no fixed place among them. A batch that raises is void.
         """
+
+    def clear_interlock(self) -> None:
+        """Ends the latch of an interlock trip. For a person to ask for, never for a retry loop."""

@@ -1,7 +1,8 @@
 """What a driver must offer. A driver is a class whose constructor takes a `DeviceSetup` and opens the device.
 
 Drivers deal in integer grey levels and SI units. One driver's methods, its constructor included, are all
-called on one thread. They raise `DeviceError`; the bench adds the device's name.
+called on one thread. They raise `DeviceError`; the bench adds the device's name. A driver with no
+instrument behind it says so with the class attribute `simulated = True`.
 """
 
 from dataclasses import dataclass, field
@@ -78,7 +79,8 @@ class Slm(Device, Protocol):
     def show(self, levels: Levels) -> None:
         """Returns once the panel has the frame; the bench then waits for it to settle.
 
-        `levels` has the panel's shape, as uint8 up to 8 bits and uint16 above. The caller reuses the array.
+        `levels` has the panel's shape, as uint8 up to 8 bits and uint16 above. It may be read-only, and
+        the caller reuses it.
         """
 
 

@@ -1,0 +1,57 @@
+"""Where a service listens, and the rule that only loopback may go without encryption."""
+
+import re
+from ipaddress import ip_address
+from typing import Self
+
+from pydantic import field_validator, model_validator
+
+from labctl.settings import Settings
+
+ADDRESS = re.compile(r"(?:tcp://)?(?P<host>[a-z0-9][a-z0-9.-]*):(?P<port>\d{1,5})", re.ASCII)
+
+
+def parse_key(text: str) -> str:
+    key = text.strip().lower()
+    if not re.fullmatch("[0-9a-f]{64}", key):
+        raise ValueError("a key is the 64 hexadecimal digits that `labctl keys` prints")
+    return key
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    match = ADDRESS.fullmatch(address.strip().lower())
+    if not match or not 0 < int(match["port"]) < 65536:
+        raise ValueError('an address is a host and a port, such as "tcp://127.0.0.1:5555"')
+    return "127.0.0.1" if match["host"] == "localhost" else match["host"], int(match["port"])
+
+
+def is_loopback(address: str) -> bool:
+    try:
+        return ip_address(host_and_port(address)[0]).is_loopback
+    except ValueError:
+        return False
+
+
+class Endpoint(Settings):
+    address: str | None = None
+    # The public key of the PC at that address. With it, the connection is encrypted.
+    server_key: str | None = None
+
+    @field_validator("address")
+    @classmethod
+    def _normalise_address(cls, address: str | None) -> str | None:
+        return None if address is None else "tcp://{}:{}".format(*host_and_port(address))
+
+    @field_validator("server_key")
+    @classmethod
+    def _normalise_key(cls, key: str | None) -> str | None:
+        return None if key is None else parse_key(key)
+
+    @model_validator(mode="after")
+    def _require_key(self) -> Self:
+        if self.address and not self.server_key and not is_loopback(self.address):
+            raise ValueError(
+                f"{self.address} is not loopback, so it needs a server_key. "
+                "Run `labctl keys` on the PC at that address."
+            )
+        return self

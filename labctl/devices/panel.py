@@ -1,0 +1,81 @@
+"""What one SLM shows, and the patterns that wait to be shown."""
+
+import hashlib
+from collections import OrderedDict
+
+import numpy as np
+
+from labctl.devices.checks import checked_levels, level_type
+from labctl.devices.config import BenchConfig, SlmConfig, overlap
+from labctl.devices.control import Pattern
+from labctl.devices.protocols import DeviceError, Levels
+from labctl.errors import LabctlError
+from labctl.optics.geometry import Box
+
+MAX_STORED_BYTES = 512 << 20
+MAX_STORED_PATTERNS = 100_000
+MAX_NAMED_PATTERNS = 256
+
+
+def box_of(pattern: Pattern) -> Box:
+    return Box(pattern.top_px, pattern.left_px, *pattern.levels.shape)
+
+
+def checked_pattern(config: BenchConfig, pattern: Pattern) -> Pattern:
+    levels = checked_levels(config, pattern.slm, pattern.levels)
+    pattern = Pattern(pattern.slm, levels, int(pattern.top_px), int(pattern.left_px))
+    shape = config.slms[pattern.slm].shape_px
+    if not box_of(pattern).lies_within(shape):
+        raise DeviceError(f"{pattern.slm}: a pattern at {tuple(box_of(pattern))} is off the {shape} panel.")
+    return pattern
+
+
+class Panel:
+    def __init__(self, config: SlmConfig) -> None:
+        self.levels: Levels = np.zeros(config.shape_px, level_type(config))
+        self.pattern_ids: tuple[str, ...] = ()
+        # The SLM's count of failures when it was last sent `levels`. None means that it has yet to be.
+        self.sent_at_failures: int | None = None
+        self._boxes: dict[str, Box] = {}
+
+    def draw(self, pattern_id: str, pattern: Pattern) -> None:
+        self.sent_at_failures = None
+        levels, box = pattern.levels, box_of(pattern)
+        if levels.shape == self.levels.shape and not levels.flags.writeable and levels.flags.c_contiguous:
+            # Nobody can change it, so it serves as the panel's frame until part of that is drawn over.
+            self.levels = levels
+        else:
+            if not self.levels.flags.writeable:
+                self.levels = self.levels.copy()
+            self.levels[box.slices] = levels
+        whole = [(name, other) for name, other in self._boxes.items() if not overlap(box, other)]
+        self._boxes = dict([*whole[: MAX_NAMED_PATTERNS - 1], (pattern_id, box)])
+        self.pattern_ids = tuple(self._boxes)
+
+
+class PatternStore:
+    """Uploaded patterns by the hash of their content. When it is full, the least recently used go."""
+
+    def __init__(self) -> None:
+        self._patterns: OrderedDict[str, Pattern] = OrderedDict()
+        self._bytes = 0
+
+    def add(self, pattern: Pattern) -> str:
+        levels = pattern.levels.copy()
+        levels.flags.writeable = False
+        digest = hashlib.sha256(repr((pattern.slm, tuple(box_of(pattern)), levels.dtype.str)).encode())
+        digest.update(levels.data)
+        pattern_id = digest.hexdigest()[:32]
+        if pattern_id not in self._patterns:
+            self._patterns[pattern_id] = Pattern(pattern.slm, levels, pattern.top_px, pattern.left_px)
+            self._bytes += levels.nbytes
+        self._patterns.move_to_end(pattern_id)
+        while self._bytes > MAX_STORED_BYTES or len(self._patterns) > MAX_STORED_PATTERNS:
+            self._bytes -= self._patterns.popitem(last=False)[1].levels.nbytes
+        return pattern_id
+
+    def get(self, pattern_id: str) -> Pattern:
+        if pattern_id not in self._patterns:
+            raise LabctlError(f"The bench holds no pattern {pattern_id[:64]!r}. Upload it again.")
+        self._patterns.move_to_end(pattern_id)
+        return self._patterns[pattern_id]

@@ -1,0 +1,55 @@
+"""Cutting a frame down to what was asked for, before it goes anywhere."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labctl.devices.protocols import Levels
+from labctl.errors import LabctlError
+from labctl.optics.geometry import Box
+
+MAX_REGIONS = 100_000
+MAX_REGION_PIXELS = 1 << 25
+
+
+class Readout:
+    def __init__(self, shape: tuple[int, int], crop: Box | None, regions: Sequence[Box] | None) -> None:
+        if crop is not None and regions is not None:
+            raise LabctlError("Ask for a crop or for regions, not both.")
+        if regions is not None and not 0 < len(regions) <= MAX_REGIONS:
+            raise LabctlError(f"Ask for 1 to {MAX_REGIONS:,} regions, not {len(regions):,}.")
+        boxes = [Box(*map(int, box)) for box in regions or [crop or (0, 0, *shape)]]
+        for box in boxes:
+            if not box.lies_within(shape):
+                raise LabctlError(f"camera: the region {tuple(box)} is off the {shape} sensor.")
+        self._crop = crop and boxes[0].slices
+        self._pixels: NDArray[np.intp] | None = None
+        sizes = [box.height * box.width for box in boxes]
+        if regions is not None:
+            if sum(sizes) > MAX_REGION_PIXELS:
+                raise LabctlError(f"The regions cover over {MAX_REGION_PIXELS:,} pixels. Ask for a crop.")
+            self._pixels = np.concatenate([_flat_indices(box, shape[1]) for box in boxes])
+        self.max_bytes = 2 * sizes[0] if regions is None else 8 * len(boxes)
+        self._starts = np.cumsum([0, *sizes[:-1]])
+        self._none_saturated = (0,) * len(boxes)
+
+    def __call__(self, frame: Levels, saturation_level: int) -> tuple[NDArray[Any], tuple[int, ...]]:
+        """The counts, and the number of saturated pixels in each region."""
+        if self._pixels is None:
+            counts = pixels = frame[self._crop].copy() if self._crop else frame
+        else:
+            pixels = frame.take(self._pixels)
+            counts = np.add.reduceat(pixels, self._starts, dtype=np.int64)
+        if pixels.max() < saturation_level:
+            return counts, self._none_saturated
+        saturated = pixels >= saturation_level
+        if self._pixels is None:
+            return counts, (int(np.count_nonzero(saturated)),)
+        return counts, tuple(np.add.reduceat(saturated, self._starts, dtype=np.int64).tolist())
+
+
+def _flat_indices(box: Box, columns: int) -> NDArray[np.intp]:
+    rows = np.arange(box.top, box.top + box.height)
+    return (rows[:, None] * columns + np.arange(box.left, box.left + box.width)).ravel()

@@ -1,0 +1,193 @@
+"""A bench behind a service: driven under the lease, or watched without it."""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from labctl.devices.batches import Chunker, new_acquisition_id
+from labctl.devices.checks import checked_levels
+from labctl.devices.config import BenchConfig
+from labctl.devices.control import BenchStatus, Frame, Pattern
+from labctl.devices.panel import checked_pattern
+from labctl.devices.proxies import Instruments
+from labctl.errors import LabctlError
+from labctl.optics.geometry import Box
+from labctl.service import messages
+from labctl.service.link import Link, Target
+from labctl.service.messages import Holder, Placement, ServiceRestarted, State
+from labctl.service.session import Session
+from labctl.service.wire import Received
+
+# One chunk is exposed while the next waits, so the bench never idles for the network.
+CHUNKS_IN_FLIGHT = 2
+
+
+def first_difference(ours: Any, theirs: Any, key: str = "") -> str | None:
+    if ours == theirs:
+        return None
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        name = next(name for name in ours | theirs if ours.get(name, ...) != theirs.get(name, ...))
+        return first_difference(ours.get(name, ...), theirs.get(name, ...), f"{key}.{name}".lstrip("."))
+    return key
+
+
+def require_same(target: Target, ours: Any, theirs: Any) -> None:
+    if key := first_difference(ours, theirs):
+        raise LabctlError(
+            f"{target.name} was started with another `{key}` than the bench file has now. "
+            "Restart `labctl serve`, or give this bench a name of its own."
+        )
+
+
+class RemoteBench(Instruments):
+    """Implements `BenchControl`, for one thread at a time."""
+
+    def __init__(self, config: BenchConfig, target: Target) -> None:
+        super().__init__(config, self._call)
+        self.config = config
+        self._target = target
+        # The service on which this client last knew patterns to be up, and the one that it talks to now.
+        self._shown_on: str | None = None
+        self._instance: str | None = None
+        self._session = Session(target, self._verify)
+
+    def close(self, quietly: bool = False) -> None:
+        self._session.close(quietly)
+
+    def _verify(self, state: State) -> None:
+        require_same(self._target, self.config.portable(), state.settings)
+        self._instance = state.instance
+        if any(_bench_status(self.config, state).shown.values()) and self._shown_on is None:
+            self._shown_on = state.instance
+
+    def _call(self, name: str, method: str, argument: Any = None) -> Any:
+        if method == "show":
+            argument = checked_levels(self.config, name, argument)
+        return self._session.call(name, method, argument)
+
+    def status(self) -> BenchStatus:
+        state: State = self._session.ask(messages.Status()).body
+        if not state.yours:
+            raise self._session.lease_lost()
+        return _bench_status(self.config, state)
+
+    def clear_interlock(self) -> None:
+        self._session.ask(messages.ClearInterlock())
+
+    def upload(self, pattern: Pattern) -> str:
+        pattern = checked_pattern(self.config, pattern)
+        return str(self._session.ask(messages.Upload(at=_placement(pattern)), [pattern.levels]).body.value)
+
+    def show(self, pattern_ids: Sequence[str], label: str | None = None) -> None:
+        self._session.ask(_checked(messages.Show, pattern_ids=list(pattern_ids), label=label))
+        self._shown_on = self._instance
+
+    def acquire(
+        self,
+        patterns: Iterable[Pattern | None],
+        exposure_s: float,
+        *,
+        crop: Box | None = None,
+        regions: Sequence[Box] | None = None,
+        acquisition_id: str = "",
+    ) -> Iterator[Frame]:
+        if not math.isfinite(exposure_s) or (regions is not None and not len(regions)):
+            raise LabctlError("A batch needs a finite exposure, and at least one region if it names any.")
+        boxes = [] if regions is None else [np.array(regions, np.int64)]
+        batch = {
+            "exposure_s": float(exposure_s),
+            "acquisition_id": acquisition_id or new_acquisition_id(),
+            "crop": crop and tuple(map(int, crop)),
+            "summed": regions is not None,
+        }
+        self._session.hold_lease()
+        if self._shown_on not in (None, self._instance):
+            raise ServiceRestarted(f"{self._target.name} has restarted, so the masks must be shown again.")
+        lease = self._session.link.lease
+        chunker = Chunker(self.config, patterns)
+        in_flight: deque[int] = deque()
+
+        def collect() -> list[Frame]:
+            frames = _frames(self._session.wait(in_flight.popleft()))
+            chunker.returned(frames)
+            return frames
+
+        try:
+            for first, chunk in chunker:
+                if self._session.link.lease != lease:
+                    raise messages.LeaseLost("The lease ended during the batch.")
+                places = [pattern and _placement(pattern) for pattern in chunk]
+                body = _checked(messages.Expose, patterns=places, first=first, **batch)
+                arrays = [pattern.levels for pattern in chunk if pattern]
+                in_flight.append(self._session.submit(body, arrays + boxes))
+                if len(in_flight) >= CHUNKS_IN_FLIGHT:
+                    yield from collect()
+            while in_flight:
+                yield from collect()
+            if chunker.count > 1:
+                self._session.ask(messages.ConfirmLight())
+        finally:
+            for request_id in in_flight:
+                self._session.link.abandon(request_id)
+
+
+class Observer:
+    """Looks at a bench that anyone, or nobody, is driving."""
+
+    def __init__(self, config: BenchConfig, target: Target) -> None:
+        self.address = target.endpoint.address
+        self._config = config
+        self._link = Link(target)
+        self._seen = 0
+
+    def close(self) -> None:
+        self._link.close()
+
+    def status(self) -> tuple[BenchStatus, Holder | None]:
+        state: State = self._link.ask(messages.Status()).body
+        return _bench_status(self._config, state), state.holder
+
+    def new_frame(self) -> Frame | None:
+        """The whole sensor's newest frame, unless it has been returned before."""
+        for frame in _frames(self._link.ask(messages.Latest(seen=self._seen))):
+            self._seen = frame.sequence
+            return frame
+        return None
+
+
+def _checked(model: type[messages.Body], **values: Any) -> messages.Body:
+    try:
+        return model(**values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise LabctlError(f"{first['loc'][0]}: {first['msg']}.") from error
+
+
+def _bench_status(config: BenchConfig, state: State) -> BenchStatus:
+    if state.bench is None:
+        raise LabctlError("The service at that address has a single device, not a whole bench.")
+    # The client's own config, whose paths are right for this PC.
+    return BenchStatus.parse({**state.bench, "config": config}, "the service's status")
+
+
+def _placement(pattern: Pattern) -> Placement:
+    return Placement(slm=pattern.slm, top_px=pattern.top_px, left_px=pattern.left_px)
+
+
+def _frames(reply: Received) -> list[Frame]:
+    return [
+        Frame(
+            counts,
+            tags.saturated or (0,) * (len(counts) if counts.ndim == 1 else 1),
+            tags.sequence,
+            tags.shown,
+            tags.exposure_s,
+            tags.saturation_level,
+            tags.power_w,
+        )
+        for tags, counts in zip(reply.body.frames, reply.arrays, strict=True)
+    ]

@@ -1,0 +1,74 @@
+"""Reaching a bench, wherever its service runs."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from labctl.devices.address import Endpoint
+from labctl.devices.bench_file import load_bench
+from labctl.devices.config import BenchConfig
+from labctl.service.client import Observer, RemoteBench
+from labctl.service.hosting import Signpost
+from labctl.service.link import Target
+from labctl.service.messages import ServiceLost
+from labctl.service.private import private_service
+
+BenchLike = str | Path | BenchConfig
+
+
+def _config(bench: BenchLike) -> BenchConfig:
+    return bench if isinstance(bench, BenchConfig) else load_bench(bench)
+
+
+def _serve_command(config: BenchConfig) -> str:
+    words = ["labctl", "serve", "--bench", config.file or config.name]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def find_service(config: BenchConfig) -> Target | None:
+    """The address in the bench file, or else a service that runs for this bench in this workspace."""
+    endpoint: Endpoint = config.service
+    if endpoint.address is None:
+        signpost = Signpost(config)
+        if not signpost.is_running():
+            return None
+        endpoint = Endpoint(address=signpost.last_address(), server_key=endpoint.server_key)
+    remedy = f"If it is not running, start it: {_serve_command(config)}"
+    return Target(endpoint, f"The service of bench {config.name}", remedy, config.service.timeout_s)
+
+
+def _no_service(config: BenchConfig) -> ServiceLost:
+    remedy = f"Start one in another terminal: {_serve_command(config)}"
+    return ServiceLost(f"No service is running for bench {config.name}. {remedy}")
+
+
+@contextmanager
+def connect(bench: BenchLike) -> Iterator[RemoteBench]:
+    """Holds the lease, and closes the shutter at the end. A simulated bench with no service gets its own."""
+    config = _config(bench)
+    with ExitStack() as stack:
+        target = find_service(config)
+        if target is None:
+            if not config.simulated:
+                raise _no_service(config)
+            target = stack.enter_context(private_service(config))
+        remote = RemoteBench(config, target)
+        try:
+            yield remote
+        except BaseException:
+            remote.close(quietly=True)
+            raise
+        remote.close()
+
+
+@contextmanager
+def observe(bench: BenchLike) -> Iterator[Observer]:
+    """Watches a running service, without the lease."""
+    config = _config(bench)
+    if (target := find_service(config)) is None:
+        raise _no_service(config)
+    with closing(Observer(config, target)) as observer:
+        yield observer

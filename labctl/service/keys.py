@@ -1,0 +1,72 @@
+"""This PC's CURVE key pair, and the list of clients that its services let in."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import zmq
+from filelock import FileLock
+from zmq.utils import z85
+
+from labctl.devices.address import parse_key
+from labctl.errors import LabctlError, did_you_mean
+from labctl.files import home, write_atomically
+
+
+class KeyPair(NamedTuple):
+    public: bytes
+    secret: bytes
+
+
+class Keys:
+    """Keys are written as hexadecimal, because ZeroMQ's own Z85 is full of characters that shells eat."""
+
+    def __init__(self) -> None:
+        self._folder = home() / "keys"
+        self._clients = self._folder / "clients"
+
+    def own(self) -> KeyPair:
+        """Made on first use."""
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path = self._folder / "secret.key"
+        with FileLock(self._folder / "lock"):
+            if not path.exists():
+                with write_atomically(path) as file:
+                    os.chmod(file.name, 0o600)  # noqa: PTH101
+                    file.write(z85.decode(zmq.curve_keypair()[1]).hex().encode())
+        secret = bytes.fromhex(_read_key(path))
+        return KeyPair(z85.decode(zmq.curve_public(z85.encode(secret))), secret)
+
+    def clients(self) -> dict[str, str]:
+        return {path.stem: _read_key(path) for path in sorted(self._clients.glob("*.key"))}
+
+    def allows(self, public: bytes) -> bool:
+        return public == self.own().public or public.hex() in self.clients().values()
+
+    def allow(self, name: str, key: str) -> None:
+        if not re.fullmatch(r"\w[\w .+@-]{0,63}", name):
+            raise LabctlError(f"{name!r} cannot name a client. Use letters, digits, spaces and . + @ -")
+        try:
+            key = parse_key(key)
+        except ValueError as error:
+            raise LabctlError(f"{key!r} is no key: {error}.") from error
+        path = self._clients / f"{name}.key"
+        if path.exists() and _read_key(path) != key:
+            raise LabctlError(f"{name} has another key already. Revoke that first, or choose another name.")
+        self.own()
+        with write_atomically(path) as file:
+            file.write(key.encode())
+
+    def revoke(self, name: str) -> None:
+        names = [path.stem for path in self._clients.glob("*.key")]
+        if name not in names:
+            raise LabctlError(f"No client is called {name!r}.{did_you_mean(name, names)}")
+        (self._clients / f"{name}.key").unlink()
+
+
+def _read_key(path: Path) -> str:
+    try:
+        return parse_key(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise LabctlError(f"{path} is damaged. Restore it or delete it.") from error

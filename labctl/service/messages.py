@@ -1,0 +1,193 @@
+"""The one schema of what clients ask and services answer. No field names a module or a path."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from labctl.devices.batches import MAX_CHUNK_FRAMES
+from labctl.devices.protocols import DeviceError, DisplayChanged, InterlockTripped
+from labctl.errors import LabctlError
+
+MAX_SHOWN = 1024
+
+
+class ServiceError(LabctlError):
+    pass
+
+
+class ServiceLost(ServiceError):
+    """The service does not answer."""
+
+
+class ServiceRestarted(ServiceError):
+    """The service is a new process, with blank SLMs and no uploads. The connection works again."""
+
+
+class LeaseLost(ServiceError):
+    """The shutter has closed, and another client may have used the bench. The next call asks anew."""
+
+
+class BenchBusy(ServiceError):
+    """Another client holds the lease."""
+
+
+# The most particular come first.
+ERRORS: dict[str, type[LabctlError]] = {
+    "interlock": InterlockTripped,
+    "display": DisplayChanged,
+    "device": DeviceError,
+    "lease": LeaseLost,
+    "refused": LabctlError,
+}
+
+
+def _printable(text: str) -> str:
+    """Other people's terminals show it."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+Text = Annotated[str, Field(max_length=256)]
+Shown = Annotated[Text, AfterValidator(_printable)]
+Index = Annotated[int, Field(ge=0, lt=1 << 31)]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Placement(Body):
+    slm: Text
+    top_px: Index
+    left_px: Index
+
+
+class Status(Body):
+    op: Literal["status"] = "status"
+
+
+class Latest(Body):
+    op: Literal["latest"] = "latest"
+    seen: int = 0
+
+
+class Heartbeat(Body):
+    op: Literal["heartbeat"] = "heartbeat"
+
+
+class TakeLease(Body):
+    op: Literal["lease"] = "lease"
+    holder: Shown
+
+
+class Release(Body):
+    op: Literal["release"] = "release"
+
+
+class Upload(Body):
+    op: Literal["upload"] = "upload"
+    at: Placement
+
+
+class Show(Body):
+    op: Literal["show"] = "show"
+    pattern_ids: list[Text] = Field(max_length=MAX_SHOWN)
+    label: Shown | None = None
+
+
+class Expose(Body):
+    """The arrays are the levels of each pattern that is not null, then the regions, if `summed`."""
+
+    op: Literal["expose"] = "expose"
+    patterns: list[Placement | None] = Field(min_length=1, max_length=MAX_CHUNK_FRAMES)
+    exposure_s: float
+    acquisition_id: Text
+    first: Index = 0
+    crop: tuple[int, int, int, int] | None = None
+    summed: bool = False
+
+
+class ConfirmLight(Body):
+    op: Literal["confirm_light"] = "confirm_light"
+
+
+class ClearInterlock(Body):
+    op: Literal["clear_interlock"] = "clear_interlock"
+
+
+class Call(Body):
+    """An SLM's levels travel as the one array."""
+
+    op: Literal["call"] = "call"
+    device: Text
+    method: Text
+    argument: bool | float | None = None
+
+
+Driving = Upload | Show | Expose | ConfirmLight | ClearInterlock | Call
+Operation = Annotated[Status | Latest | Heartbeat | TakeLease | Release | Driving, Field(discriminator="op")]
+
+
+class Failure(Body):
+    kind: Literal["error"] = "error"
+    error: Literal["interlock", "display", "device", "lease", "refused"]
+    message: str
+
+
+class Value(Body):
+    """A camera's frame travels as the one array."""
+
+    kind: Literal["value"] = "value"
+    value: Any = None
+
+
+class Holder(Body):
+    name: Shown
+    held_s: float
+    silent_s: float
+
+
+class State(Body):
+    kind: Literal["state"] = "state"
+    # New each time the service starts.
+    instance: Text
+    timeout_s: float = Field(gt=0)
+    holder: Holder | None
+    # Whether the lease named in the request is the one in force.
+    yours: bool
+    settings: dict[str, Any]
+    # A BenchStatus without its config. A service for a single device has none.
+    bench: dict[str, Any] | None
+
+
+class Pulse(Body):
+    """How many of the lease's turns have arrived, and how many have been answered."""
+
+    kind: Literal["pulse"] = "pulse"
+    yours: bool
+    accepted: int = 0
+    answered: int = 0
+
+
+class FrameTags(Body):
+    # None when nothing is saturated.
+    saturated: tuple[int, ...] | None
+    sequence: int
+    shown: dict[str, tuple[str, ...]]
+    exposure_s: float
+    saturation_level: int
+    power_w: float | None
+
+
+class Frames(Body):
+    """One array a frame."""
+
+    kind: Literal["frames"] = "frames"
+    frames: list[FrameTags]
+
+
+Answer = Annotated[Failure | Value | State | Pulse | Frames, Field(discriminator="kind")]
+
+
+def failure(error: LabctlError) -> Failure:
+    name = next(name for name, kind in ERRORS.items() if isinstance(error, kind))
+    return Failure.model_validate({"error": name, "message": str(error)})

@@ -1,0 +1,106 @@
+"""What a request does to a bench, or to a single device."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from labctl.devices.bench import Bench
+from labctl.devices.control import Frame, Pattern
+from labctl.devices.panel import checked_pattern
+from labctl.devices.rack import Rack
+from labctl.devices.readout import MAX_REGIONS, Readout
+from labctl.errors import LabctlError
+from labctl.optics.geometry import Box
+from labctl.service import messages
+from labctl.service.messages import Body, Frames, FrameTags, Placement, Value
+from labctl.service.wire import MAX_MESSAGE_BYTES, Array
+
+Outcome = tuple[Body, Sequence[Array]]
+
+
+class Operations:
+    def __init__(self, served: Bench | Rack) -> None:
+        self._served = served
+        self._bench = served if isinstance(served, Bench) else None
+        self.rack = served.rack if isinstance(served, Bench) else served
+        self.settings = self.rack.config.portable()
+        self._readout: tuple[object, Readout] | None = None
+        self._failed_batch: str | None = None
+
+    def bench_status(self) -> dict[str, Any] | None:
+        return self._bench.status().model_dump(mode="json", exclude={"config"}) if self._bench else None
+
+    def latest(self, seen: int) -> Outcome:
+        frame = self._bench.latest if self._bench else None
+        return _frames([frame] if frame and frame.sequence != seen else [])
+
+    def run(self, body: Body, arrays: list[Array]) -> Outcome:
+        if isinstance(body, messages.Call):
+            result = self._served.call(body.device, body.method, arrays[0] if arrays else body.argument)
+            if isinstance(result, np.ndarray):
+                return Value(), [result]
+            return Value(value=np.asarray(result).tolist()), []
+        if self._bench is None:
+            raise LabctlError(f"This service has only the device {', '.join(self.rack.workers)}.")
+        match body:
+            case messages.Expose():
+                return self._expose(self._bench, body, arrays)
+            case messages.Upload():
+                _expect_arrays(arrays, 1)
+                return Value(value=self._bench.upload(_pattern(body.at, arrays[0]))), []
+            case messages.Show():
+                self._bench.show(body.pattern_ids, body.label)
+            case messages.ConfirmLight():
+                self._bench.confirm_light()
+            case messages.ClearInterlock():
+                self._bench.clear_interlock()
+        return Value(), []
+
+    def _expose(self, bench: Bench, body: messages.Expose, arrays: list[Array]) -> Outcome:
+        # The client sent this chunk before it could learn that the one before had failed.
+        if body.first and body.acquisition_id == self._failed_batch:
+            raise LabctlError("An earlier part of this batch failed.")
+        self._failed_batch = body.acquisition_id
+        _expect_arrays(arrays, sum(at is not None for at in body.patterns) + body.summed)
+        levels = iter(arrays)
+        patterns = [at and checked_pattern(bench.config, _pattern(at, next(levels))) for at in body.patterns]
+        readout = self._readout_for(bench, body.crop and Box(*body.crop), next(levels, None))
+        if len(patterns) * readout.max_bytes > MAX_MESSAGE_BYTES:
+            raise LabctlError(f"{len(patterns)} such frames are too many for one message.")
+        frames = bench.expose(patterns, body.exposure_s, readout, body.acquisition_id, body.first)
+        self._failed_batch = None
+        return _frames(frames)
+
+    def _readout_for(self, bench: Bench, crop: Box | None, regions: Array | None) -> Readout:
+        if regions is not None and (regions.shape[1:] != (4,) or len(regions) > MAX_REGIONS):
+            raise LabctlError(f"Regions are up to {MAX_REGIONS:,} rows of top, left, height and width.")
+        key = (crop, None if regions is None else regions.astype(np.int64).tobytes())
+        if self._readout is None or self._readout[0] != key:
+            boxes = None if regions is None else [Box(*row) for row in regions.tolist()]
+            self._readout = key, Readout(bench.camera_shape, crop, boxes)
+        return self._readout[1]
+
+
+def _expect_arrays(arrays: list[Array], count: int) -> None:
+    if len(arrays) != count:
+        raise LabctlError(f"The request needs {count} arrays, not {len(arrays)}.")
+
+
+def _pattern(at: Placement, levels: Array) -> Pattern:
+    return Pattern(at.slm, levels, at.top_px, at.left_px)
+
+
+def _frames(frames: Sequence[Frame]) -> Outcome:
+    tags = [
+        FrameTags(
+            saturated=frame.saturated if any(frame.saturated) else None,
+            sequence=frame.sequence,
+            shown=frame.shown,
+            exposure_s=frame.exposure_s,
+            saturation_level=frame.saturation_level,
+            power_w=frame.power_w,
+        )
+        for frame in frames
+    ]
+    return Frames(frames=tags), [frame.counts for frame in frames]
