@@ -1,0 +1,63 @@
+"""What a user says about a mask file, because the file does not."""
+
+import math
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from labctl.optics.geometry import Geometry, Propagation, Sampling
+from labctl.settings import Settings
+
+Units = Literal["radians", "turns", "degrees", "levels", "panel"]
+FULL_TURN = {"radians": math.tau, "turns": 1.0, "degrees": 360.0}
+
+
+class ImportSettings(Settings):
+    version: Literal[1] = 1
+    units: Units | None = None
+    two_pi_level: PositiveFloat | None = None
+    phase_sign: Literal[1, -1] = 1
+    # Names or glob patterns of the arrays that are the layers.
+    keys: tuple[str, ...] = ()
+    layer_axis: Literal["first", "last"] | None = None
+    # Another simulator's own name for how it propagates.
+    method: str | None = None
+
+    wavelength_m: PositiveFloat | None = None
+    pitch_m: PositiveFloat | None = None
+    # One alone stands for every hop.
+    distances_m: tuple[NonNegativeFloat, ...] | None = Field(None, min_length=1)
+    # None at all stands for the default layout.
+    detectors: tuple[tuple[int, int, PositiveInt, PositiveInt], ...] | None = None
+    propagation: Propagation | None = None
+    input_shape: tuple[PositiveInt, PositiveInt] | None = None
+    resize: Literal["bilinear", "nearest"] | None = None
+    readout: Literal["intensity", "amplitude"] | None = None
+    sampling: Sampling | None = None
+    padding: int | None = Field(None, ge=0)
+
+    @field_validator("units", "layer_axis", "propagation", "resize", "readout", "sampling", mode="before")
+    @classmethod
+    def _any_case(cls, value: Any) -> Any:
+        return value.strip().lower() if isinstance(value, str) else value
+
+    @field_validator("keys", "distances_m", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str | int | float) else value
+
+    @field_validator("detectors", mode="before")
+    @classmethod
+    def _default_layout(cls, value: Any) -> Any:
+        if isinstance(value, str) and value.strip().lower() != "default":
+            raise ValueError('give "default", or [top, left, height, width] for each class')
+        return () if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _check_units(self) -> Self:
+        if self.two_pi_level and self.units not in (None, "levels"):
+            raise ValueError(f"two_pi_level goes with the units levels, not {self.units}")
+        return self
+
+    def geometry_values(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Geometry.model_fields), exclude_none=True)

@@ -1,0 +1,94 @@
+"""A layer as a relief in a transparent material."""
+
+import math
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, PositiveFloat
+
+from labctl.array_files import Array
+from labctl.errors import LabctlError
+from labctl.optics.wrapping import fit_to_stroke
+from labctl.settings import Settings
+
+# A step's wall leans over this share of the pitch. Upright walls would leave edges that four faces share.
+WALL_SHARE = 0.01
+TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attributes", "<u2")])
+
+
+class Material(Settings):
+    refractive_index: float = Field(ge=1, le=20)
+    surrounding_index: float = Field(1, ge=1, le=20)
+    base_mm: PositiveFloat = 1
+    max_waves: int = Field(2, ge=1, le=100)
+
+
+def relief_um(phase_rad: Array, wavelength_m: float, material: Material) -> NDArray[np.float32]:
+    """Heights above the lowest neuron. More than one wave is used only where that leaves smaller steps."""
+    contrast = material.refractive_index - material.surrounding_index
+    if abs(contrast) < 1e-3:
+        raise LabctlError("The material's refractive index must differ from that of its surroundings.")
+    fits = (
+        fit_to_stroke(math.copysign(1, contrast) * phase_rad, waves * math.tau)
+        for waves in (1, material.max_waves)
+    )
+    delay_rad = min(fits, key=lambda fit: sum(np.abs(np.diff(fit, axis=axis)).sum() for axis in (0, 1)))
+    heights_um: NDArray[np.float32] = (delay_rad - delay_rad.min()) * (
+        1e6 * wavelength_m / math.tau / abs(contrast)
+    )
+    return heights_um
+
+
+def write_stl(heights_um: Array, pitch_m: float, base_mm: float, description: str, file: BinaryIO) -> None:
+    """Binary, in millimetres. Seen from +z, the relief looks like the array: row 0 is at the greatest y."""
+    rows, columns = (2 * side for side in heights_um.shape)
+    count = 2 * (rows - 1) * (columns - 1) + 3 * 2 * (rows + columns - 2)
+    file.write(struct.pack("<80sI", description.encode("ascii", "replace").ljust(80), count))
+    for corners in _triangles(base_mm + heights_um / np.float64(1e3), 1e3 * pitch_m):
+        triangles = np.zeros(len(corners), TRIANGLE)
+        normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+        triangles["normal"] = normals / np.linalg.norm(normals, axis=1, keepdims=True)
+        triangles["corners"] = corners
+        file.write(triangles.data)
+
+
+def _triangles(tops_mm: Array, pitch_mm: float) -> Iterator[Array]:
+    """Batches of (triangles, 3 corners, xyz), anticlockwise from outside. Each neuron has four vertices."""
+    y, x = (_edges(side) * pitch_mm for side in tops_mm.shape)
+    y = y[-1] - y
+    rows, columns = np.arange(len(y)), np.arange(len(x))
+
+    def vertices(row: Array | int, column: Array | int) -> Array:
+        return np.stack(np.broadcast_arrays(x[column], y[row], tops_mm[row // 2, column // 2]), axis=-1)
+
+    for row in range(len(y) - 1):
+        yield _strip(vertices(row, columns), vertices(row + 1, columns))
+    last_row, last_column = len(y) - 1, len(x) - 1
+    sides = (
+        (rows[:-1], 0),
+        (last_row, columns[:-1]),
+        (rows[:0:-1], last_column),
+        (0, columns[:0:-1]),
+        (rows[:1], 0),
+    )
+    rim = np.concatenate([vertices(*side) for side in sides])
+    foot = rim * (1, 1, 0)
+    yield _strip(rim, foot)
+    centre = np.broadcast_to((x[-1] / 2, y[0] / 2, 0), foot[1:].shape)
+    yield np.stack([centre, foot[1:], foot[:-1]], axis=1)
+
+
+def _edges(side: int) -> Array:
+    """Where each neuron's flat top starts and ends, in pitches."""
+    edges = (np.arange(side)[:, None] + (WALL_SHARE / 2, 1 - WALL_SHARE / 2)).ravel()
+    edges[[0, -1]] = 0, side
+    return edges
+
+
+def _strip(upper: Array, lower: Array) -> Array:
+    """Joins two lines of vertices that run left to right as seen from outside."""
+    halves = (upper[:-1], lower[:-1], lower[1:]), (upper[:-1], lower[1:], upper[1:])
+    return np.concatenate([np.stack(half, axis=1) for half in halves])
