@@ -1,0 +1,263 @@
+"""What the bench relies on in a driver, one class for each kind of device.
+
+Subclass one under a name that starts with Test, and give it a `table` fixture: the device's table from the
+bench file, as a dict. A driver that needs its whole bench overrides the `bench` and `name` fixtures instead.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pytest
+
+from labctl.devices.config import BenchConfig, SlmConfig
+from labctl.devices.protocols import Camera, Device, Laser, Levels, PowerMeter, Shutter, Slm, Stage
+from labctl.errors import LabctlError
+from labctl.service.hosting import device_over_wire
+from labctl.testing.opening import bench_around, open_locally
+
+Opener = Callable[[], AbstractContextManager[Any]]
+OPENERS = {"local": open_locally, "wire": device_over_wire}
+
+
+class DeviceContract:
+    kind: ClassVar[str]
+    wavelength_nm: ClassVar[float] = 532
+
+    @pytest.fixture(autouse=True)
+    def _scratch_workspace(self, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+        monkeypatch.setenv("LABCTL_HOME", str(tmp_path / "workspace"))
+
+    @pytest.fixture
+    def name(self) -> str:
+        return self.kind
+
+    @pytest.fixture
+    def bench(self, table: dict[str, Any]) -> BenchConfig:
+        return bench_around(self.kind, table, self.wavelength_nm)
+
+    @pytest.fixture(params=list(OPENERS))
+    def open_device(self, request: pytest.FixtureRequest, bench: BenchConfig, name: str) -> Opener:
+        return partial(OPENERS[request.param], bench, name)
+
+    @pytest.fixture
+    def device(self, open_device: Opener) -> Iterator[Any]:
+        with open_device() as device:
+            yield device
+
+    def test_identity_is_text_and_passes_its_check(self, device: Device) -> None:
+        identity = device.identity()
+        assert identity
+        assert all(isinstance(text, str) for item in identity.items() for text in item)
+        device.check()
+        assert device.identity() == identity
+
+    def test_closes_twice_and_opens_again(self, open_device: Opener) -> None:
+        with open_device() as device:
+            identity = device.identity()
+            device.close()
+            device.close()
+        with open_device() as device:
+            device.check()
+            assert device.identity() == identity
+
+
+class SlmContract(DeviceContract):
+    kind = "slm"
+
+    @pytest.fixture
+    def panel(self, bench: BenchConfig, name: str) -> SlmConfig:
+        return bench.slms[name]
+
+    @pytest.fixture
+    def read_panel(self) -> Callable[[], Levels]:
+        """Override with a function that returns the levels that reached the panel."""
+        pytest.skip("no read_panel fixture")
+
+    def test_takes_every_level_and_leaves_the_array_alone(self, device: Slm, panel: SlmConfig) -> None:
+        levels = _random_levels(panel, seed=0)
+        device.show(levels)
+        device.check()
+        assert np.array_equal(levels, _random_levels(panel, seed=0))
+
+    def test_refuses_a_frame_of_another_size(self, device: Slm, panel: SlmConfig) -> None:
+        levels = _random_levels(panel, seed=0)
+        with pytest.raises(LabctlError):
+            device.show(levels[:-1, :-1].copy())
+        device.show(levels)
+
+    def test_shows_each_frame_exactly_though_the_array_is_reused(
+        self, read_panel: Callable[[], Levels], device: Slm, panel: SlmConfig
+    ) -> None:
+        for seed in range(3):
+            levels = _random_levels(panel, seed)
+            device.show(levels)
+            levels[:] = 0
+            device.check()
+            assert np.array_equal(read_panel(), _random_levels(panel, seed))
+
+
+class CameraContract(DeviceContract):
+    kind = "camera"
+
+    @pytest.fixture
+    def set_light(self) -> Callable[[bool], None]:
+        """Override with a function that lights or darkens the sensor, and returns once it has."""
+        pytest.skip("no set_light fixture")
+
+    def test_frames_have_the_stated_shape_and_depth(self, device: Camera) -> None:
+        frame = _expose(device)
+        assert frame.shape == tuple(device.shape)
+        assert frame.dtype in (np.uint8, np.uint16)
+        assert frame.max() <= device.saturation_level <= np.iinfo(frame.dtype).max
+
+    def test_reports_the_exposure_achieved(self, device: Camera) -> None:
+        shortest_s, longest_s = device.exposure_range_s
+        assert 0 < shortest_s <= longest_s < math.inf
+        for wanted_s in np.clip([0.004, 0.032], shortest_s, longest_s).tolist():
+            achieved_s = device.set_exposure(wanted_s)
+            # Some cameras offer only powers of two.
+            assert wanted_s / 2 <= achieved_s <= wanted_s * 2
+            assert device.set_exposure(achieved_s) == pytest.approx(achieved_s, rel=0.01)
+
+    def test_frames_belong_to_the_caller(self, device: Camera) -> None:
+        first = _expose(device)
+        kept = first.copy()
+        # More frames than a driver has buffers, so that one which keeps them runs out.
+        for _ in range(20):
+            assert not np.shares_memory(first, device.capture())
+            assert np.array_equal(first, kept)
+
+    def test_a_frame_is_exposed_after_the_call(
+        self, set_light: Callable[[bool], None], device: Camera
+    ) -> None:
+        means: dict[bool, list[float]] = {True: [], False: []}
+        _expose(device)
+        for lit in (True, False, False, True, False, True, True, False):
+            set_light(lit)
+            means[lit].append(float(device.capture().mean()))
+        assert min(means[True]) > max(means[False])
+
+
+class ShutterContract(DeviceContract):
+    """Opens the shutter, and leaves it closed."""
+
+    kind = "shutter"
+
+    def test_reaches_each_state_however_often_it_is_asked(self, device: Shutter) -> None:
+        try:
+            for is_open in (False, False, True, True, False, True):
+                device.set_open(is_open)
+                device.check()
+                assert device.is_open() is is_open
+        finally:
+            device.set_open(False)
+
+    def test_opening_the_driver_lets_no_light_through(self, open_device: Opener) -> None:
+        with open_device() as shutter:
+            shutter.set_open(False)
+        with open_device() as shutter:
+            assert shutter.is_open() is False
+
+
+class LaserContract(DeviceContract):
+    """Switches the laser off. It is switched on only if the subclass sets `may_emit`."""
+
+    kind = "laser"
+    may_emit: ClassVar[bool] = False
+
+    @pytest.fixture
+    def ceiling_w(self, bench: BenchConfig) -> float:
+        assert bench.laser
+        return bench.laser.max_power_mw / 1e3
+
+    def test_only_set_emission_switches_it_on(self, open_device: Opener, ceiling_w: float) -> None:
+        with open_device() as laser:
+            laser.set_emission(False)
+        with open_device() as laser:
+            assert laser.is_emitting() is False
+            laser.set_power(ceiling_w / 2)
+            laser.check()
+            assert laser.is_emitting() is False
+
+    def test_power_is_set_and_read_in_watts(self, device: Laser, ceiling_w: float) -> None:
+        device.set_emission(False)
+        for power_w in (ceiling_w, ceiling_w / 2):
+            device.set_power(power_w)
+            assert device.power_setpoint_w() == pytest.approx(power_w, rel=0.02)
+
+    def test_refuses_an_impossible_power(self, device: Laser, ceiling_w: float) -> None:
+        device.set_emission(False)
+        device.set_power(ceiling_w / 2)
+        for power_w in (-ceiling_w, math.nan):
+            with pytest.raises(LabctlError):
+                device.set_power(power_w)
+        assert device.power_setpoint_w() == pytest.approx(ceiling_w / 2, rel=0.02)
+
+    def test_switches_on_and_off_however_often_it_is_asked(self, device: Laser, ceiling_w: float) -> None:
+        if not self.may_emit:
+            pytest.skip("set may_emit = True once the beam is safely blocked")
+        device.set_power(ceiling_w / 2)
+        try:
+            for on in (True, True, False, False, True):
+                device.set_emission(on)
+                device.check()
+                assert device.is_emitting() is on
+        finally:
+            device.set_emission(False)
+
+
+class StageContract(DeviceContract):
+    """Homes the stage, and moves it by up to 1 mm from there."""
+
+    kind = "stage"
+
+    def test_is_there_when_a_move_returns(self, device: Stage) -> None:
+        device.home()
+        start_m = device.position_m()
+        low_m, high_m = device.travel_m
+        assert low_m - 1e-5 <= start_m <= high_m + 1e-5
+        step_m = min(1e-3, (high_m - low_m) / 2) * (1 if start_m < (low_m + high_m) / 2 else -1)
+        # The second move has no length.
+        for target_m in (start_m + step_m, start_m + step_m, start_m + step_m / 2):
+            device.move_to(target_m)
+            assert device.position_m() == pytest.approx(target_m, abs=abs(step_m) / 100)
+            device.check()
+
+    def test_refuses_a_target_beyond_its_travel(self, device: Stage) -> None:
+        device.home()
+        start_m = device.position_m()
+        low_m, high_m = device.travel_m
+        for target_m in (low_m - 1e-3, high_m + 1e-3, math.nan):
+            with pytest.raises(LabctlError):
+                device.move_to(target_m)
+        assert device.position_m() == pytest.approx(start_m, abs=1e-5)
+
+
+class PowerMeterContract(DeviceContract):
+    """Zeroes the meter, so block its beam."""
+
+    kind = "meter"
+
+    def test_reads_watts_before_and_after_zeroing(self, device: PowerMeter) -> None:
+        before_w = device.read_w()
+        device.zero()
+        device.check()
+        for power_w in (before_w, device.read_w()):
+            assert isinstance(power_w, float)
+            # A reading in dBm, or a code for overrange, lies far outside.
+            assert -1e-3 < power_w < 1e3
+
+
+def _random_levels(panel: SlmConfig, seed: int) -> Levels:
+    levels = np.random.default_rng(seed).integers(panel.top_level + 1, size=panel.shape_px)
+    return levels.astype(np.uint8) if panel.bits <= 8 else levels.astype(np.uint16)
+
+
+def _expose(camera: Camera) -> Levels:
+    camera.set_exposure(float(np.clip(0.004, *camera.exposure_range_s)))
+    return camera.capture()
