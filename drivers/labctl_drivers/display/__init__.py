@@ -1,0 +1,1 @@
+"""An SLM or DMD on a video output."""

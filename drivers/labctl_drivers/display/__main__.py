@@ -1,0 +1,81 @@
+"""The process that owns one window. GLFW needs a main thread, and the window must outlast a busy service.
+
+It reads a `WindowSpec` as a line of JSON, then requests: SHOW and a frame's bytes, or CHECK. It answers each
+with a line of JSON. When its input ends, so does it.
+"""
+
+import json
+import os
+import queue
+import signal
+import threading
+from typing import Any, BinaryIO
+
+from labctl.errors import LabctlError
+from labctl_drivers.display.window import CHECK, Window, WindowSpec
+
+INSPECT_EVERY_S = 0.05
+
+
+def serve(window: Window, frame_bytes: int, requests: BinaryIO, replies: BinaryIO) -> None:
+    # A frame, no bytes for a check, or None at the end.
+    waiting: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+
+    def receive() -> None:
+        while kind := requests.read(1):
+            size = 0 if kind == CHECK else frame_bytes
+            if len(levels := requests.read(size)) < size:
+                break
+            waiting.put(levels)
+        waiting.put(None)
+
+    threading.Thread(target=receive, daemon=True).start()
+    while True:
+        try:
+            levels = waiting.get(timeout=INSPECT_EVERY_S)
+        except queue.Empty:
+            window.inspect()
+            continue
+        if levels is None:
+            return
+        if levels and not window.change:
+            window.show(levels)
+        window.inspect()
+        reply(replies, {"change": window.change})
+
+
+def reply(replies: BinaryIO, message: dict[str, Any]) -> None:
+    replies.write(json.dumps(message).encode() + b"\n")
+
+
+def main() -> None:
+    # On Ctrl+C the service closes the shutter first, and only then this window.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
+    # Graphics drivers print, and that must not be taken for a reply.
+    os.dup2(2, 1)
+    spec = WindowSpec(**json.loads(requests.readline()))
+    try:
+        import glfw
+        import moderngl
+
+        glfw.ERROR_REPORTING = "raise"
+        glfw.NORMALIZE_GAMMA_RAMPS = False
+        glfw.init()
+        try:
+            window = Window(glfw, moderngl, spec)
+            reply(replies, {"identity": window.identity()})
+            serve(window, spec.rows * spec.columns * spec.bytes_per_level, requests, replies)
+        finally:
+            # Also puts the gamma ramp and the screen saver back.
+            glfw.terminate()
+    except BrokenPipeError:
+        pass
+    except LabctlError as error:
+        reply(replies, {"error": str(error)})
+    except Exception as error:
+        reply(replies, {"error": f"The window failed: {' '.join(str(error).split())}"})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,93 @@
+"""Any GenICam camera, through harvesters and its vendor's GenTL producer."""
+
+import signal
+import time
+from contextlib import ExitStack
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labctl.devices.config import CameraConfig
+from labctl.devices.protocols import DeviceError, DeviceSetup
+from labctl_drivers.genicam_nodes import NodeOptions, Nodes
+from labctl_drivers.libraries import choose_serial, import_extra
+from labctl_drivers.node_camera import Delivery, NodeCamera
+
+# harvesters takes a timeout of 0 to mean for ever.
+SHORTEST_WAIT_S = 0.001
+
+
+class GenICamOptions(NodeOptions):
+    # The vendor's .cti file.
+    producer: str
+
+
+class GenICamCamera(NodeCamera):
+    def __init__(self, setup: DeviceSetup[CameraConfig]) -> None:
+        self._options = setup.options(GenICamOptions)
+        self._producer = setup.bench.config.path(self._options.producer).absolute()
+        self._harvesters = import_extra("harvesters.core", "genicam")
+        self._genapi = import_extra("genicam.genapi", "genicam")
+        self._gentl = import_extra("genicam.gentl", "genicam")
+        super().__init__(self._options, setup.config.timeout_s)
+
+    def _open(self, resources: ExitStack) -> tuple[Nodes, dict[str, str]]:
+        producer = self._producer
+        if not producer.is_file():
+            raise DeviceError(f"There is no producer at {producer}. It is a .cti file in the camera's SDK.")
+        harvester = resources.enter_context(self._harvesters.Harvester())
+        harvester.add_file(str(producer), check_validity=True)
+        harvester.update()
+        found = harvester.device_info_list
+        serials = [each.serial_number for each in found]
+        index = choose_serial(self._options.serial, serials, f"by {producer.name}")
+        # On the main thread harvesters takes Ctrl+C for itself, and the program would no longer stop.
+        on_interrupt = signal.getsignal(signal.SIGINT)
+        self._acquirer = resources.enter_context(harvester.create(index))
+        if signal.getsignal(signal.SIGINT) is not on_interrupt:
+            signal.signal(signal.SIGINT, on_interrupt)
+        identity = {
+            "model": f"{found[index].vendor} {found[index].model}",
+            "serial": serials[index],
+            "library": f"harvesters {version('harvesters')}, {producer.name}",
+        }
+        return Nodes(self._find, self._genapi.is_available, self._genapi.is_writable, str.lower), identity
+
+    def _find(self, name: str) -> Any:
+        try:
+            return self._acquirer.remote_device.node_map.get_node(name)
+        except self._genapi.LogicalErrorException:
+            return None
+
+    def _start(self) -> None:
+        self._acquirer.start()
+
+    def _stop(self) -> None:
+        self._acquirer.stop()
+
+    def _receive(self, timeout_s: float) -> Delivery | None:
+        timeout_s = max(timeout_s, SHORTEST_WAIT_S)
+        deadline_s = time.perf_counter() + timeout_s
+        # Unlike fetch, which starts its wait anew, this returns early when a buffer is incomplete.
+        buffer = self._acquirer.try_fetch(timeout=timeout_s)
+        if buffer is None:
+            return Delivery(None) if time.perf_counter() < deadline_s - timeout_s / 2 else None
+        with buffer:
+            return Delivery(_copy_pixels(buffer.payload.components[0]), self._frame_id(buffer))
+
+    def _frame_id(self, buffer: Any) -> int | None:
+        try:
+            return int(buffer.module.frame_id)
+        except self._gentl.GenericException:
+            return None
+
+
+def _copy_pixels(image: Any) -> NDArray[np.generic] | None:
+    """harvesters leaves each row's padding in the data, which may also run on past the image."""
+    data: NDArray[np.generic] = image.data
+    stride = image.width + image.x_padding // data.itemsize
+    if data.size < image.height * stride:
+        return None
+    return data[: image.height * stride].reshape(image.height, stride)[:, : image.width].copy()

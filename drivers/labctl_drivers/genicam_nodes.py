@@ -1,0 +1,173 @@
+"""Setting a camera up through its GenICam features, whichever library reaches them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from labctl.devices.protocols import DeviceError
+from labctl.errors import did_you_mean
+from labctl_drivers.counts import CameraOptions
+from labctl_drivers.libraries import reporting
+
+Value = bool | int | float | str
+
+# Best first. Mono16 comes last because it does not tell the sensor's depth.
+FORMAT_BITS = {
+    "Mono14": 14,
+    "Mono12": 12,
+    "Mono12p": 12,
+    "Mono12Packed": 12,
+    "Mono10": 10,
+    "Mono10p": 10,
+    "Mono10Packed": 10,
+    "Mono8": 8,
+    "Mono16": 16,
+}
+# Counts follow the light only with these. A camera that has the feature must accept the value.
+MANUAL: dict[str, Value] = {"ExposureAuto": "Off", "GainAuto": "Off", "ExposureMode": "Timed"}
+# A camera keeps what its last user set. These are put back wherever they can be written.
+NEUTRAL: dict[str, Value] = {
+    "AcquisitionMode": "Continuous",
+    "AcquisitionFrameRateEnable": False,
+    "BinningHorizontal": 1,
+    "BinningVertical": 1,
+    "DecimationHorizontal": 1,
+    "DecimationVertical": 1,
+    "CenterX": False,
+    "CenterY": False,
+    "ReverseX": False,
+    "ReverseY": False,
+    "Gamma": 1.0,
+    "GammaEnable": False,
+    "LUTEnable": False,
+}
+SOFTWARE_TRIGGER = {"TriggerSelector": "FrameStart", "TriggerSource": "Software", "TriggerMode": "On"}
+RECORDED = ("DeviceFirmwareVersion", "PixelFormat", "Gain", "GainRaw", "BlackLevel")
+
+
+class NodeOptions(CameraOptions):
+    serial: str | None = None
+    pixel_format: str | None = None
+    # Top, left, height, width. The default is the whole sensor.
+    region_px: tuple[NonNegativeInt, NonNegativeInt, PositiveInt, PositiveInt] | None = None
+    # Further features by name, set in the order given.
+    features: dict[str, Value] = Field(default_factory=dict)
+
+
+class Nodes:
+    """`find` gives a node, or None for an unknown name. `spell` turns "value" into the library's spelling."""
+
+    def __init__(
+        self,
+        find: Callable[[str], Any],
+        is_available: Callable[[Any], bool],
+        is_writable: Callable[[Any], bool],
+        spell: Callable[[str], str],
+    ) -> None:
+        self._find, self._is_available, self._is_writable, self._spell = (
+            find,
+            is_available,
+            is_writable,
+            spell,
+        )
+
+    def has(self, name: str) -> bool:
+        node = self._find(name)
+        return node is not None and self._is_available(node)
+
+    def can_set(self, name: str) -> bool:
+        return self.has(name) and self._is_writable(self._find(name))
+
+    def get(self, name: str, attribute: str = "value") -> Any:
+        return getattr(self._node(name), self._spell(attribute))
+
+    def set(self, name: str, value: Value) -> None:
+        with reporting(f"Cannot set {name} to {value!r}"):
+            setattr(self._node(name), self._spell("value"), value)
+
+    def execute(self, name: str) -> None:
+        self.get(name, "execute")()
+
+    def ensure(self, values: Mapping[str, Value]) -> None:
+        for name, value in values.items():
+            if self.get(name) != value:
+                self.set(name, value)
+        self.verify(values)
+
+    def verify(self, values: Mapping[str, Value]) -> None:
+        for name, value in values.items():
+            if (found := self.get(name)) != value:
+                raise DeviceError(f"The camera's {name} is {found!r}, though it was set to {value!r}.")
+
+    def _node(self, name: str) -> Any:
+        if not self.has(name):
+            raise DeviceError(f"The camera has no feature called {name}.")
+        return self._find(name)
+
+
+def configure(nodes: Nodes, options: NodeOptions) -> dict[str, Value]:
+    """Returns the settings that must hold for as long as the camera is open."""
+    _disarm_triggers(nodes)
+    manual = {name: value for name, value in MANUAL.items() if nodes.has(name)}
+    nodes.ensure(manual)
+    for name, value in NEUTRAL.items():
+        if nodes.can_set(name):
+            nodes.set(name, value)
+    nodes.ensure({"PixelFormat": _choose_format(nodes, options.pixel_format)})
+    _set_region(nodes, options.region_px)
+    for name, value in options.features.items():
+        nodes.set(name, value)
+    if nodes.get("PixelFormat") not in FORMAT_BITS:
+        raise DeviceError("Choose the format with options.pixel_format, not among the features.")
+    trigger = SOFTWARE_TRIGGER if _offers(nodes, SOFTWARE_TRIGGER) else {}
+    required = {**manual, **trigger}
+    nodes.ensure(required)
+    return required
+
+
+def describe(nodes: Nodes) -> dict[str, str]:
+    return {name: str(nodes.get(name)) for name in RECORDED if nodes.has(name)}
+
+
+def exposure_node(nodes: Nodes) -> str:
+    for name in ("ExposureTime", "ExposureTimeAbs"):
+        if nodes.can_set(name):
+            return name
+    raise DeviceError("The camera's exposure cannot be set. State it in options.fixed_exposure_ms.")
+
+
+def _offers(nodes: Nodes, values: Mapping[str, str]) -> bool:
+    return all(nodes.has(name) and value in nodes.get(name, "symbolics") for name, value in values.items())
+
+
+def _disarm_triggers(nodes: Nodes) -> None:
+    """Any trigger that another program left armed would hold every frame back."""
+    if nodes.can_set("TriggerSelector"):
+        for selector in nodes.get("TriggerSelector", "symbolics"):
+            nodes.set("TriggerSelector", selector)
+            if nodes.can_set("TriggerMode"):
+                nodes.set("TriggerMode", "Off")
+
+
+def _choose_format(nodes: Nodes, wanted: str | None) -> str:
+    offered = nodes.get("PixelFormat", "symbolics")
+    usable = {name.lower(): name for name in FORMAT_BITS if name in offered}
+    if not usable:
+        raise DeviceError(f"The camera has no monochrome format, only {', '.join(offered)}.")
+    if wanted is None:
+        return next(iter(usable.values()))
+    if wanted.lower() not in usable:
+        raise DeviceError(f"pixel_format {wanted!r} cannot be used.{did_you_mean(wanted, usable.values())}")
+    return usable[wanted.lower()]
+
+
+def _set_region(nodes: Nodes, region_px: tuple[int, int, int, int] | None) -> None:
+    # An offset limits the size, so it is cleared first.
+    nodes.ensure({name: 0 for name in ("OffsetY", "OffsetX") if nodes.can_set(name)})
+    if region_px is None:
+        nodes.ensure({name: nodes.get(name, "max") for name in ("Height", "Width") if nodes.can_set(name)})
+        return
+    top, left, height, width = region_px
+    sizes = {"Height": height, "Width": width, "OffsetY": top, "OffsetX": left}
+    nodes.ensure({name: value for name, value in sizes.items() if value})

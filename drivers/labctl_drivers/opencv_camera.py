@@ -1,0 +1,185 @@
+"""Webcams and other cameras that the operating system drives, through OpenCV."""
+
+import math
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from labctl.devices.config import CameraConfig
+from labctl.devices.protocols import DeviceError, DeviceSetup, Levels
+from labctl_drivers.counts import FRAMES_UNDER_WAY, CameraOptions, CountFormat
+from labctl_drivers.libraries import reporting
+
+Backend = Literal["v4l2", "dshow", "msmf", "avfoundation"]
+CHANNELS = ("blue", "green", "red")
+
+
+class ExposureCodes(NamedTuple):
+    # Written to CAP_PROP_AUTO_EXPOSURE in turn. The last means manual.
+    to_manual: tuple[int, ...]
+    encode: Callable[[float], int]
+    decode_s: Callable[[float], float]
+
+
+POWERS_OF_TWO = ExposureCodes((0,), lambda seconds: round(math.log2(seconds)), lambda code: 2.0**code)
+EXPOSURE_CODES = {
+    # Some V4L2 cameras go to manual only from automatic.
+    "v4l2": ExposureCodes((3, 1), lambda seconds: max(1, round(seconds * 1e4)), lambda code: code / 1e4),
+    "dshow": POWERS_OF_TWO,
+    "msmf": POWERS_OF_TWO,
+}
+USUAL_BACKENDS: dict[str, Backend] = {"win32": "dshow", "darwin": "avfoundation"}
+
+
+class OpenCvOptions(CameraOptions):
+    # A number, or on Linux a path such as /dev/v4l/by-id/...
+    device: NonNegativeInt | str
+    backend: Backend = USUAL_BACKENDS.get(sys.platform, "v4l2")
+    shape_px: tuple[PositiveInt, PositiveInt] | None = None
+    fourcc: str | None = Field(None, pattern=r"^[ -~]{3,4}$")
+    # The default is the one nearest the bench's wavelength.
+    channel: Literal["blue", "green", "red"] | None = None
+    # OpenCV cannot ask the camera for it.
+    exposure_range_ms: tuple[PositiveFloat, PositiveFloat] = (1, 125)
+    queued_frames: int = Field(4, ge=0, le=64)
+
+
+class OpenCvCamera:
+    def __init__(self, setup: DeviceSetup[CameraConfig]) -> None:
+        import cv2
+
+        self._cv2 = cv2
+        options = self._options = setup.options(OpenCvOptions)
+        self._fourcc = options.fourcc and options.fourcc.upper().ljust(4)
+        self._is_16_bit = self._fourcc == "Y16 "
+        wavelength_nm = setup.bench.config.wavelength_nm
+        nearest = "blue" if wavelength_nm < 490 else "green" if wavelength_nm < 580 else "red"
+        self._channel = CHANNELS.index(options.channel or nearest)
+        with reporting("Cannot open the camera"), ExitStack() as resources:
+            device = int(options.device) if str(options.device).isdecimal() else options.device
+            self._video: Any = cv2.VideoCapture(device, getattr(cv2, f"CAP_{options.backend.upper()}"))
+            resources.callback(self._video.release)
+            if not self._video.isOpened():
+                raise DeviceError(
+                    f"OpenCV cannot open camera {options.device} with the backend {options.backend}."
+                    " Is it plugged in, and closed in every other program?"
+                )
+            self._set_format()
+            self._take_over_exposure()
+            self._stale_frames = max(options.queued_frames, int(self._get("BUFFERSIZE"))) + FRAMES_UNDER_WAY
+            # A camera that sends something else is refused now, not in the middle of a run.
+            self._read()
+            resources.pop_all()
+
+    def identity(self) -> dict[str, str]:
+        return {
+            "device": str(self._options.device),
+            "format": "Y16" if self._is_16_bit else f"{CHANNELS[self._channel]} channel",
+            "library": f"OpenCV {self._cv2.__version__}, {self._options.backend}",
+        }
+
+    def check(self) -> None:
+        if not self._video.isOpened():
+            raise DeviceError("The camera is no longer open.")
+
+    def close(self) -> None:
+        self._video.release()
+
+    def set_exposure(self, exposure_s: float) -> float:
+        shortest_s, longest_s = self.exposure_range_s
+        if self._codes is None:
+            return shortest_s
+        wanted_s = min(max(exposure_s, shortest_s), longest_s)
+        accepted = self._set("EXPOSURE", self._codes.encode(wanted_s))
+        # The camera may round to steps of its own.
+        achieved_s = self._codes.decode_s(self._get("EXPOSURE"))
+        if not accepted or not wanted_s / 1.5 <= achieved_s <= wanted_s * 1.5:
+            raise DeviceError(
+                f"The camera did not take an exposure of {wanted_s * 1e3:.3g} ms (it reports"
+                f" {achieved_s * 1e3:.3g} ms). Narrow options.exposure_range_ms to what it offers,"
+                " or try another backend."
+            )
+        return achieved_s
+
+    def capture(self) -> Levels:
+        with reporting("Cannot take a frame"):
+            # Counted, not timed: on a busy PC a queued frame can take as long to fetch as a new one.
+            for _ in range(self._stale_frames):
+                if not self._video.grab():
+                    raise _no_frame()
+            return self._read()
+
+    def _read(self) -> Levels:
+        succeeded, frame = self._video.read()
+        if not succeeded:
+            raise _no_frame()
+        if self._is_16_bit and frame.dtype == np.uint8 and frame.size == 2 * math.prod(self.shape):
+            # Some versions hand over the raw bytes.
+            frame = frame.reshape(-1).view("<u2").reshape(self.shape)
+        elif frame.ndim == 3 and not self._is_16_bit:
+            # A grey mixed from the channels would hide the saturation of the one that the laser lights.
+            frame = np.ascontiguousarray(frame[:, :, self._channel])
+        return self._format.checked(frame)
+
+    def _set_format(self) -> None:
+        wanted_shape = self._options.shape_px
+        if wanted_shape:
+            self._set("FRAME_WIDTH", wanted_shape[1])
+            self._set("FRAME_HEIGHT", wanted_shape[0])
+        if self._fourcc and not self._set("FOURCC", _code(self._fourcc)):
+            raise DeviceError(f"The camera does not offer the format {self._fourcc.strip()}.")
+        if self._fourcc is None and self._get("FOURCC") == _code("MJPG"):
+            raise DeviceError(
+                'The camera sends JPEG, which alters counts. Set options.fourcc = "YUYV" ("YUY2" on Windows),'
+                ' or "MJPG" to accept that.'
+            )
+        # Last, because a change of size or format can switch conversion back on.
+        if self._is_16_bit:
+            self._set("CONVERT_RGB", 0)
+        self.shape = (int(self._get("FRAME_HEIGHT")), int(self._get("FRAME_WIDTH")))
+        if wanted_shape not in (None, self.shape):
+            raise DeviceError(f"The camera does not offer shape_px {wanted_shape}; it chose {self.shape}.")
+        self._format = CountFormat(self.shape, 16 if self._is_16_bit else 8, self._options)
+        self.saturation_level = self._format.saturation_level
+
+    def _take_over_exposure(self) -> None:
+        options = self._options
+        # A monochrome camera has no white balance, so a refusal means nothing.
+        self._set("AUTO_WB", 0)
+        self._codes: ExposureCodes | None = None
+        if options.fixed_exposure_ms is not None:
+            self.exposure_range_s = (options.fixed_exposure_ms / 1e3,) * 2
+            return
+        if options.backend == "v4l2":
+            # An environment variable can make this backend scale every value to 0..1.
+            self._set("MODE", 0)
+        codes = self._codes = EXPOSURE_CODES.get(options.backend)
+        # Only the last write counts: a camera need not have an automatic mode.
+        if codes is None or not [self._set("AUTO_EXPOSURE", code) for code in codes.to_manual][-1]:
+            raise DeviceError(
+                f"Automatic exposure cannot be switched off through {options.backend}. Try another backend,"
+                " or fix the exposure with the maker's tool and state it in options.fixed_exposure_ms."
+            )
+        low_s, high_s = (codes.decode_s(codes.encode(ms / 1e3)) for ms in sorted(options.exposure_range_ms))
+        self.exposure_range_s = (low_s, high_s)
+        # Both ends are tried now, which also shows up a camera that ignores the setting.
+        self.set_exposure(high_s)
+        self.set_exposure(low_s)
+
+    def _set(self, name: str, value: float) -> bool:
+        return bool(self._video.set(getattr(self._cv2, f"CAP_PROP_{name}"), value))
+
+    def _get(self, name: str) -> float:
+        return float(self._video.get(getattr(self._cv2, f"CAP_PROP_{name}")))
+
+
+def _code(fourcc: str) -> int:
+    return int.from_bytes(fourcc.encode(), "little")
+
+
+def _no_frame() -> DeviceError:
+    return DeviceError("The camera sent no frame. Check its cable.")

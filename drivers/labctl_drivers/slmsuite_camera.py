@@ -1,0 +1,143 @@
+"""Cameras that need their vendor's SDK, through slmsuite."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from labctl.devices.config import CameraConfig
+from labctl.devices.protocols import DeviceError, DeviceSetup, Levels
+from labctl_drivers.counts import FRAMES_UNDER_WAY, CameraOptions, CountFormat
+from labctl_drivers.libraries import reporting
+from labctl_drivers.slmsuite_loading import complaints, describe, load_model
+
+CLASSES = {
+    "alliedvision": "AlliedVision",
+    "flir": "FLIR",
+    "imagingsource": "ImagingSource",
+    "mindvision": "MindVision",
+    "mmcore": "MMCore",
+    "thorlabs": "ThorCam",
+    "xenics": "Cheetah640",
+}
+MODELS = {module: f"slmsuite.hardware.cameras.{module}:{name}" for module, name in CLASSES.items()}
+ON_DEMAND = CLASSES.keys() - {"xenics"}
+BETTER_DRIVERS = {
+    "basler": ("basler", "searches every transport and may leave automatic exposure on"),
+    "webcam": ("opencv", "mixes up the exposure codes of Linux and Windows"),
+}
+# With these a frame would be a sum or a blend of several, or no longer in sensor coordinates.
+REFUSED_ARGUMENTS = ("averaging", "hdr", "rot", "fliplr", "flipud", "capture_attempts")
+
+
+class SlmsuiteCameraOptions(CameraOptions):
+    # A vendor's name, or "module:name" for a class or function that returns a slmsuite camera.
+    model: str
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    # For a camera that does not tell its own.
+    exposure_range_ms: tuple[PositiveFloat, PositiveFloat] = (0.1, 1000)
+    # The default is 0 for the models that expose on demand, and 4 for any other.
+    queued_frames: int | None = Field(None, ge=0, le=64)
+
+
+class SlmsuiteCamera:
+    def __init__(self, setup: DeviceSetup[CameraConfig]) -> None:
+        options = self._options = setup.options(SlmsuiteCameraOptions)
+        _refuse_unsound(options)
+        create = load_model(options.model, MODELS)
+        self._patience_s = setup.config.timeout_s / 2
+        self._failure: str | None = None
+        usual_queue = 0 if options.model.lower() in ON_DEMAND else 4
+        self._queued_frames = usual_queue if options.queued_frames is None else options.queued_frames
+        with reporting(f"Cannot open {options.model}"), ExitStack() as resources, complaints() as heard:
+            camera = self._camera = create(**options.arguments)
+            resources.callback(_release, camera)
+            for message in heard:
+                if "auto" in message.lower() or "trigger" in message.lower():
+                    raise DeviceError(f"The camera could not be put under manual control: {message}")
+            # A retry after a timeout would return the late frame of the attempt before.
+            camera.capture_attempts = 1
+            if np.ndim(camera._get_image_hw(self._patience_s)) == 3 and camera.color_channel is None:
+                raise DeviceError(
+                    "The camera sends colour. Set options.arguments.color_channel to the one that the laser"
+                    " lights: 0, 1 or 2."
+                )
+            rows, columns = self._get_image().shape
+            self.shape = (rows, columns)
+            self._format = CountFormat(self.shape, camera.bitdepth, options)
+            self.saturation_level = self._format.saturation_level
+            self.exposure_range_s = self._find_exposure_range_s()
+            self._identity = describe(camera, heard)
+            self._resources = resources.pop_all()
+
+    def identity(self) -> dict[str, str]:
+        return dict(self._identity)
+
+    def check(self) -> None:
+        if self._failure:
+            raise DeviceError(self._failure)
+
+    def close(self) -> None:
+        with reporting("Cannot close the camera"):
+            self._resources.close()
+
+    def set_exposure(self, exposure_s: float) -> float:
+        shortest_s, longest_s = self.exposure_range_s
+        if self._options.fixed_exposure_ms is not None:
+            return shortest_s
+        with reporting("Cannot set the exposure"):
+            return float(self._camera.set_exposure(min(max(exposure_s, shortest_s), longest_s)))
+
+    def capture(self) -> Levels:
+        self.check()
+        try:
+            with reporting("Cannot take a frame"), complaints() as heard:
+                if self._queued_frames:
+                    self._drop_stale_frames()
+                frame = self._get_image()
+            # The Imaging Source's class only logs a failed exposure, and returns the frame before.
+            if failures := [message for message in heard if "IC_SnapImage" in message]:
+                raise DeviceError(f"Cannot take a frame: {failures[0]}")
+        except DeviceError as error:
+            # Frames have no numbers here, so one that comes late would put all the rest a frame behind.
+            self._failure = str(error)
+            raise
+        return self._format.checked(np.ascontiguousarray(frame))
+
+    def _drop_stale_frames(self) -> None:
+        # Unless the class knows better, this drops two frames, however many are queued.
+        self._camera.flush(self._patience_s)
+        for _ in range(self._queued_frames + FRAMES_UNDER_WAY):
+            self._get_image()
+
+    def _get_image(self) -> Any:
+        return self._camera.get_image(self._patience_s, transform=False, hdr=False, averaging=False)
+
+    def _find_exposure_range_s(self) -> tuple[float, float]:
+        options = self._options
+        if options.fixed_exposure_ms is not None:
+            return (options.fixed_exposure_ms / 1e3,) * 2
+        bounds_s = self._camera.exposure_bounds_s
+        if bounds_s is None or "exposure_range_ms" in options.model_fields_set:
+            bounds_s = [ms / 1e3 for ms in options.exposure_range_ms]
+        return float(min(bounds_s)), float(max(bounds_s))
+
+
+def _refuse_unsound(options: SlmsuiteCameraOptions) -> None:
+    name = options.model.lower().removeprefix("slmsuite.hardware.cameras.").partition(":")[0]
+    if name in BETTER_DRIVERS:
+        driver, fault = BETTER_DRIVERS[name]
+        raise DeviceError(f'Use driver = "{driver}" for this camera: slmsuite\'s class {fault}.')
+    for argument in options.arguments.keys() & REFUSED_ARGUMENTS:
+        raise DeviceError(
+            f"Remove options.arguments.{argument}: labctl needs single frames, as the sensor saw them."
+        )
+
+
+def _release(camera: Any) -> None:
+    try:
+        camera.close()
+    finally:
+        # slmsuite closes again on garbage collection, when the handle may belong to a newer connection.
+        camera.close = lambda: None
