@@ -261,8 +261,6 @@ class FakeSmc100(FakeInstrument):
 
     driver, kind = "smc100", "stage"
     command_end = b"\r\n"
-    # It has no error replies: a command that it cannot follow gets silence.
-    refusal = ""
     address = "1"
 
     def __init__(self):
@@ -325,7 +323,6 @@ class FakePowerMeter(FakeInstrument):
 
     driver, kind = "thorlabs-pm", "meter"
     command_end = b"\n"
-    refusal = ""
     identity = "Thorlabs,PM100D,P0027168,2.7.0"
     sensor = '"S120C","16060232","2-JUN-2021",1,18,33'
 

@@ -9,7 +9,10 @@ from contextlib import suppress
 
 
 class FakeInstrument:
-    """Subclasses give `command_end`, `refusal` and `answer`, which turns a command into the reply's text."""
+    """Subclasses give `command_end`, and `answer`, which turns a command into the reply's text."""
+
+    # Silence, for an instrument that has no error replies.
+    refusal = ""
 
     def __init__(self):
         self.commands = []
