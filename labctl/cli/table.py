@@ -1,3 +1,93 @@
+"""`labctl init`, `labctl doctor` and `labctl focus`."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from labctl.cli.common import BenchOption, JsonOption, print_json, progress_bar
+
 app = typer.Typer()
+
+
+@app.command()
+def init(
+    file: Annotated[Path, typer.Argument(help="The bench file to write.")] = Path("bench.toml"),
+    layers: Annotated[int | None, typer.Option(help="How many layers (3).")] = None,
+    folded: Annotated[
+        bool, typer.Option("--folded", help="One SLM and a mirror, not one SLM a layer.")
+    ] = False,
+    simulated: Annotated[bool, typer.Option("--simulated", help="Use simulated devices.")] = False,
+    wavelength_nm: Annotated[float | None, typer.Option(help="The laser's (532).")] = None,
+    neurons: Annotated[int | None, typer.Option(help="A side of a layer (200; folded 150).")] = None,
+    neuron_pitch_um: Annotated[float | None, typer.Option(help="A neuron's width (36; folded 32).")] = None,
+    distance_mm: Annotated[float | None, typer.Option(help="Between planes (279.4; folded 165).")] = None,
+    like: Annotated[str | None, typer.Option(help="Write a simulated copy of this bench.")] = None,
+) -> None:
+    """Write a commented bench file."""
+    from labctl.devices.new_bench import write_bench_file
+    from labctl.shell import labctl_command
+
+    given = {
+        "layers": layers,
+        "folded": folded or None,
+        "simulated": simulated or None,
+        "wavelength_nm": wavelength_nm,
+        "neurons": neurons,
+        "neuron_pitch_um": neuron_pitch_um,
+        "distance_mm": distance_mm,
+    }
+    config = write_bench_file(file, like, **{key: value for key, value in given.items() if value is not None})
+    first = (
+        "It is simulated, so it works as it is. Try" if config.simulated else "Fill in your devices, then run"
+    )
+    print(f"Wrote {file}. {first}: {labctl_command('doctor', '--bench', str(file))}")
+
+
+@app.command()
+def doctor(bench: BenchOption = "sim", json: JsonOption = False) -> None:
+    """Check each device, then the light: every SLM, the lag of frames, and the exposure."""
+    from dataclasses import asdict
+
+    from labctl.api import table
+
+    with progress_bar() as progress:
+        checkup = table.doctor(bench, progress=progress)
+    failed, skipped = checkup.count("failed"), checkup.count("skipped")
+    if json:
+        print_json({**asdict(checkup), "failed": failed, "skipped": skipped})
+    else:
+        print(f"Bench {checkup.bench}{' (SIMULATED)' * checkup.simulated}")
+        width = max(len(finding.subject) for finding in checkup.findings)
+        for finding in checkup.findings:
+            verdict = finding.verdict.upper() if finding.verdict == "failed" else finding.verdict
+            print(f"  {verdict:<8} {finding.subject:<{width}}  {finding.text}")
+        print(f"{checkup.count('ok')} passed, {failed} failed, {skipped} skipped.")
+    if failed:
+        raise typer.Exit(1)
+
+
+@app.command()
+def focus(
+    bench: BenchOption = "sim",
+    from_mm: Annotated[float | None, typer.Option(help="Start here, not at the start of the travel.")] = None,
+    to_mm: Annotated[float | None, typer.Option(help="Stop here, not at the end of the travel.")] = None,
+    home: Annotated[bool, typer.Option("--home", help="Home the stage first, as after power-up.")] = False,
+    json: JsonOption = False,
+) -> None:
+    """Move the camera's stage to the detector plane."""
+    from labctl.api import table
+    from labctl.devices.bench_file import load_bench
+
+    config = load_bench(bench)
+    with progress_bar() as progress:
+        found = table.focus(
+            bench, from_mm and from_mm / 1e3, to_mm and to_mm / 1e3, home=home, progress=progress
+        )
+    if json:
+        print_json({"bench": config.name, "simulated": config.simulated, **vars(found)})
+    else:
+        print(
+            f"Bench {config.name}{' (SIMULATED)' * config.simulated}: the detector plane is at "
+            f"{found.position_m * 1e3:.2f} mm. The stage has moved there from {found.start_m * 1e3:.2f} mm."
+        )

@@ -14,6 +14,8 @@ STAGE_SPEED_M_PER_S = 0.01
 
 
 class _SimDevice:
+    simulated = True
+
     def __init__(self, setup: DeviceSetup[DeviceConfig]) -> None:
         setup.options(Settings)
         self._clock = setup.bench.clock

@@ -44,7 +44,7 @@ class Sensor:
     def face(self, grid: Grid) -> None:
         """Prepares to receive light that is sampled on this grid."""
         placement = self._placement
-        self._sample_area_m2 = grid.pitch_m**2
+        self._sample_share = (grid.pitch_m / self._pitch_m) ** 2
         self._steps = -1 if placement.flip_rows else 1, -1 if placement.flip_columns else 1
         rows, columns = (math.ceil(count - 1e-6) for count in self._turned(grid.shape))
         self._canvas = rows, columns
@@ -63,12 +63,12 @@ class Sensor:
             for axis in (0, 1)
         ]
 
-    def collect_m2(self, intensity: Values) -> Values:
-        """Each pixel's integral of the intensity."""
+    def collect(self, intensity: Values) -> Values:
+        """The mean intensity on each pixel."""
         intensity = intensity[:: self._steps[0], :: self._steps[1]]
         if self._placement.rotation_deg:
             intensity = self._turn(intensity)
-        collected: Values = sampling.apply(self._bins, intensity) * self._sample_area_m2
+        collected: Values = sampling.apply(self._bins, intensity) * self._sample_share
         return collected
 
     def read_out(self, photons: Values, random: np.random.Generator) -> Levels:

@@ -32,8 +32,8 @@ class SensorSettings(Settings):
 
 class LightSettings(Settings):
     power_mw: PositiveFloat = 1
-    # Of the filters and losses between the laser and the camera.
-    optical_density: float = Field(6.12, ge=0, le=20)
+    # On one camera pixel, from the plain beam at that power, after all filters and losses.
+    photons_per_pixel_s: float = Field(50_000, ge=0, le=1e15)
     # The largest departure of the laser's output from its setpoint, as a share.
     drift: Share = 0
     drift_period_s: PositiveFloat = 600

@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
-from scipy.constants import Planck, speed_of_light
 
 from labctl.devices.protocols import BenchContext, DeviceError, Levels
 from labctl.errors import LabctlError
@@ -75,7 +74,10 @@ class Table:
 
     @property
     def setpoint_w(self) -> float:
-        return self.simulation.light.power_mw / 1e3 if self._knobs.power_w is None else self._knobs.power_w
+        if self._knobs.power_w is not None:
+            return self._knobs.power_w
+        laser = self._bench.config.laser
+        return min(self.simulation.light.power_mw, laser.max_power_mw if laser else math.inf) / 1e3
 
     @property
     def stage_m(self) -> float:
@@ -95,15 +97,10 @@ class Table:
                     cells.show(levels, self._bench.clock.now_s())
 
     def expose(self, exposure_s: float) -> Levels:
-        config, start_s = self._bench.config, self._bench.clock.now_s()
+        light, start_s = self.simulation.light, self._bench.clock.now_s()
         with self._lock:
-            power_w = self._beam_w(start_s + exposure_s / 2) * 10**-self.simulation.light.optical_density
-            photon_j = Planck * speed_of_light / (config.wavelength_nm / 1e9)
-            beam_m2 = math.prod(config.neurons) * (config.neuron_pitch_um / 1e6) ** 2
-            if power_w:
-                photons = self._mean_light_m2(start_s, exposure_s) * (
-                    power_w * exposure_s / photon_j / beam_m2
-                )
+            if share := self._beam_w(start_s + exposure_s / 2) * 1e3 / light.power_mw:
+                photons = self._mean_light(start_s, exposure_s) * (share * light.photons_per_pixel_s * exposure_s)
             else:
                 photons = np.zeros(self.sensor.shape, np.float32)
         self._bench.clock.sleep(exposure_s)
@@ -128,7 +125,7 @@ class Table:
         angles_rad += self.simulation.random("drift").uniform(0, math.tau, 2)
         return self.setpoint_w * (1 + light.drift * float(np.sin(angles_rad) @ [0.75, 0.25]))
 
-    def _mean_light_m2(self, start_s: float, exposure_s: float) -> Values:
+    def _mean_light(self, start_s: float, exposure_s: float) -> Values:
         self._follow_stage()
         still_from_s = max(cells.still_from_s for cells in self._optics.cells)
         moving_s = min(max(0.0, still_from_s - start_s), exposure_s)
@@ -137,15 +134,15 @@ class Table:
             # The steps grow, since the pixels move fastest at first.
             edges_s = moving_s * np.linspace(0, 1, MOMENTS_WHILE_SETTLING + 1) ** 2
             for begin_s, end_s in pairwise(edges_s.tolist()):
-                light += self._light_m2(start_s + (begin_s + end_s) / 2) * ((end_s - begin_s) / exposure_s)
+                light += self._light(start_s + (begin_s + end_s) / 2) * ((end_s - begin_s) / exposure_s)
         if moving_s < exposure_s:
             if self._still_light is None:
-                self._still_light = self._light_m2(math.inf)
+                self._still_light = self._light(math.inf)
             light += self._still_light * (1 - moving_s / exposure_s)
         return light
 
-    def _light_m2(self, time_s: float) -> Values:
-        return self.sensor.collect_m2(self._optics.intensity(time_s))
+    def _light(self, time_s: float) -> Values:
+        return self.sensor.collect(self._optics.intensity(time_s))
 
     def _follow_stage(self) -> None:
         simulation = self.simulation

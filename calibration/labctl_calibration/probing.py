@@ -1,0 +1,56 @@
+"""Test scenes that need no mask, no dataset and no camera registration."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+
+from labctl.devices.config import BenchConfig
+from labctl.devices.control import BenchControl, Pattern
+from labctl.devices.levels import blank_panels, input_pattern
+from labctl.errors import LabctlError
+from labctl_calibration.deploy import shutter_open
+
+# Long enough for a dim table, and short enough for a few hundred frames.
+LONGEST_PROBE_S = 0.25
+
+
+def even_input(config: BenchConfig, amplitude: float) -> Pattern:
+    return input_pattern(config, np.full(config.neurons, amplitude, np.float32))
+
+
+def probe_range_s(bench: BenchControl) -> tuple[float, float]:
+    shortest_s, longest_s = bench.status().exposure_range_s
+    return shortest_s, max(shortest_s, min(longest_s, LONGEST_PROBE_S))
+
+
+@contextmanager
+def plain_beam(bench: BenchControl) -> Iterator[None]:
+    """Flat layers, a fully bright input and an open shutter. A mask that was up is put back afterwards."""
+    before = bench.status()
+    blanks = [bench.upload(pattern) for pattern in blank_panels(before.config)]
+    bench.show([*blanks, bench.upload(even_input(before.config, 1))])
+    try:
+        with shutter_open(bench):
+            yield
+    finally:
+        # After a failure the first error is the one to report.
+        with suppress(LabctlError):
+            bench.show(blanks)
+            _put_back(bench, before.shown, before.label, before.config)
+
+
+def _put_back(
+    bench: BenchControl, shown: dict[str, tuple[str, ...]], label: str | None, config: BenchConfig
+) -> None:
+    layer_slms = {region.slm for region in config.regions() if region is not config.input}
+    complete = True
+    for slm, pattern_ids in shown.items():
+        for pattern_id in pattern_ids:
+            try:
+                bench.show([pattern_id])
+            except LabctlError:
+                # The bench does not keep an image that came with an acquisition.
+                complete = complete and slm not in layer_slms
+    if complete and label:
+        bench.show([], label)

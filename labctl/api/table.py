@@ -1,0 +1,102 @@
+"""Setting up a table: checking it, and finding its detector plane."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from labctl.devices.bench_file import load_bench
+from labctl.devices.config import BenchConfig
+from labctl.devices.control import BenchControl
+from labctl.devices.rack import Rack
+from labctl.errors import LabctlError
+from labctl.progress import Progress, no_progress
+from labctl.service.connection import connect, find_service
+from labctl.shell import labctl_command
+from labctl_calibration.deploy import require_laser_on
+from labctl_calibration.doctor import check_optically, check_registration
+from labctl_calibration.findings import Finding
+from labctl_calibration.focus import Focus, find_focus
+
+
+@dataclass(frozen=True)
+class Checkup:
+    bench: str
+    simulated: bool
+    findings: tuple[Finding, ...]
+
+    def count(self, verdict: str) -> int:
+        return sum(finding.verdict == verdict for finding in self.findings)
+
+
+def doctor(bench: str | Path | BenchConfig = "sim", *, progress: Progress = no_progress) -> Checkup:
+    """Checks each device and then, through the bench's service, the light. A fault is a finding."""
+    config = bench if isinstance(bench, BenchConfig) else load_bench(bench)
+    findings: list[Finding] = []
+    if config.simulated or find_service(config):
+        try:
+            with connect(config) as control:
+                # One by one, so that a failure keeps what was found before it.
+                for finding in _check_served(control, progress):
+                    findings.append(finding)
+        except LabctlError as error:
+            findings.append(Finding("bench", "failed", str(error)))
+    else:
+        findings += (_open_alone(config, name) for name in config.devices())
+        serve = labctl_command("serve", "--bench", config.file or config.name)
+        findings.append(
+            Finding("light", "skipped", f"Start `{serve}` and run this again for the optical checks.")
+        )
+    return Checkup(config.name, config.simulated, tuple(findings))
+
+
+def focus(
+    bench: str | Path | BenchConfig = "sim",
+    from_m: float | None = None,
+    to_m: float | None = None,
+    *,
+    home: bool = False,
+    progress: Progress = no_progress,
+) -> Focus:
+    """Moves the camera's stage to the detector plane."""
+    config = bench if isinstance(bench, BenchConfig) else load_bench(bench)
+    with connect(config) as control:
+        require_laser_on(control, config)
+        return find_focus(control, from_m, to_m, home=home, progress=progress)
+
+
+def _described(name: str, identity: dict[str, str]) -> Finding:
+    return Finding(name, "ok", ", ".join(f"{key} {value}" for key, value in identity.items()))
+
+
+def _open_alone(config: BenchConfig, name: str) -> Finding:
+    """The service would stop at the first device that fails; this way each is heard."""
+    if address := config.devices()[name].address:
+        return Finding(name, "skipped", f"It is on another PC, at {address}. The service checks it.")
+    try:
+        with closing(Rack(config, only=[name])) as rack:
+            rack.call(name, "check")
+            return _described(name, rack.call(name, "identity"))
+    except LabctlError as error:
+        return Finding(name, "failed", str(error).removeprefix(f"{name}: "))
+
+
+def _check_served(control: BenchControl, progress: Progress) -> Iterator[Finding]:
+    status = control.status()
+    sound = True
+    for name in status.config.devices():
+        try:
+            # An SLM vouches for itself in every acquisition.
+            if name not in status.config.slms:
+                getattr(control, name).check()
+            if name == "laser":
+                require_laser_on(control, status.config)
+            yield _described(name, status.identities[name])
+        except LabctlError as error:
+            sound = False
+            yield Finding(name, "failed", str(error).removeprefix(f"{name}: "))
+    yield check_registration(control)
+    if sound:
+        yield from check_optically(control, progress)
+    else:
+        yield Finding("light", "skipped", "The optical checks need every device to work.")
