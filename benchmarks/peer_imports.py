@@ -68,7 +68,9 @@ def lightridge(side, distance_m, method):
     gain = 1 / side if method == "Fresnel2" else 1
 
     def read(images):
-        return detector(model.last_diffraction(model.diffractive_layers(gain * amplitudes(images, side))))
+        field = model.last_diffraction(model.diffractive_layers(gain * amplitudes(images, side)))
+        # labctl reports a mean amplitude squared, which keeps the order of the classes.
+        return detector(field) ** 2
 
     return model, read, {"pitch_m": PITCH_M, "distances_m": distance_m, "detectors": "default"}
 
@@ -110,10 +112,10 @@ def svetlanna(side, distance_m, method):
     return model, read, settings | {"input_shape": (inner, inner), "resize": "nearest"}
 
 
+# Each peer at its default precision. SVETlANNa's single precision rounds kz, so it also runs in double.
 CASES = [
     *((lightridge, method, torch.float32) for method in ("Fresnel3", "Fresnel", "Fresnel2", "Sommerfeld")),
-    *((torchoptics, method, torch.float32) for method in ("AUTO", "ASM_FRESNEL", "DIM")),
-    *((torchoptics, method, torch.float64) for method in ("AUTO", "DIM")),
+    *((torchoptics, method, torch.float64) for method in ("AUTO", "ASM_FRESNEL", "DIM")),
     *((svetlanna, method, dtype) for dtype in (torch.float32, torch.float64) for method in ("zpASM", "ASM")),
 ]
 

@@ -106,7 +106,7 @@ def export_mask(
     if suffix == ".npz" and not (bench or material):
         plan = iter([(Exported(path, "phases in radians, with their geometry"), partial(write_npz, mask))])
     elif suffix in PANEL_SUFFIXES and not material:
-        plan = _panel_plan(mask, path, bench or "sim")
+        plan = _panel_plan(mask, path, _config(bench or "sim"))
     elif suffix in PRINT_SUFFIXES and "refractive_index" in material and not bench:
         plan = _print_plan(mask, path, Material.parse(material, ""))
     else:
@@ -147,9 +147,8 @@ def _held_out(dataset: str | Path | Dataset, before: HeldOut | None) -> HeldOut:
     return replace(held_out, validation=validation, test=test, trained_on=before.trained_on)
 
 
-def _panel_plan(mask: Mask, path: Path, bench: str | Path | BenchConfig) -> Plan:
-    config = _config(bench)
-    require_fit(mask, config, bench.name if isinstance(bench, BenchConfig) else str(bench))
+def _panel_plan(mask: Mask, path: Path, config: BenchConfig) -> Plan:
+    require_fit(mask, config)
     if not (panels := layers_by_slm(config)):
         raise LabctlError(f"Every layer of bench {config.name} is printed, so no panel shows one.")
     suffix, simulated = path.suffix.lower(), "simulated " * config.simulated

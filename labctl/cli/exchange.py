@@ -50,7 +50,11 @@ def import_(
 ) -> None:
     """Bring in a mask from a file or another simulator."""
     from labctl.api.exchange import import_mask
+    from labctl.learning.datasets import load_dataset
 
+    images = None if dataset is None else load_dataset(dataset)
+    for note in images.notes if images else ():
+        typer.echo(note, err=True)
     boxes = (
         [_split(box) for box in detectors.strip("; ").split(";")]
         if detectors and "," in detectors
@@ -61,7 +65,7 @@ def import_(
         name,
         geometry=geometry,
         bench=bench,
-        dataset=dataset,
+        dataset=images,
         units=units,
         two_pi_level=two_pi_level,
         phase_sign=phase_sign,

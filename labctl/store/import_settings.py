@@ -9,6 +9,9 @@ from labctl.optics.geometry import Geometry, Propagation, Sampling
 from labctl.settings import Settings
 
 Units = Literal["radians", "turns", "degrees", "levels", "panel"]
+# Beyond these, a length was typed in another unit.
+MAX_PITCH_M = 0.1
+MAX_DISTANCE_M = 20
 FULL_TURN = {"radians": math.tau, "turns": 1.0, "degrees": 360.0}
 
 
@@ -57,6 +60,8 @@ class ImportSettings(Settings):
     def _check_units(self) -> Self:
         if self.two_pi_level and self.units not in (None, "levels"):
             raise ValueError(f"two_pi_level goes with the units levels, not {self.units}")
+        if (self.pitch_m or 0) > MAX_PITCH_M or max(self.distances_m or (0,)) > MAX_DISTANCE_M:
+            raise ValueError("give pitch_m and distances_m in metres, such as 36e-6 and 0.2794")
         return self
 
     def geometry_values(self) -> dict[str, Any]:

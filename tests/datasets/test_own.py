@@ -130,7 +130,7 @@ def test_every_kind_of_picture(tmp_path, suffix, convert):
 def test_split_folders_with_strays(tmp_path):
     root = tmp_path / "set" / "unpacked"
     fill(root / "Train", range(45))
-    fill(root / "test", range(45, 60), names=("2", "10", "E\u0301te\u0301"))
+    fill(root / "test_set", range(45, 60), names=("2", "10", "E\u0301te\u0301"))
     fill(root / "Train" / ".ipynb_checkpoints", [0])
     for stray in ("README.txt", "Train/2/Thumbs.db", "Train/2/._0.png", "Train/overview.png", "../cover.png"):
         (root / stray).write_text("stray")
@@ -163,8 +163,13 @@ def test_a_truncated_picture_is_named(tmp_path):
         load_dataset(tmp_path / "set")
 
 
-def test_a_folder_that_is_neither_split_nor_class_is_refused(tmp_path):
-    fill(tmp_path / "set" / "train")
-    fill(tmp_path / "set" / "other", [0])
-    with pytest.raises(LabctlError, match="other"):
+@pytest.mark.parametrize("folders", [("train", "other"), ("monday", "tuesday")])
+def test_folders_that_may_be_splits_or_classes_are_refused(tmp_path, folders):
+    for folder in folders:
+        fill(tmp_path / "set" / folder)
+    with pytest.raises(LabctlError, match="ambiguous"):
         load_dataset(tmp_path / "set")
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    assert everything(load_dataset(fill(tmp_path / "set", names=("bus", "car", "train")))) == EXPECTED

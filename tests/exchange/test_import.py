@@ -8,7 +8,9 @@ from PIL import Image
 from scipy.io import savemat
 
 from labctl.api.exchange import export_mask, import_mask
+from labctl.api.measuring import measure
 from labctl.errors import LabctlError
+from labctl.learning.datasets import Dataset, load_dataset
 from labctl.store.catalogue import list_masks
 from labctl.store.masks import load_mask
 
@@ -56,6 +58,8 @@ def test_complex_transmissions_need_no_units():
         (PHASE, {"units": "radians"}, "does not give its wavelength_m, pitch_m, distances_m, detectors"),
         (PHASE, {**RADIANS, "distances_m": [0.1] * 11}, "need 12 distances, not 11"),
         (PHASE, {**RADIANS, "wavelength_m": 532}, "give metres"),
+        (PHASE, {**RADIANS, "pitch_m": 36}, "in metres"),
+        (PHASE, {**RADIANS, "distances_m": 279.4}, "in metres"),
         (PHASE, {**RADIANS, "two_pi_level": 255}, "goes with the units levels"),
         (PHASE, {"units": "radians", "bench": "sim"}, r"\(200, 200\) neurons"),
         (np.where(LEVELS == 7, np.nan, PHASE), RADIANS, "layer 1 has NaN"),
@@ -179,6 +183,19 @@ def test_a_round_trip_loses_nothing(exported, tmp_path, monkeypatch):
     assert (again.held_out.validation.images == first.held_out.validation.images).all()
 
 
+def test_a_mask_that_came_back_can_be_measured():
+    np.save("m.npy", np.random.default_rng(0).random((3, 200, 200)))
+    demo = load_dataset("demo")
+    few = Dataset(
+        "few", demo.class_names, demo.train, demo.validation.take(slice(20)), demo.test.take(slice(20))
+    )
+    first = import_mask("m.npy", "first", units="radians", bench="sim-ideal", dataset=few)
+    export_mask(first, "first.npz")
+    import_mask("first.npz", "again")
+    measured = measure("again", "sim-ideal")
+    assert measured.sim_accuracy == measured.bench_accuracy == first.scores["accuracy"]
+
+
 def test_the_five_public_arrays_are_enough(exported):
     first, arrays = exported
     public = {key: arrays[key] for key in ("phase", "wavelength_m", "pitch_m", "distances_m", "detectors")}
@@ -208,8 +225,6 @@ def test_a_newer_or_inconsistent_export_is_refused(exported):
 
 
 def test_another_dataset_brings_no_training_image_and_must_have_the_classes(exported):
-    from labctl.learning.datasets import Dataset, load_dataset
-
     demo = load_dataset("demo")
     with pytest.raises(LabctlError, match="was trained on"):
         import_mask(

@@ -1,6 +1,7 @@
 """A folder with a subfolder of pictures for each class, under train and test folders or not."""
 
 import os
+import re
 import unicodedata
 from pathlib import Path
 
@@ -21,16 +22,11 @@ def load_folder(root: Path) -> Dataset:
         raise LabctlError(f"{root} needs a subfolder of pictures (PNG, JPEG, BMP, TIFF, ...) for each class.")
     # Unpacking an archive often leaves everything inside one more folder.
     depth = 0
-    while len(folders := {parts[depth] for parts in pictures if len(parts) > depth + 1}) == 1:
+    while len({parts[depth] for parts in pictures if len(parts) > depth + 1}) == 1:
         if not any(len(parts) > depth + 2 for parts in pictures):
             break
         depth += 1
-    roles = {folder: ROLES[folder.lower()] for folder in folders if folder.lower() in ROLES}
-    if roles and (others := folders - set(roles)):
-        raise LabctlError(
-            f"{root} has {min(others)} beside {min(roles)}. The folders must be all classes, or all splits "
-            "(train, validation, test) with the classes inside."
-        )
+    roles = _split_folders(root, [parts[depth:] for parts in pictures])
 
     names: dict[str, str] = {}
     found: dict[Role, list[tuple[Path, str]]] = {}
@@ -56,6 +52,28 @@ def load_folder(root: Path) -> Dataset:
         else []
     )
     return assemble(str(root), class_names, splits, notes)
+
+
+def _split_folders(root: Path, pictures: list[tuple[str, ...]]) -> dict[str, Role]:
+    """The top folders' roles, or nothing if they are classes: "train" may be a vehicle."""
+    inner: dict[str, set[str]] = {}
+    for parts in pictures:
+        if len(parts) > 1:
+            inner.setdefault(parts[0], set()).update(parts[1:-1][:1])
+    roles = {
+        folder: ROLES[word]
+        for folder in inner
+        for word in re.findall("[a-z]+", folder.lower())
+        if word in ROLES
+    }
+    if len(roles) == len(inner):
+        return roles
+    if any(inner[folder] for folder in roles) or len(set.intersection(*inner.values())) > 1:
+        raise LabctlError(
+            f"In {root}, it is ambiguous whether {', '.join(sorted(inner)[:6])} are classes. Arrange the "
+            "pictures as CLASS/picture, or as train/CLASS/picture and test/CLASS/picture."
+        )
+    return {}
 
 
 def _find_pictures(root: Path, skipped: list[Path]) -> list[tuple[str, ...]]:

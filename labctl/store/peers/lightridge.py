@@ -66,8 +66,9 @@ class LightRidge(Peer):
         best = min(misfits, key=misfits.__getitem__)
         if not misfits[best] < KERNELS_AGREE_WITHIN:
             raise self.refusal(
-                f"its stored kernels are not those of {' or '.join(misfits)} at this wavelength, pitch and "
-                f"distances. Check those three. {OR_FREE_SPACE}"
+                f"its stored kernels are not those of {', '.join(misfits)} at this wavelength, pitch and "
+                f"distances. Check those three; Fresnel and Sommerfeld also need an even size. "
+                f"{OR_FREE_SPACE}"
             )
         return {**METHODS[best], "padding": padding}
 
