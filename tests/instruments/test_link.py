@@ -168,6 +168,19 @@ def test_a_meter_that_is_not_found_explains_driver_binding_without_searching(con
         connect(fakes.FakePowerMeter(), resource="USB0::0x1313::0x8078::P0027168::INSTR")
 
 
+def test_a_name_that_is_no_visa_resource(connect):
+    with pytest.raises(DeviceError, match="Cannot open PM100D: a VISA resource's name looks like USB0::"):
+        connect(fakes.FakePowerMeter(), resource="PM100D")
+
+
+def test_a_meter_that_is_switched_off_is_reported_in_one_line(plug_in):
+    fake = fakes.FakePowerMeter()
+    bench = bench_around("meter", plug_in(fake, reply_timeout_s=0.1))
+    fake.answer = lambda command: ""
+    with pytest.raises(DeviceError, match=r"No complete reply to '\*IDN\?'"), open_locally(bench, "meter"):
+        pass
+
+
 class ScriptedPort:
     """Answers in order, with the command in capitals. The script loses a reply, or delays it by timeouts."""
 

@@ -59,15 +59,9 @@ class FakeInstrument:
         return None
 
 
-class SocketCable:
-    """Like a serial-to-Ethernet adapter: a new connection replaces the old one."""
-
+class Cable:
     def __init__(self, instrument):
         self.instrument = instrument
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        port = self._listener.getsockname()[1]
-        self.port = f"socket://127.0.0.1:{port}"
-        self.resource = f"TCPIP::127.0.0.1::{port}::SOCKET"
         self._wake, self._woken = socket.socketpair()
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
@@ -75,6 +69,17 @@ class SocketCable:
     def close(self):
         self._wake.close()
         self._thread.join()
+
+
+class SocketCable(Cable):
+    """Like a serial-to-Ethernet adapter: a new connection replaces the old one."""
+
+    def __init__(self, instrument):
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        port = self._listener.getsockname()[1]
+        self.port = f"socket://127.0.0.1:{port}"
+        self.resource = f"TCPIP::127.0.0.1::{port}::SOCKET"
+        super().__init__(instrument)
 
     def _serve(self):
         clients, current = [], None
@@ -101,21 +106,14 @@ class SocketCable:
             end.close()
 
 
-class TerminalCable:
+class TerminalCable(Cable):
     """POSIX only. The driver opens it as it would a real serial port."""
 
     def __init__(self, instrument):
-        self.instrument = instrument
         self._master, self.terminal = os.openpty()
         self.port = os.ttyname(self.terminal)
         self.resource = f"ASRL{self.port}::INSTR"
-        self._wake, self._woken = socket.socketpair()
-        self._thread = threading.Thread(target=self._serve, daemon=True)
-        self._thread.start()
-
-    def close(self):
-        self._wake.close()
-        self._thread.join()
+        super().__init__(instrument)
 
     def _serve(self):
         while self._woken not in select.select([self._master, self._woken], [], [])[0]:

@@ -61,7 +61,10 @@ class VisaPort:
 
         try:
             # The manager is shared by the whole process, so it is never closed here.
-            self._resource: Any = pyvisa.ResourceManager(library).open_resource(
+            manager = pyvisa.ResourceManager(library)
+            if manager.resource_info(name).interface_type == pyvisa.constants.InterfaceType.unknown:
+                raise ValueError("a VISA resource's name looks like USB0::0x1313::0x8078::SERIAL::INSTR")
+            self._resource: Any = manager.open_resource(
                 name, open_timeout=round(open_timeout_s * 1e3), read_termination="\n"
             )
         # pyvisa-py raises plain Exception for a connection that fails.
