@@ -1,6 +1,57 @@
 """Train diffractive optical neural networks, run them on an optical table, and measure the gap."""
 
-from labctl.errors import LabctlError
-from labctl.version import __version__
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["LabctlError", "__version__"]
+from labctl.errors import LabctlError as LabctlError
+from labctl.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from labctl.api.demo import demo as demo
+    from labctl.api.exchange import export_mask as export_mask
+    from labctl.api.exchange import import_mask as import_mask
+    from labctl.api.measuring import deploy as deploy
+    from labctl.api.measuring import measure as measure
+    from labctl.api.training import geometry_for as geometry_for
+    from labctl.api.training import train as train
+    from labctl.devices.bench_file import load_bench as load_bench
+    from labctl.learning.blocks import block_variance as block_variance
+    from labctl.learning.datasets import load_dataset as load_dataset
+    from labctl.learning.network import Network as Network
+    from labctl.learning.roughness import roughness as roughness
+    from labctl.learning.two_pi import two_pi_step as two_pi_step
+    from labctl.optics.geometry import Geometry as Geometry
+    from labctl.service.connection import connect as connect
+    from labctl.store.catalogue import list_masks as list_masks
+    from labctl.store.masks import load_mask as load_mask
+
+# Imported on first use, so that the command starts without numpy or torch.
+_MODULES = {
+    "demo": "api.demo",
+    "export_mask": "api.exchange",
+    "import_mask": "api.exchange",
+    "deploy": "api.measuring",
+    "measure": "api.measuring",
+    "geometry_for": "api.training",
+    "train": "api.training",
+    "load_bench": "devices.bench_file",
+    "block_variance": "learning.blocks",
+    "load_dataset": "learning.datasets",
+    "Network": "learning.network",
+    "roughness": "learning.roughness",
+    "two_pi_step": "learning.two_pi",
+    "Geometry": "optics.geometry",
+    "connect": "service.connection",
+    "list_masks": "store.catalogue",
+    "load_mask": "store.masks",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'labctl' has no attribute {name!r}")
+    return getattr(import_module(f"labctl.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return ["LabctlError", "__version__", *_MODULES]

@@ -1,12 +1,138 @@
 """Training a network and storing it."""
 
+import hashlib
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.optics.geometry import Geometry
+from labctl.devices.bench_file import load_bench
+from labctl.devices.config import BenchConfig
+from labctl.errors import LabctlError
+from labctl.files import home
+from labctl.learning.datasets import Dataset, load_dataset
+from labctl.learning.recipes import Recipe, get_recipe
+from labctl.learning.roughness import roughness
+from labctl.optics.geometry import Geometry, default_detectors
+from labctl.progress import Progress, no_progress
+from labctl.store.catalogue import require_free_name
 from labctl.store.mask import HeldOut, Mask
+from labctl.store.masks import save_mask
+from labctl.version import __version__
+
+
+@dataclass(frozen=True)
+class Trained:
+    """Accuracy and efficiency are the exact model's, on the test images."""
+
+    name: str
+    accuracy: float
+    roughness: float
+    displayed_roughness: float
+    efficiency: float
+    seconds: float
+    validation_accuracy: float
+    roughness_before_two_pi: float
+    dataset: str
+    recipe: str
+    seed: int
+    resumed_at_step: int
+
+
+def train(
+    dataset: str | Path | Dataset = "mnist",
+    recipe: str | Recipe = "robust",
+    *,
+    name: str,
+    seed: int = 0,
+    bench: str | Path | BenchConfig | None = None,
+    geometry: Geometry | None = None,
+    device: str = "auto",
+    progress: Progress = no_progress,
+    **settings: Any,
+) -> Trained:
+    """Trains a network and stores it as the mask `name`. `settings` change the recipe's.
+
+    The geometry is the one given, or the bench's, or the default. The same call after an interruption goes
+    on from the last checkpoint, and ends with the same mask.
+    """
+    started = time.perf_counter()
+    require_free_name(name)
+    if seed < 0:
+        raise LabctlError(f"The seed must be 0 or more, not {seed}.")
+    recipe = get_recipe(recipe, **settings) if isinstance(recipe, str) else recipe.changed(**settings)
+    data = dataset if isinstance(dataset, Dataset) else load_dataset(dataset)
+    if geometry is not None and bench is not None:
+        raise LabctlError("Give a bench or a geometry, not both.")
+    geometry = geometry or geometry_for(len(data.class_names), bench)
+    with trained_mask(name, data, recipe, geometry, seed, device, progress) as mask:
+        save_mask(mask)
+    right = mask.readings["validation"].argmax(axis=1) == data.validation.labels
+    return Trained(
+        name=name,
+        **mask.scores,
+        seconds=time.perf_counter() - started,
+        validation_accuracy=float(right.mean()),
+        roughness_before_two_pi=mask.origin["roughness_before_two_pi"],
+        dataset=data.name,
+        recipe=recipe.name,
+        seed=seed,
+        resumed_at_step=mask.origin["resumed_at_step"],
+    )
+
+
+@contextmanager
+def trained_mask(
+    name: str, data: Dataset, recipe: Recipe, geometry: Geometry, seed: int, device: str, progress: Progress
+) -> Iterator[Mask]:
+    """The checkpoint stays until the block ends, so a failure to store the mask costs no training."""
+    if geometry.classes != (classes := len(data.class_names)):
+        raise LabctlError(f"{data.name} has {classes} classes, but there are {geometry.classes} detectors.")
+
+    from labctl.learning.fitting import choose_device, fit
+    from labctl.learning.two_pi import two_pi_step, wrap_where_smoother
+
+    device = choose_device(device)
+    held_out = HeldOut.of(data)
+    job = repr((__version__, name, recipe, geometry, seed)).encode()
+    digest = hashlib.sha256(job + held_out.trained_on.tobytes() + data.train.labels.tobytes()).hexdigest()
+    checkpoint = home() / "checkpoints" / f"{digest[:32]}.pt"
+    fitted = fit(geometry, data.train, recipe, seed, device, checkpoint, progress)
+
+    finishing = f"Finishing {recipe.name}"
+    progress(finishing, 0, 2)
+    before = wrap_where_smoother(fitted.phase_rad, recipe.neighbours)
+    phase = two_pi_step(before, recipe.two_pi, recipe.neighbours, seed)
+    progress(finishing, 1, 2)
+    origin = {
+        "recipe": recipe.name,
+        "settings": recipe.model_dump(mode="json", exclude={"name"}),
+        "seed": seed,
+        "method": fitted.method,
+        "device": device,
+        "resumed_at_step": fitted.resumed_at_step,
+        "roughness_before_two_pi": float(roughness(before)),
+    }
+    mask = scored_mask(name, phase, geometry, origin, held_out, device)
+    progress(finishing, 2, 2)
+    yield mask
+    checkpoint.unlink(missing_ok=True)
+
+
+def geometry_for(classes: int, bench: str | Path | BenchConfig | None = None, **changes: Any) -> Geometry:
+    """A bench's geometry, or the default, with any fields changed. Detectors follow the size unless given."""
+    if bench is None:
+        base = Geometry()
+    else:
+        base = (bench if isinstance(bench, BenchConfig) else load_bench(bench)).geometry()
+    corners = ((0, 0, 1, 1), (0, 1, 1, 1))
+    shape = base.changed("geometry", **{**changes, "detectors": corners}).shape
+    return base.changed("geometry", **{"detectors": default_detectors(shape, classes), **changes})
 
 
 def scored_mask(
@@ -24,7 +150,5 @@ def scored_mask(
 
         images = np.concatenate([held_out.validation.images, held_out.test.images])
         readings = read_detectors(mask.phase_rad, geometry, images, device)
-        mask.readings.update(
-            zip(("validation", "test"), np.split(readings, [len(held_out.validation)]), strict=True)
-        )
+        mask.readings["validation"], mask.readings["test"] = np.split(readings, [len(held_out.validation)])
     return mask

@@ -15,14 +15,17 @@ def print_json(result: Mapping[str, Any]) -> None:
     print(json.dumps(result, allow_nan=False))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], title: str | None = None) -> None:
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], title: str | None = None, numbers: bool = True
+) -> None:
+    """With `numbers`, all columns but the first are set to the right."""
     from rich.box import SIMPLE_HEAD
     from rich.console import Console
     from rich.table import Table
 
     table = Table(box=SIMPLE_HEAD, title=title, title_justify="left", show_edge=False, pad_edge=False)
     for index, heading in enumerate(header):
-        table.add_column(heading, justify="right" if index else "left", overflow="fold")
+        table.add_column(heading, justify="right" if index and numbers else "left", overflow="fold")
     for row in rows:
         table.add_row(*row)
     # Names are users' text, so brackets and colons in them are not markup.

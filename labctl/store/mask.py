@@ -61,7 +61,7 @@ class Mask:
         return hashlib.sha256(geometry.encode() + self.phase_rad.tobytes()).hexdigest()
 
     @cached_property
-    def scores(self) -> dict[str, float | None]:
+    def scores(self) -> dict[str, Any]:
         """Accuracy, and the share of the input light on the right detector, are for the test images."""
         accuracy = efficiency = None
         if self.held_out and "test" in self.readings:

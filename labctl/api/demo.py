@@ -1,0 +1,71 @@
+"""The main job from end to end, on the demo digits and the simulated bench."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from labctl.api.measuring import deploy, measure
+from labctl.api.training import trained_mask
+from labctl.learning.datasets import load_dataset
+from labctl.learning.recipes import get_recipe
+from labctl.optics.geometry import Geometry
+from labctl.plots.demo import Row, comparison_figure
+from labctl.plots.saving import require_picture_path, save_figure
+from labctl.progress import Progress, no_progress
+from labctl.service.connection import connect
+from labctl.store.catalogue import free_name, list_masks
+from labctl.store.mask import Mask
+from labctl.store.masks import save_mask
+from labctl.store.measurement import Measurement
+
+# Each mask's recipe, and its steps at full effort.
+NETWORKS = {"demo-rough": ("baseline", 60), "demo-smooth": ("robust", 250)}
+BASIS_SIZE = (24, 56)
+CHECK_IMAGES, TEST_IMAGES = 200, 1000
+
+
+@dataclass(frozen=True)
+class Demo:
+    measurements: list[Measurement]
+    better: str
+    # "run42", unless the workspace has another mask of that name.
+    stored_as: str
+    picture: Path
+
+
+def demo(
+    picture: str | Path = "labctl-demo.png", effort: float = 1, progress: Progress = no_progress
+) -> Demo:
+    """`effort` scales the training steps and the number of images."""
+    require_picture_path(picture := Path(picture))
+    digits, masks = load_dataset("demo"), []
+    for name, (recipe_name, steps) in NETWORKS.items():
+        recipe = get_recipe(recipe_name, steps=max(1, round(effort * steps)), basis_size=BASIS_SIZE)
+        with trained_mask(name, digits, recipe, Geometry(), 0, "auto", progress) as mask:
+            masks.append(_store_beside_others(mask))
+
+    checked, tested = (max(10, round(effort * count)) for count in (CHECK_IMAGES, TEST_IMAGES))
+    rows, validation_accuracy = [], {}
+    with connect("sim") as bench:
+        for mask in masks:
+            check = deploy(mask, bench, images=min(checked, len(digits.validation)), progress=progress)
+            result = measure(mask, bench, images=min(tested, len(digits.test)), progress=progress)
+            validation_accuracy[mask] = check.bench_accuracy
+            frame = check.example
+            rows.append(
+                Row(result, check.displayed_phase_rad, frame.counts, frame.label, frame.detector_corners_px)
+            )
+
+    better = max(masks, key=validation_accuracy.__getitem__)
+    stored = _store_beside_others(replace(better, name="run42"))
+    save_figure(comparison_figure(rows), picture)
+    return Demo([row.measurement for row in rows], better.name, stored.name, picture)
+
+
+def _store_beside_others(mask: Mask) -> Mask:
+    """Under its name or the next free one, unless an earlier demo stored the very same mask."""
+    for record in list_masks():
+        if record["name"].startswith(mask.name) and record.get("content_hash") == mask.content_hash:
+            return replace(mask, name=record["name"])
+    mask = replace(mask, name=free_name(mask.name))
+    save_mask(mask)
+    return mask

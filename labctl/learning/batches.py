@@ -1,0 +1,122 @@
+"""The two ways to get the readings of a batch of training images, and the choice between them."""
+
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from labctl.errors import LabctlError
+from labctl.learning.datasets import Split
+from labctl.learning.quadratic import detector_powers, quadratic_forms
+from labctl.learning.recipes import Recipe
+from labctl.optics.light_path import LightPath
+
+DIRECT_BATCH_SIZE = 64
+IMAGES_PER_BASIS_FIELD = 64
+# The basis comes from a sample of the images, of about this many pixels in all.
+BASIS_SAMPLE_PIXELS = 8_000_000
+# It is used if one of the trial size holds this share of the light of images that it was not made from.
+TRIAL_BASIS_SIZE, MIN_SHARE_IN_BASIS = 128, 0.9
+BASIS_GROWS_UNTIL = 0.8
+# With distortion, this many rows of coefficients are prepared: the images, then distorted copies of them.
+DISTORTED_ROWS, MAX_DISTORTED_COPIES = 450_000, 32
+CHUNK_PIXELS = 400_000
+
+
+class Batches(Protocol):
+    method: str
+
+    def read(self, transmission: Tensor, progress: float, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """Readings, up to a common scale, and labels of a random batch. `progress` runs from 0 to 1."""
+
+
+class DirectBatches:
+    method = "direct"
+
+    def __init__(self, path: LightPath, train: Split, recipe: Recipe) -> None:
+        self._path, self._train, self._distortion = path, train, recipe.distortion
+        self._size = min(len(train), recipe.batch_size or DIRECT_BATCH_SIZE)
+
+    def read(self, transmission: Tensor, progress: float, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        batch = self._train.take(rng.choice(len(self._train), self._size, replace=False))
+        images, labels = (torch.from_numpy(a).to(transmission.device) for a in (batch.images, batch.labels))
+        return self._path.readings(transmission, _distorted(images / 255, self._distortion, rng)), labels
+
+
+class BasisBatches:
+    """Thousands of images a step, for the price of propagating the basis."""
+
+    method = "basis"
+
+    def __init__(self, path: LightPath, train: Split, recipe: Recipe, basis: Tensor) -> None:
+        self._path, self._recipe = path, recipe
+        self._basis = basis = basis.view(-1, *train.images.shape[1:])
+        copies = min(MAX_DISTORTED_COPIES, max(2, DISTORTED_ROWS // len(train))) if recipe.distortion else 1
+        self._labels = torch.tensor(train.labels, device=basis.device).repeat(copies)
+        coefficients = basis.new_empty(copies, len(train), len(basis))
+        size, rng = max(64, CHUNK_PIXELS // train.images[0].size), np.random.default_rng(0)
+        for start in range(0, len(train), size):
+            images = torch.tensor(train.images[start : start + size], device=basis.device).flatten(1).float()
+            for copy in range(copies):
+                # Distorting the few basis images stands for distorting the many images the other way.
+                seen_by = _distorted(basis, recipe.distortion * bool(copy), rng).flatten(1)
+                coefficients[copy, start : start + size] = functional.normalize(images @ seen_by.T)
+        self._coefficients = coefficients.flatten(0, 1)
+        # The first few vectors hold most of the light and would drown the others' gradients. Scaling each
+        # field's gradient by its inverse amplitude, with the mean over the light kept at 1, evens them out.
+        light = coefficients[0].square().mean(0) + 1e-6
+        self._gradient_scale = (
+            light.pow(-recipe.x.get("gamma", 1) / 2)[:, None, None]
+            / light.pow(1 - recipe.x.get("gamma", 1) / 2).sum()
+        )
+
+    def read(self, transmission: Tensor, progress: float, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        first, last = self._recipe.basis_size
+        size = min(
+            len(self._basis),
+            round(
+                first + (last - first) * min(1, progress / BASIS_GROWS_UNTIL) ** self._recipe.x.get("pow", 1)
+            ),
+        )
+        count = min(len(self._labels), self._recipe.batch_size or IMAGES_PER_BASIS_FIELD * size)
+        batch = torch.from_numpy(rng.choice(len(self._labels), count, replace=False)).to(transmission.device)
+        fields = self._path.detector_fields(transmission, self._basis[:size])
+        fields.register_hook(self._gradient_scale[:size].mul)  # type: ignore[no-untyped-call]
+        return detector_powers(quadratic_forms(fields), self._coefficients[batch, :size]), self._labels[batch]
+
+
+def choose_batches(path: LightPath, train: Split, recipe: Recipe, device: str) -> Batches:
+    quadratic = path.geometry.readout == "intensity"
+    if recipe.method == "basis" and not quadratic:
+        raise LabctlError("The basis method needs detectors that sum intensity. Use method=direct.")
+    if recipe.method == "direct" or not quadratic:
+        return DirectBatches(path, train, recipe)
+    size = max(*recipe.basis_size, TRIAL_BASIS_SIZE)
+    count = max(5 * size, BASIS_SAMPLE_PIXELS // train.images[0].size)
+    sample = torch.tensor(train.images[train.sample_indices(count)], device=device).flatten(1).float()
+    trial, rest = sample.tensor_split([len(sample) // 10])
+    basis = _singular_vectors(rest, size)
+    light_held = (trial @ basis[:TRIAL_BASIS_SIZE].T).square().sum()
+    if light_held > MIN_SHARE_IN_BASIS * trial.square().sum() or recipe.method == "basis":
+        return BasisBatches(path, train, recipe, basis[: max(recipe.basis_size)])
+    return DirectBatches(path, train, recipe)
+
+
+def _singular_vectors(images: Tensor, count: int) -> Tensor:
+    """The leading ones, as rows, from the Gram matrix of whichever side is shorter."""
+    tall = len(images) >= images.shape[1]
+    _, vectors = torch.linalg.eigh(images.T @ images if tall else images @ images.T)
+    leading = vectors.flip(1)[:, :count]
+    basis: Tensor = leading if tall else torch.linalg.qr(images.T @ leading).Q
+    return basis.T.contiguous()
+
+
+def _distorted(images: Tensor, amount: float, rng: np.random.Generator) -> Tensor:
+    """All under one random affine map, whose entries are off by `amount` rms."""
+    if not amount:
+        return images
+    affine = images.new_tensor(np.eye(2, 3) + amount * rng.standard_normal((1, 2, 3)))
+    grid = functional.affine_grid(affine, [1, *images.shape], align_corners=False)
+    return functional.grid_sample(images[None], grid, mode="bicubic", align_corners=False)[0]

@@ -1,0 +1,60 @@
+"""A recipe is a set of training settings. The named ones differ in nothing else."""
+
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from labctl.errors import LabctlError, did_you_mean
+from labctl.settings import Settings
+
+Loss = Literal["cross-entropy", "softmax-mse"]
+SparsityPattern = Literal["none", "block", "unstructured", "bank-balanced", "block-circulant"]
+TwoPiMethod = Literal["min-cut", "gumbel", "none"]
+
+
+class Recipe(Settings):
+    name: str
+    steps: int = Field(200, ge=1, le=10_000_000)
+    learning_rate: PositiveFloat = 0.4
+    start: Literal["random", "flat"] = "random"
+    loss: Loss = "cross-entropy"
+    # "basis" propagates the training set's leading singular vectors; "direct" propagates the images.
+    method: Literal["auto", "basis", "direct"] = "auto"
+    # The basis grows from the first size to the second, since early steps need only the coarse shapes.
+    basis_size: tuple[PositiveInt, PositiveInt] = (24, 112)
+    batch_size: PositiveInt | None = None
+    # Random shifts, turns and stretches of the training images, as a fraction of half their size.
+    distortion: float = Field(0, ge=0, le=0.5)
+    # Penalties are per pixel, so a weight means the same at any mask size.
+    roughness_weight: NonNegativeFloat = 0
+    neighbours: Literal[4, 8] = 8
+    smoothness_weight: NonNegativeFloat = 0
+    efficiency_weight: NonNegativeFloat = 0
+    sparsity: SparsityPattern = "none"
+    sparsity_ratio: float = Field(0.1, ge=0, lt=1)
+    block_size: PositiveInt = 20
+    # Scales the random faults of a table that training sees. Above zero, the phase stays inside one turn.
+    imperfection: float = Field(0, ge=0, le=3)
+    two_pi: TwoPiMethod = "min-cut"
+    x: dict[str, Any] = {}
+
+
+RECIPES: dict[str, dict[str, Any]] = {
+    "baseline": {},
+    "roughness": {"roughness_weight": 0.2},
+    "sparse": {"sparsity": "block"},
+    "sparse-roughness": {"sparsity": "block", "roughness_weight": 0.2},
+    "sparse-smooth": {"sparsity": "block", "roughness_weight": 0.2, "smoothness_weight": 0.1},
+    "accurate": {"start": "flat"},
+    "smooth": {"start": "flat", "roughness_weight": 0.2},
+    "robust": {"start": "flat", "imperfection": 1},
+}
+PAPER_LETTERS = {"a": "roughness", "b": "sparse", "c": "sparse-roughness", "d": "sparse-smooth"}
+
+
+def get_recipe(name: str, **changes: Any) -> Recipe:
+    """A named recipe, or the paper's A to D, with any settings changed."""
+    known = PAPER_LETTERS.get(name.lower(), name.lower())
+    if known not in RECIPES:
+        raise LabctlError(f"No recipe is called {name!r}.{did_you_mean(name, RECIPES)}")
+    return Recipe.parse({"name": known, **RECIPES[known], **changes}, f"recipe {known}")

@@ -1,0 +1,103 @@
+"""The 2π step: adding whole turns to pixels changes no prediction, and can make a mask smoother."""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import breadth_first_order, maximum_flow
+
+from labctl.learning.recipes import TwoPiMethod
+from labctl.learning.roughness import Neighbours, border_neighbours, neighbour_pairs, roughness
+
+Phase = NDArray[np.float32]
+
+MAX_CUTS = 4
+CAPACITY_PER_RAD = 10_000
+GUMBEL_STEPS = 1000
+
+
+def wrap_where_smoother(phase_rad: Phase, neighbours: Neighbours = 8) -> Phase:
+    """Each layer in [0, 2π), unless it is smoother as it is. This is the mask before the 2π step."""
+    choices = ((layer % np.float32(math.tau), layer) for layer in phase_rad)
+    return np.stack([min(pair, key=lambda layer: float(roughness(layer, neighbours))) for pair in choices])
+
+
+def two_pi_step(
+    phase_rad: Phase, method: TwoPiMethod = "min-cut", neighbours: Neighbours = 8, seed: int = 0
+) -> Phase:
+    """(layers, rows, columns) with the turns that `method` finds. Never rougher than it was."""
+    if method == "none":
+        return phase_rad
+    if method == "gumbel":
+        return np.stack([_by_gumbel_softmax(layer, neighbours, seed) for layer in phase_rad])
+    return np.stack([_by_repeated_cuts(layer, neighbours) for layer in phase_rad])
+
+
+def best_lift(layer: Phase, neighbours: Neighbours = 8) -> NDArray[np.bool_]:
+    """The pixels to raise by 2π for the least roughness, exactly.
+
+    Raising one end of a pair costs a convex function of their difference, so the choice is a minimum cut.
+    Each pair's cost is split into an edge and terms for its ends so that a pair less than π apart gets no
+    end terms at all: flow then arises only at the jumps, and a smooth mask is solved at once.
+    """
+    phase = layer.astype(np.float64)
+    node = np.arange(phase.size).reshape(phase.shape)
+    lift_cost = border_neighbours(phase.shape, neighbours) * (np.abs(phase + math.tau) - np.abs(phase))
+    tails, heads, costs = [], [], []
+    for one, other in neighbour_pairs(neighbours):
+        difference = phase[one] - phase[other]
+        # Both pixels count the difference, hence the 2.
+        only_one, only_other = (
+            2 * (abs(difference + turn) - abs(difference)) for turn in (math.tau, -math.tau)
+        )
+        moved = np.minimum(only_one, 0) - np.minimum(only_other, 0)
+        lift_cost[one] += moved
+        lift_cost[other] -= moved
+        tails += [node[one], node[other]]
+        heads += [node[other], node[one]]
+        costs += [only_one - moved, only_other + moved]
+    # Pixels on the source's side are raised.
+    source, sink = phase.size, phase.size + 1
+    tails += [np.full_like(node, source), node]
+    heads += [node, np.full_like(node, sink)]
+    costs += [-lift_cost, lift_cost]
+    tail, head, cost = (np.concatenate([part.ravel() for part in parts]) for parts in (tails, heads, costs))
+    capacity = np.rint(cost * CAPACITY_PER_RAD).astype(np.int32)
+    used = capacity > 0
+    ends = (tail[used].astype(np.int32), head[used].astype(np.int32))
+    graph = csr_array((capacity[used], ends), shape=(sink + 1, sink + 1))
+    residual = (graph - maximum_flow(graph, source, sink).flow) > 0
+    return np.isin(node, breadth_first_order(residual, source, return_predecessors=False))
+
+
+def _by_repeated_cuts(layer: Phase, neighbours: Neighbours) -> Phase:
+    """The first cut is the paper's choice of 0 or 2π. Later ones go on, down and up by turns."""
+    for cut in range(MAX_CUTS):
+        sign = -1 if cut % 2 else 1
+        moved = best_lift(sign * layer, neighbours)
+        if cut and not moved.any():
+            break
+        layer = _smoother_of(layer, sign * moved, neighbours)
+    return layer
+
+
+def _by_gumbel_softmax(layer: Phase, neighbours: Neighbours, seed: int) -> Phase:
+    """The paper's relaxation. A two-way Gumbel-Softmax is a sigmoid with logistic noise."""
+    phase, generator = torch.tensor(layer), torch.Generator().manual_seed(seed)
+    logits = torch.zeros_like(phase, requires_grad=True)
+    optimiser = torch.optim.Adam([logits], lr=0.1)
+    for temperature in np.geomspace(2, 0.2, GUMBEL_STEPS):
+        noise = torch.rand(phase.shape, generator=generator).logit(1e-6)
+        optimiser.zero_grad()
+        torch.autograd.backward(
+            roughness(phase + math.tau * torch.sigmoid((logits + noise) / temperature), neighbours)
+        )
+        optimiser.step()
+    return _smoother_of(layer, (logits > 0).numpy(), neighbours)
+
+
+def _smoother_of(layer: Phase, turns: NDArray[np.integer | np.bool_], neighbours: Neighbours) -> Phase:
+    lifted = (layer + math.tau * turns).astype(np.float32)
+    return min(layer, lifted, key=lambda choice: float(roughness(choice.astype(np.float64), neighbours)))
