@@ -45,8 +45,8 @@ class CountFormat:
             )
         counts: Levels = frame.view(self.dtype)
         if self._shift:
-            return counts >> self._shift
-        if self._bits > 8:
+            counts = np.right_shift(counts, self._shift)
+        elif self._bits > 8:
             self._check_alignment(counts)
         return counts
 

@@ -41,6 +41,20 @@ class NodeCamera(ABC):
             resources.callback(self._halt)
             self._resources = resources.pop_all()
 
+    def _find_exposure(self, options: NodeOptions) -> None:
+        self._exposure_node: str | None = None
+        if options.fixed_exposure_ms is None:
+            name = self._exposure_node = exposure_node(self._nodes)
+            self._exposure_s = float(self._nodes.get(name)) / 1e6
+            low_us, high_us = self._exposure_range_us = (
+                self._nodes.get(name, "min"),
+                self._nodes.get(name, "max"),
+            )
+            self.exposure_range_s = (max(low_us, 1) / 1e6, high_us / 1e6)
+        else:
+            self._exposure_s = options.fixed_exposure_ms / 1e3
+            self.exposure_range_s = (self._exposure_s, self._exposure_s)
+
     @abstractmethod
     def _open(self, resources: ExitStack) -> tuple[Nodes, dict[str, str]]:
         """The camera's features and identity. Whatever must be released goes on `resources`."""
@@ -126,17 +140,3 @@ class NodeCamera(ABC):
         if self._streaming:
             self._streaming = False
             self._stop()
-
-    def _find_exposure(self, options: NodeOptions) -> None:
-        self._exposure_node: str | None = None
-        if options.fixed_exposure_ms is None:
-            name = self._exposure_node = exposure_node(self._nodes)
-            self._exposure_s = float(self._nodes.get(name)) / 1e6
-            low_us, high_us = self._exposure_range_us = (
-                self._nodes.get(name, "min"),
-                self._nodes.get(name, "max"),
-            )
-            self.exposure_range_s = (max(low_us, 1) / 1e6, high_us / 1e6)
-        else:
-            self._exposure_s = options.fixed_exposure_ms / 1e3
-            self.exposure_range_s = (self._exposure_s, self._exposure_s)

@@ -16,6 +16,8 @@ from labctl_drivers.libraries import reporting
 
 Backend = Literal["v4l2", "dshow", "msmf", "avfoundation"]
 CHANNELS = ("blue", "green", "red")
+# A sensor may go on with its old exposure for a frame or two.
+EXPOSURE_DELAY_FRAMES = 2
 
 
 class ExposureCodes(NamedTuple):
@@ -49,6 +51,8 @@ class OpenCvOptions(CameraOptions):
 
 
 class OpenCvCamera:
+    exposure_range_s: tuple[float, float]
+
     def __init__(self, setup: DeviceSetup[CameraConfig]) -> None:
         import cv2
 
@@ -94,6 +98,7 @@ class OpenCvCamera:
         if self._codes is None:
             return shortest_s
         wanted_s = min(max(exposure_s, shortest_s), longest_s)
+        self._exposure_is_new = True
         accepted = self._set("EXPOSURE", self._codes.encode(wanted_s))
         # The camera may round to steps of its own.
         achieved_s = self._codes.decode_s(self._get("EXPOSURE"))
@@ -108,9 +113,10 @@ class OpenCvCamera:
     def capture(self) -> Levels:
         with reporting("Cannot take a frame"):
             # Counted, not timed: on a busy PC a queued frame can take as long to fetch as a new one.
-            for _ in range(self._stale_frames):
+            for _ in range(self._stale_frames + EXPOSURE_DELAY_FRAMES * self._exposure_is_new):
                 if not self._video.grab():
                     raise _no_frame()
+            self._exposure_is_new = False
             return self._read()
 
     def _read(self) -> Levels:
@@ -132,7 +138,7 @@ class OpenCvCamera:
             self._set("FRAME_HEIGHT", wanted_shape[0])
         if self._fourcc and not self._set("FOURCC", _code(self._fourcc)):
             raise DeviceError(f"The camera does not offer the format {self._fourcc.strip()}.")
-        if self._fourcc is None and self._get("FOURCC") == _code("MJPG"):
+        if self._fourcc != "MJPG" and self._get("FOURCC") == _code("MJPG"):
             raise DeviceError(
                 'The camera sends JPEG, which alters counts. Set options.fourcc = "YUYV" ("YUY2" on Windows),'
                 ' or "MJPG" to accept that.'
@@ -150,6 +156,7 @@ class OpenCvCamera:
         options = self._options
         # A monochrome camera has no white balance, so a refusal means nothing.
         self._set("AUTO_WB", 0)
+        self._exposure_is_new = False
         self._codes: ExposureCodes | None = None
         if options.fixed_exposure_ms is not None:
             self.exposure_range_s = (options.fixed_exposure_ms / 1e3,) * 2

@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from labctl.devices.checks import level_type
 from labctl.devices.config import SlmConfig
 from labctl.devices.protocols import DeviceError, Levels
 
 
 def require_panel_frame(levels: Levels, panel: SlmConfig) -> None:
     """Toolkits and SDKs stretch, crop or wrap a frame that does not fit, and say nothing."""
-    dtype = np.dtype(np.uint8 if panel.bits <= 8 else np.uint16)
+    dtype = np.dtype(level_type(panel))
     if levels.shape != panel.shape_px or levels.dtype != dtype:
         raise DeviceError(
             f"The panel takes {dtype} of shape {panel.shape_px}, not {levels.dtype} of shape {levels.shape}."

@@ -52,4 +52,4 @@ def describe(device: Any, heard: list[str]) -> dict[str, str]:
         "name": str(device.name),
         "library": f"slmsuite {version('slmsuite')}",
     }
-    return identity | ({"warnings": " | ".join(heard)} if heard else {})
+    return identity | ({"warnings": " | ".join(dict.fromkeys(heard))} if heard else {})

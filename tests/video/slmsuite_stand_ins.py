@@ -2,6 +2,7 @@
 
 import codecs
 import ctypes
+import logging
 from contextlib import contextmanager
 from importlib import import_module
 from types import SimpleNamespace
@@ -169,8 +170,6 @@ class QueuedCamera(Camera):
     def __init__(self, sensor, **arguments):
         self.sensor = sensor
         super().__init__((COLUMNS, ROWS), bitdepth=12, exposure_bounds_s=(1e-4, 2), **arguments)
-        if sensor.complaint:
-            self.logger.warning(sensor.complaint)
 
     def close(self):
         self.sensor.closings += 1
@@ -183,6 +182,8 @@ class QueuedCamera(Camera):
         self.sensor.exposure_s = exposure_s
 
     def _get_image_hw(self, timeout_s):
+        if self.sensor.complaint:
+            logging.getLogger("slmsuite.camera").warning(self.sensor.complaint)
         if self.sensor.timeouts:
             self.sensor.timeouts -= 1
             raise TimeoutError("timed out")

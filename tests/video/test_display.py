@@ -44,7 +44,8 @@ def eventually(condition):
 
 
 def window_processes():
-    return [child for child in psutil.Process().children() if "labctl_drivers.display" in child.cmdline()]
+    commands = {child: child.as_dict(["cmdline"])["cmdline"] or [] for child in psutil.Process().children()}
+    return [child for child, command in commands.items() if "labctl_drivers.display" in command]
 
 
 class TestDisplayContract(SlmContract):
@@ -237,9 +238,9 @@ def test_a_monitor_is_found_by_identity_in_any_order():
         "HOE0001": "Several",
         "Generic PnP Monitor": "Several",
         "1": "No",
-        "": "No",
+        "": "Set",
     }.items():
-        with pytest.raises(LabctlError, match=f"{message} monitor.*UID3"):
+        with pytest.raises(LabctlError, match=f"^{message} .*UID3"):
             choose_monitor(monitors, name, (1080, 1920), allow_primary=False)
 
 

@@ -145,6 +145,9 @@ def test_jpeg_is_used_only_when_asked_for(webcam, open_camera):
     webcam.properties[cv2.CAP_PROP_FOURCC] = cv2.VideoWriter.fourcc(*"MJPG")
     with pytest.raises(DeviceError, match="JPEG"):
         open_camera()
+    webcam.ignored.add(cv2.CAP_PROP_FOURCC)
+    with pytest.raises(DeviceError, match="JPEG"):
+        open_camera(fourcc="YUYV")
     assert open_camera(fourcc="mjpg").shape == (48, 64)
 
 

@@ -273,6 +273,13 @@ def test_a_timeout_is_not_retried_and_lasts_until_the_camera_is_opened_again(
     assert sensor.closings == 1
 
 
+def test_a_failed_exposure_that_is_only_logged_is_an_error(sensor, camera_table, open_driver):
+    camera = open_driver("camera", camera_table())
+    sensor.complaint = "Error performing operation: IC_SnapImage err code: 0"
+    with pytest.raises(DeviceError, match="IC_SnapImage"):
+        camera.capture()
+
+
 def test_twelve_bits_at_the_top_of_sixteen_are_refused_or_shifted(sensor, camera_table, open_driver):
     sensor.shift = 4
     sensor.set_light(40)

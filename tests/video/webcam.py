@@ -72,6 +72,8 @@ class Webcam(FreeRunningSensor):
             self.automatic = value != 0.25 if normalised else not manual[self.api]
             return True
         if name == cv2.CAP_PROP_EXPOSURE:
+            # The sensor takes the new exposure two frames late.
+            self._frames.extend([self.light * self.exposure_s] * (self.depth + 4 - len(self._frames)))
             self.exposure_s = value * 1e-4 if self.api == cv2.CAP_V4L2 else 2.0**value
         if name in (cv2.CAP_PROP_FOURCC, cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT):
             self.properties[cv2.CAP_PROP_CONVERT_RGB] = 1

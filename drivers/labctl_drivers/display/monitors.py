@@ -35,9 +35,9 @@ def choose_monitor(
     wanted = name.strip().casefold()
     matches = [index for index, each in enumerate(monitors) if wanted in map(str.casefold, each.names)]
     if len(matches) != 1:
-        problem = "Several monitors are" if matches else "No monitor is"
+        problem = f'{"Several monitors are" if matches else "No monitor is"} called "{name}". ' * bool(wanted)
         connected = "; ".join(map(str, monitors)) or "none is connected"
-        raise LabctlError(f'{problem} called "{name}". Set options.monitor to one of these: {connected}.')
+        raise LabctlError(f"{problem}Set options.monitor to one of these: {connected}.")
     monitor = monitors[matches[0]]
     if monitor.primary and not allow_primary:
         raise LabctlError(
