@@ -135,10 +135,9 @@ def laser(
             table.laser.set_power(power_mw / 1e3)
         if switch is Switch.ON:
             table.laser.set_emission(True)
-        print(
-            f"The {'simulated ' * table.config.simulated}laser is "
-            f"{'on' if table.laser.is_emitting() else 'off'}, set to {table.laser.power_setpoint_w() * 1e3:g} mW."
-        )
+        state = "on" if table.laser.is_emitting() else "off"
+        setpoint_mw = table.laser.power_setpoint_w() * 1e3
+    print(f"The {'simulated ' * table.config.simulated}laser is {state}, set to {setpoint_mw:g} mW.")
 
 
 @app.command()

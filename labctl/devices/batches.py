@@ -1,7 +1,7 @@
 """Cutting a stream of patterns into chunks: large enough to be fast, small enough to be stopped."""
 
+import os
 import time
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
 
 from labctl.devices.config import BenchConfig
@@ -14,7 +14,7 @@ CHUNK_S = 0.1
 
 
 def new_acquisition_id() -> str:
-    return uuid.uuid4().hex
+    return os.urandom(16).hex()
 
 
 class Chunker:

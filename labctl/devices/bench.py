@@ -7,12 +7,12 @@ from operator import methodcaller
 from typing import Any, NamedTuple, Self
 
 from labctl.devices.batches import Chunker, new_acquisition_id
-from labctl.devices.checks import checked_frame
+from labctl.devices.checks import checked_frame, checked_number, checked_panel
 from labctl.devices.config import BenchConfig, Region, overlap
 from labctl.devices.control import BenchStatus, Frame, Pattern
 from labctl.devices.panel import Panel, PatternStore, box_of, checked_pattern
-from labctl.devices.protocols import Camera, DeviceError, DisplayChanged, InterlockTripped, Levels, PowerMeter
-from labctl.devices.proxies import Instruments
+from labctl.devices.protocols import Camera, DisplayChanged, InterlockTripped, Levels, PowerMeter
+from labctl.devices.proxies import DeviceProxy, Instruments
 from labctl.devices.rack import Rack, capture_s
 from labctl.devices.readout import Readout
 from labctl.devices.registry import Driver
@@ -47,7 +47,7 @@ class Bench(Instruments):
             self._identities = {name: dict[str, str]() for name in config.devices()}
             for name in self._identities:
                 with suppress(InterlockTripped):
-                    self._identities[name] = self.rack.call(name, "identity")
+                    self._identities[name] = DeviceProxy(name, self.call).identity()
             self.camera_shape = self.camera.shape
             self._saturation_level = self.camera.saturation_level
             self._exposure_range_s = self.camera.exposure_range_s
@@ -85,13 +85,13 @@ class Bench(Instruments):
     def call(self, name: str, method: str, argument: Any = None) -> Any:
         """One method of one device, with the bench's account of its state kept true."""
         if method == "show" and name in self._panels:
-            pattern = checked_pattern(self.config, Pattern(name, argument))
-            if pattern.levels.shape != self.config.slms[name].shape_px:
-                raise DeviceError(f"{name}: {pattern.levels.shape} is not the shape of the panel.")
-            self._draw(new_acquisition_id(), pattern)
+            self._draw(new_acquisition_id(), Pattern(name, checked_panel(self.config, name, argument)))
             return self._send_panels()
         if method == "set_exposure":
             self._exposure = None
+        elif method == "set_open" and argument is True:
+            # An SLM that failed may be showing the desktop.
+            self._send_panels()
         elif method in ("capture", "read_w"):
             self.rack.context.acquisition_id = new_acquisition_id()
         return self.rack.call(name, method, argument)
@@ -152,10 +152,11 @@ class Bench(Instruments):
             self._sequence += 1
             shown = {name: panel.pattern_ids for name, panel in self._panels.items()}
             tags = (self._sequence, shown, achieved_s, self._saturation_level, power_w)
-            frames.append(Frame(*readout(sensor, self._saturation_level), *tags))
-            self.latest = Frame(sensor, (), *tags)
+            counts, saturated = readout(sensor, self._saturation_level)
+            frames.append(Frame(counts, saturated, *tags))
+            self.latest = Frame(sensor, None, *tags)
         for name, before in failures.items():
-            self.rack.run(name, methodcaller("check"))
+            self.rack.check(name)
             if self.rack.workers[name].failures != before:
                 self.rack.raise_fault()
                 raise DisplayChanged(f"{name}: it failed during the batch, so the frames are void.")
@@ -210,9 +211,7 @@ class Bench(Instruments):
 
         def read(meter: PowerMeter) -> float:
             self._settle()
-            if not math.isfinite(power_w := float(meter.read_w())):
-                raise DeviceError(f"it read {power_w} W.")
-            return power_w
+            return checked_number(meter.read_w())
 
         if self.meter is None:
             return self.rack.run("camera", capture, wait_s), None

@@ -18,6 +18,7 @@ ARGUMENTS: dict[str, type] = {
     "set_power": float,
     "move_to": float,
 }
+NUMBER_RESULTS = ("set_exposure", "power_setpoint_w", "position_m", "read_w")
 
 
 def check_call(config: BenchConfig, name: str, method: str, argument: Any) -> None:
@@ -62,6 +63,19 @@ def checked_levels(config: BenchConfig, name: str, levels: Any) -> Levels:
             f"but the panel takes 0 to {slm.top_level}."
         )
     return levels.astype(level_type(slm), copy=False)
+
+
+def checked_panel(config: BenchConfig, name: str, levels: Any) -> Levels:
+    checked = checked_levels(config, name, levels)
+    if checked.shape != config.slms[name].shape_px:
+        raise DeviceError(f"{name}: the panel is {config.slms[name].shape_px}, not {checked.shape}.")
+    return checked
+
+
+def checked_number(result: Any) -> float:
+    if not math.isfinite(number := float(result)):
+        raise DeviceError(f"it answered {number}.")
+    return number
 
 
 def checked_frame(frame: Any, shape: tuple[int, int], saturation_level: int) -> Levels:

@@ -5,7 +5,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from labctl.devices.address import Endpoint
 from labctl.errors import did_you_mean
@@ -106,6 +106,16 @@ class FixedLayer(Settings):
     fixed: str
 
 
+def _one_kind_of_layer(layer: Any) -> Any:
+    """Chosen here, so that a mistake is reported against the kind of layer that was meant."""
+    if isinstance(layer, FixedLayer) or (isinstance(layer, dict) and "fixed" in layer):
+        return FixedLayer.model_validate(layer)
+    return Region.model_validate(layer)
+
+
+Layer = Annotated[Region | FixedLayer, BeforeValidator(_one_kind_of_layer)]
+
+
 class ServiceConfig(Endpoint):
     """With no address, the service takes a free port on loopback, and clients find it in the workspace."""
 
@@ -122,7 +132,7 @@ class BenchConfig(Settings):
     distances_mm: tuple[NonNegativeFloat, ...]
     slms: dict[Name, SlmConfig] = Field(max_length=MAX_LAYERS + 1)
     input: InputRegion
-    layers: tuple[Region | FixedLayer, ...] = Field(min_length=1, max_length=MAX_LAYERS)
+    layers: tuple[Layer, ...] = Field(min_length=1, max_length=MAX_LAYERS)
     camera: CameraConfig
     shutter: DeviceConfig | None = None
     laser: LaserConfig | None = None
@@ -141,6 +151,8 @@ class BenchConfig(Settings):
         for region in self.regions():
             if region.slm not in self.slms:
                 raise ValueError(f"no SLM is called {region.slm!r}.{did_you_mean(region.slm, self.slms)}")
+            if self.pixels_per_neuron(region) > MAX_PANEL_SIDE:
+                raise ValueError(f"one neuron does not fit on {region.slm!r}")
             if not self.box(region).lies_within(self.slms[region.slm].shape_px):
                 raise ValueError(f"a plane at {tuple(self.box(region))} does not fit on {region.slm!r}")
         for first, second in combinations(self.regions(), 2):
@@ -192,7 +204,7 @@ class BenchConfig(Settings):
         yield from (layer for layer in self.layers if isinstance(layer, Region))
 
     def pixels_per_neuron(self, region: Region) -> float:
-        return self.neuron_pitch_um / (self.slms[region.slm].pitch_um * region.magnification)
+        return self.neuron_pitch_um / self.slms[region.slm].pitch_um / region.magnification
 
     def box(self, region: Region) -> Box:
         """The panel pixels that a plane covers."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from labctl.devices.config import BenchConfig
@@ -26,8 +27,8 @@ class Pattern:
 class Frame:
     # The sensor, a crop of it, or one sum for each region asked for.
     counts: NDArray[Any]
-    # Saturated pixels in each region, or one count for the whole of `counts`.
-    saturated: tuple[int, ...]
+    # None for a sensor or a crop, where the counts themselves tell.
+    saturated_by_region: tuple[int, ...] | None
     sequence: int
     # For each SLM, the ids of the patterns that are whole on it. One sent with `acquire` goes by the
     # name of its acquisition.
@@ -36,6 +37,11 @@ class Frame:
     saturation_level: int
     # The meter's reading at the time, if the bench has one.
     power_w: float | None
+
+    @property
+    def saturated(self) -> tuple[int, ...]:
+        """Saturated pixels in each region, or one count for the whole of `counts`."""
+        return self.saturated_by_region or (int(np.count_nonzero(self.counts >= self.saturation_level)),)
 
 
 class BenchStatus(Settings):

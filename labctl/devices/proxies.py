@@ -17,7 +17,7 @@ class DeviceProxy:
         self._close = close
 
     def identity(self) -> dict[str, str]:
-        return dict(self._call(self._name, "identity"))
+        return {str(key): str(value) for key, value in self._call(self._name, "identity").items()}
 
     def check(self) -> None:
         self._call(self._name, "check")
@@ -37,7 +37,7 @@ class CameraProxy(DeviceProxy):
     @property
     def shape(self) -> tuple[int, int]:
         rows, columns = self._call(self._name, "shape")
-        return rows, columns
+        return int(rows), int(columns)
 
     @property
     def saturation_level(self) -> int:
@@ -46,7 +46,7 @@ class CameraProxy(DeviceProxy):
     @property
     def exposure_range_s(self) -> tuple[float, float]:
         shortest_s, longest_s = self._call(self._name, "exposure_range_s")
-        return shortest_s, longest_s
+        return float(shortest_s), float(longest_s)
 
     def set_exposure(self, exposure_s: float) -> float:
         return float(self._call(self._name, "set_exposure", float(exposure_s)))

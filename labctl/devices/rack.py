@@ -8,7 +8,14 @@ from functools import partial
 from operator import methodcaller
 from typing import Any
 
-from labctl.devices.checks import check_call, check_power, checked_frame, checked_levels
+from labctl.devices.checks import (
+    NUMBER_RESULTS,
+    check_call,
+    check_power,
+    checked_frame,
+    checked_number,
+    checked_panel,
+)
 from labctl.devices.clock import RealClock, VirtualClock
 from labctl.devices.config import BenchConfig
 from labctl.devices.protocols import BenchContext, DeviceError, DeviceSetup, InterlockTripped
@@ -88,7 +95,7 @@ class Rack:
         for name in self.workers:
             # A rack must open with its key off, or nobody could reach it to clear the latch.
             with suppress(InterlockTripped):
-                self.call(name, "check")
+                self.check(name)
         for name in self.workers:
             if self._whole and (name in LIGHT_SOURCES or name in self.config.slms):
                 threading.Thread(target=self._watch, args=[name], name="labctl watch", daemon=True).start()
@@ -116,6 +123,13 @@ class Rack:
             self._fail(error)
             raise
 
+    def check(self, name: str) -> None:
+        try:
+            self.workers[name].check()
+        except DeviceError as error:
+            self._fail(error)
+            raise
+
     def call(self, name: str, method: str, argument: Any = None) -> Any:
         """One method or property of a device's protocol."""
         if name not in self.workers:
@@ -123,18 +137,20 @@ class Rack:
         check_call(self.config, name, method, argument)
         if method in LIGHT_SWITCHES and argument:
             return self._let_light_through(name, method)
+        if method == "check":
+            return self.check(name)
         if method == "capture":
             return self.run(name, _capture, capture_s(self._exposure_s))
         if method == "show":
-            argument = checked_levels(self.config, name, argument)
-            if argument.shape != self.config.slms[name].shape_px:
-                raise DeviceError(f"{name}: {argument.shape} is not the shape of the panel.")
+            argument = checked_panel(self.config, name, argument)
         result = self.run(name, _invocation(method, argument))
         if method == "set_exposure":
             self._exposure_s = result
         return result
 
     def _let_light_through(self, name: str, method: str) -> None:
+        if name == "shutter":
+            self.forget_fault()
         self.raise_fault()
         self.check_light()
         if "laser" in self.workers:
@@ -150,7 +166,7 @@ class Rack:
         """Asks the shutter and the laser for their interlocks, which on a serial line is slow."""
         for name in LIGHT_SOURCES:
             if name in self.workers:
-                self.call(name, "check")
+                self.check(name)
 
     def raise_fault(self) -> None:
         """Raises if the table went dark behind its user's back."""
@@ -164,7 +180,7 @@ class Rack:
             raise fault
 
     def forget_fault(self) -> None:
-        """For a new user, who has yet to open the shutter. A fault that lasts is found again."""
+        """For a user who is about to open the shutter anyway. A fault that lasts is found again."""
         self._unreported = None
 
     def clear_interlock(self) -> None:
@@ -203,19 +219,22 @@ class Rack:
         except DeviceError as stuck:
             log.error("%s", stuck)
         if tripped:
+            try:
+                with write_atomically(self._latch_file) as file:
+                    file.write(str(error).encode())
+            except OSError as unsaved:
+                log.error("The latch will not outlast this service: %s", unsaved)
             # Otherwise the beam would return by itself as the door closes or the key turns.
             self._laser_off()
-            with write_atomically(self._latch_file) as file:
-                file.write(str(error).encode())
 
     def _watch(self, name: str) -> None:
         """Each device has a watch of its own, so that one which hangs does not blind the others."""
         failing = False
         while not self._closing.wait(WATCH_PERIOD_S):
-            # The rack may close under the watch, and a full disk must not end it.
-            with suppress(LabctlError, OSError):
+            # The rack may close under the watch.
+            with suppress(LabctlError):
                 try:
-                    self.workers[name].run(methodcaller("check"))
+                    self.workers[name].check()
                     failing = False
                 except DeviceError as error:
                     trips = isinstance(error, InterlockTripped)
@@ -224,6 +243,8 @@ class Rack:
                     if not known:
                         self._unreported = error
                         self._fail(error)
+                        # Again, for a user who opened the shutter just before it closed.
+                        self._unreported = None if trips else error
                 if name == "shutter" and self._shutter_stuck:
                     self.workers[name].run(methodcaller("set_open", False))
                     self._shutter_stuck = False
@@ -237,9 +258,10 @@ def capture_s(exposure_s: float) -> float:
 def _invocation(method: str, argument: Any) -> Job:
     def invoke(driver: Any) -> Any:
         member = getattr(driver, method)
-        if argument is not None:
-            return member(argument)
-        return member() if callable(member) else member
+        if not callable(member):
+            return member
+        result = member() if argument is None else member(argument)
+        return checked_number(result) if method in NUMBER_RESULTS else result
 
     return invoke
 

@@ -35,19 +35,15 @@ class Readout:
         self._starts = np.cumsum([0, *sizes[:-1]])
         self._none_saturated = (0,) * len(boxes)
 
-    def __call__(self, frame: Levels, saturation_level: int) -> tuple[NDArray[Any], tuple[int, ...]]:
-        """The counts, and the number of saturated pixels in each region."""
+    def __call__(self, frame: Levels, saturation_level: int) -> tuple[NDArray[Any], tuple[int, ...] | None]:
+        """The counts and, for regions, the number of saturated pixels in each."""
         if self._pixels is None:
-            counts = pixels = frame[self._crop].copy() if self._crop else frame
-        else:
-            pixels = frame.take(self._pixels)
-            counts = np.add.reduceat(pixels, self._starts, dtype=np.int64)
+            return frame[self._crop].copy() if self._crop else frame, None
+        pixels = frame.take(self._pixels)
+        sums = np.add.reduceat(pixels, self._starts, dtype=np.int64)
         if pixels.max() < saturation_level:
-            return counts, self._none_saturated
-        saturated = pixels >= saturation_level
-        if self._pixels is None:
-            return counts, (int(np.count_nonzero(saturated)),)
-        return counts, tuple(np.add.reduceat(saturated, self._starts, dtype=np.int64).tolist())
+            return sums, self._none_saturated
+        return sums, tuple(np.add.reduceat(pixels >= saturation_level, self._starts, dtype=np.int64).tolist())
 
 
 def _flat_indices(box: Box, columns: int) -> NDArray[np.intp]:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from operator import methodcaller
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -60,6 +61,7 @@ class DeviceWorker:
         self._turn = threading.Lock()
         self._thread: DriverThread | None = None
         self._suspect = False
+        self._missed_trip: InterlockTripped | None = None
         self._closed = False
 
     def run(
@@ -78,6 +80,12 @@ class DeviceWorker:
                 meanwhile()
             result: Result = self._wait(thread, outcome, self._timeout_s + extra_s, undo)
             return result
+
+    def check(self) -> None:
+        self.run(methodcaller("check"))
+        trip, self._missed_trip = self._missed_trip, None
+        if trip:
+            raise trip
 
     def close(self) -> None:
         self._closed = True
@@ -98,9 +106,12 @@ class DeviceWorker:
         if not self._keep_if_sound:
             return False
         try:
-            self._wait(thread, thread.submit(lambda driver: driver.check()), self._timeout_s)
-        except DeviceError as error:
-            return isinstance(error, InterlockTripped)
+            self._wait(thread, thread.submit(methodcaller("check")), self._timeout_s)
+        except InterlockTripped as trip:
+            # It must not stop the job at hand, which may close the shutter, yet a driver may report it once.
+            self._missed_trip = trip
+        except DeviceError:
+            return False
         return True
 
     def _open(self) -> DriverThread:

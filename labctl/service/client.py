@@ -182,7 +182,7 @@ def _frames(reply: Received) -> list[Frame]:
     return [
         Frame(
             counts,
-            tags.saturated or (0,) * (len(counts) if counts.ndim == 1 else 1),
+            tags.saturated or ((0,) * len(counts) if counts.ndim == 1 else None),
             tags.sequence,
             tags.shown,
             tags.exposure_s,

@@ -1,8 +1,5 @@
 """Reaching a bench, wherever its service runs."""
 
-import os
-import shlex
-import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -15,6 +12,7 @@ from labctl.service.hosting import Signpost
 from labctl.service.link import Target
 from labctl.service.messages import ServiceLost
 from labctl.service.private import private_service
+from labctl.shell import labctl_command
 
 BenchLike = str | Path | BenchConfig
 
@@ -24,8 +22,7 @@ def _config(bench: BenchLike) -> BenchConfig:
 
 
 def _serve_command(config: BenchConfig) -> str:
-    words = ["labctl", "serve", "--bench", config.file or config.name]
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    return labctl_command("serve", "--bench", config.file or config.name)
 
 
 def find_service(config: BenchConfig) -> Target | None:

@@ -169,7 +169,7 @@ class Pulse(Body):
 
 
 class FrameTags(Body):
-    # None when nothing is saturated.
+    # For each region. None for pixels, and when nothing is saturated.
     saturated: tuple[int, ...] | None
     sequence: int
     shown: dict[str, tuple[str, ...]]

@@ -64,7 +64,9 @@ class Operations:
         self._failed_batch = body.acquisition_id
         _expect_arrays(arrays, sum(at is not None for at in body.patterns) + body.summed)
         levels = iter(arrays)
-        patterns = [at and checked_pattern(bench.config, _pattern(at, next(levels))) for at in body.patterns]
+        patterns = [
+            checked_pattern(bench.config, _pattern(at, next(levels))) if at else None for at in body.patterns
+        ]
         readout = self._readout_for(bench, body.crop and Box(*body.crop), next(levels, None))
         if len(patterns) * readout.max_bytes > MAX_MESSAGE_BYTES:
             raise LabctlError(f"{len(patterns)} such frames are too many for one message.")
@@ -94,7 +96,7 @@ def _pattern(at: Placement, levels: Array) -> Pattern:
 def _frames(frames: Sequence[Frame]) -> Outcome:
     tags = [
         FrameTags(
-            saturated=frame.saturated if any(frame.saturated) else None,
+            saturated=frame.saturated_by_region if any(frame.saturated_by_region or ()) else None,
             sequence=frame.sequence,
             shown=frame.shown,
             exposure_s=frame.exposure_s,

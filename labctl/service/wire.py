@@ -1,12 +1,12 @@
 """A message is a JSON header followed by raw arrays. docs/wire-protocol.md is the specification."""
 
-import json
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import to_json
 
 from labctl.errors import LabctlError
 from labctl.service.messages import Answer, Operation
@@ -65,8 +65,10 @@ def encode(message_id: int, body: BaseModel, arrays: Sequence[Array] = (), **env
     if max(sizes, default=0) > MAX_PART_BYTES or sum(sizes) > MAX_MESSAGE_BYTES:
         raise LabctlError(f"{sum(sizes):,} bytes are too many for one message.")
     specs = [(part.dtype.str, part.shape) for part in parts]
-    opening = json.dumps({"version": VERSION, "id": message_id, "arrays": specs, **envelope})
-    return [f'{opening[:-1]}, "body": {body.model_dump_json()}}}'.encode(), *parts]
+    return [
+        to_json({"version": VERSION, "id": message_id, "arrays": specs, **envelope, "body": body}),
+        *parts,
+    ]
 
 
 def decode_request(parts: Sequence[Part]) -> tuple[Request, list[Array]]:
