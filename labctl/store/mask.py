@@ -12,6 +12,7 @@ from labctl.errors import LabctlError
 from labctl.learning.datasets import Dataset, Split
 from labctl.learning.roughness import displayed_roughness, roughness
 from labctl.optics.geometry import Geometry
+from labctl.optics.printing import layer_hash
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,5 +77,4 @@ class Mask:
         }
 
     def layer_hash(self, layer: int) -> str:
-        """What a bench file calls this layer once it is printed."""
-        return hashlib.sha256(self.phase_rad[layer].tobytes()).hexdigest()[:16]
+        return layer_hash(self.phase_rad[layer])

@@ -1,6 +1,7 @@
 """Masks on disk: `masks/NAME.npz`, written once. Masks of one dataset share a file in `held-out/`."""
 
 import hashlib
+import io
 import json
 import platform
 import zipfile
@@ -85,10 +86,11 @@ def _save_held_out(held_out: HeldOut) -> dict[str, Any]:
     digest = hashlib.blake2b(digest_size=16)
     for array in arrays.values():
         digest.update(repr(array.shape).encode() + array.tobytes())
-    path = _held_out_path(digest.hexdigest())
-    if not path.exists():
+    path, content = _held_out_path(digest.hexdigest()), io.BytesIO()
+    np.savez(content, **arrays)
+    if not path.exists() or path.read_bytes() != content.getvalue():
         with write_atomically(path) as file:
-            np.savez(file, **arrays)
+            file.write(content.getbuffer())
     return {
         "dataset": held_out.dataset,
         "class_names": held_out.class_names,
