@@ -93,8 +93,8 @@ def import_(
     padded = f" with padding {g.padding}" * (g.sampling != "band-limited")
     print(f"Model: {g.propagation}, {g.sampling}{padded}, {g.resize} resizing, {g.readout} readout.")
     if mask.held_out:
-        images = f"{len(mask.held_out.test):,} test images of {mask.held_out.dataset}"
-        print(f"Accuracy in the model: {mask.scores['accuracy']:.2%} on {images}.")
+        scored = f"{len(mask.held_out.test):,} test images of {mask.held_out.dataset}"
+        print(f"Accuracy in the model: {mask.scores['accuracy']:.2%} on {scored}.")
     else:
         print("It has no held-out images, so `labctl measure` will need --dataset.")
 

@@ -10,9 +10,12 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import numpy as np
 import pytest
 
+from labctl.api.training import train
 from labctl.errors import LabctlError
 from labctl.learning.datasets import load_dataset
 from labctl.learning.datasets.catalogue import RELEASES
+from labctl.optics.geometry import Geometry, default_detectors
+from labctl.store.masks import load_mask
 
 
 def idx(array):
@@ -177,3 +180,16 @@ def test_another_dataset_under_the_same_file_names_is_refused(real_data, data):
         (data / "kmnist" / name).write_bytes((real_data / "mnist" / name).read_bytes())
     with pytest.raises(LabctlError, match="is not kmnist's"):
         load_dataset("kmnist-test-only")
+
+
+@pytest.mark.parametrize(
+    ("name", "folder"), [("kmnist-test-only", "kmnist"), ("emnist-a-j-subset", "emnist-balanced-subset")]
+)
+def test_a_short_training_on_a_part_beats_chance(real_data, name, folder):
+    if not (real_data / folder).is_dir():
+        pytest.skip(f"LABCTL_DATA has no {folder}")
+    geometry = Geometry(shape=(40, 40), distances_m=(0.05,) * 3, detectors=default_detectors((40, 40), 10))
+    train(name, "baseline", name="part", geometry=geometry, steps=20)
+    mask = load_mask("part")
+    assert mask.held_out.dataset == name
+    assert mask.scores["accuracy"] > 0.4
