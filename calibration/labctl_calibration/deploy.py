@@ -11,22 +11,23 @@ from labctl.devices.config import BenchConfig, FixedLayer
 from labctl.devices.control import BenchControl
 from labctl.devices.levels import blank_panels, displayed_phase, layer_pattern
 from labctl.errors import LabctlError
+from labctl.shell import labctl_command
+from labctl.store.catalogue import free_name
 from labctl.store.mask import Mask
 
 # Allows for a figure that was rounded when it was typed.
 TOLERANCE = 1e-3
 
 
-def require_fit(mask: Mask, config: BenchConfig, bench_argument: str) -> None:
-    """`bench_argument` is what to type after --bench, for the message."""
+def require_fit(mask: Mask, config: BenchConfig) -> None:
     if differences := list(_differences(mask, config)):
-        words = ["labctl train --dataset", quoted(mask.held_out.dataset if mask.held_out else "mnist")]
+        words = ["train", "--dataset", mask.held_out.dataset if mask.held_out else "mnist"]
         if isinstance(recipe := mask.origin.get("recipe"), str):
-            words += ["--recipe", quoted(recipe)]
-        words += ["--name", quoted(f"{mask.name}-retrained"), "--bench", quoted(bench_argument)]
+            words += ["--recipe", recipe]
+        words += ["--name", free_name(f"{mask.name}-retrained"), "--bench", config.file or config.name]
         raise LabctlError(
             f"Mask {mask.name} does not fit bench {config.name}: {'; '.join(differences)}. "
-            f"Train one that does: {' '.join(words)}"
+            f"Train one that does: {labctl_command(*words)}"
         )
     for index, layer in enumerate(config.layers):
         if isinstance(layer, FixedLayer) and layer.fixed.lower() != mask.layer_hash(index):
@@ -48,9 +49,10 @@ def show_mask(bench: BenchControl, config: BenchConfig, mask: Mask) -> NDArray[n
     return displayed
 
 
-def require_laser_on(bench: BenchControl, bench_argument: str) -> None:
+def require_laser_on(bench: BenchControl, config: BenchConfig) -> None:
     if bench.laser is not None and not bench.laser.is_emitting():
-        raise LabctlError(f"The laser is off. Switch it on: labctl laser on --bench {quoted(bench_argument)}")
+        command = labctl_command("laser", "on", "--bench", config.file or config.name)
+        raise LabctlError(f"The laser is off. Switch it on: {command}")
 
 
 @contextmanager
@@ -70,11 +72,6 @@ def shutter_open(bench: BenchControl) -> Iterator[None]:
             shutter.set_open(False)
         raise
     shutter.set_open(was_open)
-
-
-def quoted(word: str) -> str:
-    """For a command that the user will paste. Double quotes work in every shell, Windows' included."""
-    return word if all(char.isalnum() or char in "-_./:" for char in word) else f'"{word}"'
 
 
 def _differences(mask: Mask, config: BenchConfig) -> Iterator[str]:

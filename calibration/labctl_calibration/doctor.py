@@ -19,6 +19,8 @@ from labctl_calibration.probing import even_input, plain_beam, probe_range_s
 # Frames are averaged down to about this many blocks a side, which quiets noise, speckle and vibration.
 BLOCKS = 48
 STILL_FRAMES = 4
+# More than the longest lag that is measured, so that a longer one is still named as a lag.
+FLUSHED_FRAMES = 2 * MAX_LAG
 TARGET_FILL = 0.4
 SEARCH_STEPS = 8
 # A difference counts once it is this many times that between two frames of one scene.
@@ -135,9 +137,9 @@ def _picture(frame: Frame) -> Picture:
 def _still(bench: BenchControl, exposure_s: float) -> Still:
     """The first frames are let go, since whether the camera lags is not yet known."""
     pictures = []
-    for frame in bench.acquire([None] * (MAX_LAG + STILL_FRAMES), exposure_s):
+    for frame in bench.acquire([None] * (FLUSHED_FRAMES + STILL_FRAMES), exposure_s):
         pictures.append(_picture(frame))
-    pictures = pictures[MAX_LAG:]
+    pictures = pictures[FLUSHED_FRAMES:]
     # A camera without noise still rounds to whole counts.
     rounding = math.sqrt(pictures[0].size / frame.counts.size / 6)
     noise = max(rounding, *map(distance, pictures, pictures[1:]))

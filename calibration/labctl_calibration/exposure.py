@@ -36,7 +36,7 @@ def set_exposure(photometer: Photometer, validation: Split, exposure_s: float | 
     """Searches for an exposure unless one is given. Either way, refuses one that cannot be trusted."""
     probes = _brightest_of_each_class(validation)[:PROBE_IMAGES]
     if exposure_s is None:
-        exposure_s = _search(photometer, probes[:1], _within_range(photometer, FIRST_EXPOSURE_S))
+        exposure_s = _search(photometer, probes[:1], photometer.within_range(FIRST_EXPOSURE_S))
         exposure_s = _search(photometer, probes, exposure_s)
     readings = list(photometer.read(probes, exposure_s))
     if all(reading.saturated for reading in readings):
@@ -77,16 +77,12 @@ def _brightest_of_each_class(split: Split) -> NDArray[np.uint8]:
     return split.images[order[np.sort(firsts)]]
 
 
-def _within_range(photometer: Photometer, exposure_s: float) -> float:
-    return min(max(exposure_s, photometer.shortest_s), photometer.longest_s)
-
-
 def _search(photometer: Photometer, probes: NDArray[np.uint8], exposure_s: float) -> float:
     for _ in range(SEARCH_STEPS):
         fill = photometer.peak_fill(probes, exposure_s)
         # A saturated peak says nothing of its height, and a very low one may be noise.
         factor = 1 / 8 if fill >= 1 else TARGET_FILL / max(fill, TARGET_FILL / 32)
-        wanted_s = _within_range(photometer, exposure_s * factor)
+        wanted_s = photometer.within_range(exposure_s * factor)
         settled = 2 / 3 < wanted_s / exposure_s < 3 / 2
         exposure_s = wanted_s
         if settled:
@@ -96,7 +92,7 @@ def _search(photometer: Photometer, probes: NDArray[np.uint8], exposure_s: float
 
 def _require_linear(photometer: Photometer, exposure: Exposure) -> None:
     """Finds a camera that ignores its exposure, applies gamma, or clips below the level that it declares."""
-    full_s, half_s = exposure.exposure_s, _within_range(photometer, exposure.exposure_s / 2)
+    full_s, half_s = exposure.exposure_s, photometer.within_range(exposure.exposure_s / 2)
     repeated = np.stack([exposure.reference_image] * 2)
     brightest = exposure.reference.counts.argmax()
     # The full exposure comes before and after, so that a change in the light is not blamed on the camera.

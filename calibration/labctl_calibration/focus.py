@@ -85,7 +85,7 @@ class _Spot:
             saturated = not sound.any() or lit.counts[sound].max() >= lit.saturation_level
             factor = 1 / 6 if saturated else lit.saturation_level / 2 / max(light.max(), 1)
             wanted_s = min(max(self._exposure_s * min(factor, 30), self._shortest_s), self._longest_s)
-            if wanted_s == self._exposure_s or 1 / 2 < factor < 4:
+            if wanted_s == self._exposure_s or 0.6 < factor < 2:
                 break
             self._exposure_s = float(wanted_s)
         if saturated:

@@ -1,5 +1,6 @@
 """Shows images on a bench and reads its detectors, less the dark level."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
@@ -7,7 +8,8 @@ from itertools import count
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.devices.control import BenchControl, BenchStatus, Frame, Pattern
+from labctl.devices.config import Registration
+from labctl.devices.control import BenchControl, Frame, Pattern
 from labctl.devices.levels import input_encoder
 from labctl.errors import LabctlError
 from labctl.optics.encoding import input_amplitude
@@ -19,7 +21,7 @@ DARK_FRAMES = 8
 MAX_HOT_SHARE = 0.01
 # A camera may allow minutes, which no measurement of thousands of images can afford.
 MAX_EXPOSURE_S = 1.0
-IMAGES_RESIZED_AT_ONCE = 8
+NEURONS_RESIZED_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +46,12 @@ class Reading:
 
 
 class Photometer:
-    def __init__(
-        self, bench: BenchControl, status: BenchStatus, geometry: Geometry, acquisition_id: str = ""
-    ) -> None:
+    def __init__(self, bench: BenchControl, geometry: Geometry, acquisition_id: str = "") -> None:
+        status = bench.status()
         registration = status.config.camera.registration
+        if registration is None and status.config.simulated:
+            rows, columns = status.camera_shape
+            registration = Registration(centre_px=((rows - 1) / 2, (columns - 1) / 2), pixels_per_neuron=1)
         if registration is None:
             raise LabctlError(
                 f"Bench {status.config.name} does not say where the detectors lie on its camera. Add "
@@ -56,12 +60,14 @@ class Photometer:
         self.detectors = DetectorMap(geometry, registration, status.camera_shape)
         self.shortest_s, longest_s = status.exposure_range_s
         self.longest_s = max(self.shortest_s, min(longest_s, MAX_EXPOSURE_S))
-        self.status, self.acquisition_id, self.frames = status, acquisition_id, 0
-        self.dark_method = "dark input" if bench.shutter is None else "shutter"
-        self._bench, self._geometry = bench, geometry
+        self.bench, self.acquisition_id, self.frames = bench, acquisition_id, 0
+        self._geometry = geometry
         self._encode = input_encoder(status.config)
         self._ids = (f"{acquisition_id}/{step}" if acquisition_id else "" for step in count())
         self._darks: dict[float, Dark] = {}
+
+    def within_range(self, exposure_s: float) -> float:
+        return min(max(exposure_s, self.shortest_s), self.longest_s)
 
     def read(self, images: NDArray[np.uint8], exposure_s: float) -> Iterator[Reading]:
         if exposure_s not in self._darks:
@@ -96,11 +102,11 @@ class Photometer:
 
     def picture(self, image: NDArray[np.uint8], exposure_s: float) -> Frame:
         """The whole sensor, as it came."""
-        (frame,) = self._acquire(self._patterns(image[None]), exposure_s)
+        (frame,) = self._acquire(self._patterns(image[None]), self.within_range(exposure_s))
         return frame
 
     def _dark(self, exposure_s: float, frames: int) -> Dark:
-        shutter, detectors = self._bench.shutter, self.detectors
+        shutter, detectors = self.bench.shutter, self.detectors
         patterns: list[Pattern | None] = [None] * frames
         if shutter is None:
             patterns[0] = self._encode(np.zeros(self._geometry.shape, np.float32))
@@ -110,7 +116,7 @@ class Photometer:
         if shutter is not None:
             shutter.set_open(True)
 
-        mean = np.mean([frame.counts for frame in taken], axis=0, dtype=np.float32)
+        mean = np.asarray(np.mean([frame.counts for frame in taken], axis=0, dtype=np.float32))
         sums = np.array([detectors.box_sums(frame.counts) for frame in taken])
         hot_pixels = int(detectors.box_sums(mean >= taken[0].saturation_level / 2).sum())
         # Pooled over the detectors, and never below what rounding to whole counts adds.
@@ -122,9 +128,9 @@ class Photometer:
         )
 
     def _patterns(self, images: NDArray[np.uint8]) -> Iterator[Pattern]:
-        for start in range(0, len(images), IMAGES_RESIZED_AT_ONCE):
-            amplitudes = input_amplitude(images[start : start + IMAGES_RESIZED_AT_ONCE], self._geometry)
-            yield from map(self._encode, amplitudes)
+        step = max(1, NEURONS_RESIZED_AT_ONCE // math.prod(self._geometry.shape))
+        for start in range(0, len(images), step):
+            yield from map(self._encode, input_amplitude(images[start : start + step], self._geometry))
 
     def _acquire(
         self,
@@ -134,7 +140,7 @@ class Photometer:
         regions: list[Box] | None = None,
     ) -> Iterator[Frame]:
         name = next(self._ids)
-        for frame in self._bench.acquire(
+        for frame in self.bench.acquire(
             patterns, exposure_s, crop=crop, regions=regions, acquisition_id=name
         ):
             self.frames += 1

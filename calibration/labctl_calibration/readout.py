@@ -67,7 +67,7 @@ def _retake(
             readings[index] = reading
 
     base_s = exposure.exposure_s
-    longer_s = max(base_s, min(base_s * LONGER_FOR_DARK, photometer.longest_s))
+    longer_s = max(base_s, photometer.within_range(base_s * LONGER_FOR_DARK))
     if dark := _dark_indices(images, readings):
         take(dark, longer_s)
         if overexposed := [index for index in dark if readings[index].saturated]:

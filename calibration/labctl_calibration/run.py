@@ -29,7 +29,7 @@ def run_sample(
     progress: Progress,
 ) -> Measurement:
     started_s, taken_at = time.perf_counter(), datetime.now(UTC).isoformat(timespec="seconds")
-    status, labels = photometer.status, sample.split.labels
+    status, labels = photometer.bench.status(), sample.split.labels
 
     def advance(done: int) -> None:
         progress(
@@ -73,14 +73,15 @@ def run_sample(
         seconds=time.perf_counter() - started_s,
         class_names=sample.class_names,
         provenance={
-            "bench": status.model_dump(mode="json", exclude={"label"}),
+            "bench": status.config.portable(),
+            **status.model_dump(mode="json", include={"identities", "shown", "saturation_level"}),
             "geometry": mask.geometry.model_dump(mode="json"),
             "origin": mask.origin,
             "images_sha256": sample.content_hash,
             "dataset_notes": list(sample.notes),
             "sample_seed": sample.seed,
             "acquisition_id": photometer.acquisition_id,
-            "dark": photometer.dark_method,
+            "dark": "shutter" if status.config.shutter else "dark input",
             "reference_power_w": exposure.reference.power_w,
             "versions": {"labctl": __version__, "python": platform.python_version(), "numpy": np.__version__},
         },
@@ -94,8 +95,8 @@ def run_sample(
 
 
 def _light_on_right_detector(readings: NDArray[np.float32], labels: NDArray[np.int64]) -> tuple[float, float]:
-    """Its mean reading, and its share of the light on all detectors."""
-    right = readings[np.arange(len(labels)), labels]
-    # A ratio of sums, since one image's own ratio is wild when it is faint.
-    total = float(readings.sum(dtype=np.float64))
-    return float(right.mean()), float(right.sum(dtype=np.float64)) / total if total > 0 else 0.0
+    """Its mean reading, and its mean share of the light on all detectors."""
+    right = np.arange(len(labels)), labels
+    # Noise can take a reading below the dark level, and a blank image has no light to share.
+    lit = np.maximum(readings, np.finfo(np.float32).tiny)
+    return float(readings[right].mean()), float((lit[right] / lit.sum(axis=1)).mean())

@@ -1,8 +1,7 @@
 """Putting a mask on a bench, and measuring how much accuracy it loses there."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -70,16 +69,16 @@ def deploy(
     """
     count = _image_count(images, CHECK_IMAGES)
     applied = _check_options(corrections, exposure_s, seed)
-    mask = mask if isinstance(mask, Mask) else load_mask(mask)
+    mask, config = _fitting(mask, bench)
     if dataset is None and mask.held_out is None:
         note = f"Mask {mask.name} came without images, so it is checked on the demo digits. See --dataset."
         dataset = replace(load_dataset("demo"), notes=(note,))
-    with _opened(bench, mask) as (control, argument):
-        displayed = show_mask(control, control.status().config, mask)
+    with _opened(bench, config) as control:
+        displayed = show_mask(control, config, mask)
         # A table that is still being aligned cannot be read yet, but it needs the mask all the same.
         try:
-            photometer = Photometer(control, control.status(), mask.geometry)
-            require_laser_on(control, argument)
+            photometer = Photometer(control, mask.geometry)
+            require_laser_on(control, config)
             sample = draw_sample(mask, dataset, "validation", count, seed)
             with shutter_open(control):
                 check = run_sample(photometer, mask, displayed, sample, applied, exposure_s, progress)
@@ -110,30 +109,31 @@ def measure(
     """
     count = _image_count(images, MEASURE_IMAGES)
     applied = _check_options(corrections, exposure_s, seed)
-    mask = mask if isinstance(mask, Mask) else load_mask(mask)
+    mask, config = _fitting(mask, bench)
     sample = draw_sample(mask, dataset, "test", count, seed)
-    with _opened(bench, mask) as (control, argument):
-        photometer = Photometer(control, control.status(), mask.geometry, acquisition_id)
-        require_laser_on(control, argument)
-        displayed = show_mask(control, photometer.status.config, mask)
+    with _opened(bench, config) as control:
+        photometer = Photometer(control, mask.geometry, acquisition_id)
+        require_laser_on(control, config)
+        displayed = show_mask(control, config, mask)
         with shutter_open(control):
             return save_measurement(
                 run_sample(photometer, mask, displayed, sample, applied, exposure_s, progress)
             )
 
 
-@contextmanager
-def _opened(bench: BenchLike, mask: Mask) -> Iterator[tuple[BenchControl, str]]:
-    """Yields a bench that the mask fits, and what to type after --bench to mean it."""
+def _fitting(mask: Mask | str, bench: BenchLike) -> tuple[Mask, BenchConfig]:
+    """Makes the refusals that need no light, before a service is started or a lease is taken."""
+    mask = mask if isinstance(mask, Mask) else load_mask(mask)
+    if isinstance(bench, str | Path):
+        bench = load_bench(bench)
+    config = bench if isinstance(bench, BenchConfig) else bench.status().config
+    require_fit(mask, config)
     require_writable()
-    typed = str(bench) if isinstance(bench, str | Path) else None
-    if typed is not None:
-        # Before a service is started for nothing.
-        require_fit(mask, load_bench(bench), typed)
-    with connect(bench) if isinstance(bench, str | Path | BenchConfig) else nullcontext(bench) as control:
-        config = control.status().config
-        require_fit(mask, config, typed or config.name)
-        yield control, typed or config.name
+    return mask, config
+
+
+def _opened(bench: BenchLike, config: BenchConfig) -> AbstractContextManager[BenchControl]:
+    return connect(config) if isinstance(bench, str | Path | BenchConfig) else nullcontext(bench)
 
 
 def _image_count(images: ImageCount, default: int) -> int | None:

@@ -83,13 +83,17 @@ app.add_typer(measurements, name="measurements")
 @measurements.command("list")
 def list_measurements(
     mask: Annotated[str | None, typer.Option(help="Only this mask's.")] = None,
-    bench: Annotated[str | None, typer.Option(help="Only those on the bench of this name.")] = None,
+    bench: Annotated[str | None, typer.Option(help="Only this bench's: its name or its file.")] = None,
     last: Annotated[int, typer.Option(min=0, help="How many of the newest; 0 lists all.")] = 50,
     json: JsonOption = False,
 ) -> None:
     """List measurements, oldest first."""
     from labctl.store import measurements as store
 
+    if bench and bench.lower().endswith(".toml"):
+        from labctl.devices.bench_file import load_bench
+
+        bench = load_bench(bench).name
     found = store.list_measurements(mask, bench, last or None)
     if json:
         print_json({"measurements": [entry.summary() for entry in found]})
@@ -109,7 +113,7 @@ def list_measurements(
             )
             for entry in found
         )
-        print_table(("Id", "Taken (UTC)", "Mask", "Bench", "Images", "Model", "Bench", "Gap"), rows)
+        print_table(("Id", "Taken (UTC)", "Mask", "Bench", "Images", "In model", "On bench", "Gap"), rows)
         if len(found) == last:
             print(f"These are the newest {last}; --last 0 lists all.")
 

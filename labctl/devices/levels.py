@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labctl.devices.checks import level_type
 from labctl.devices.config import BenchConfig, Region, SlmConfig
 from labctl.devices.control import Pattern
 from labctl.devices.protocols import Levels
@@ -62,7 +63,7 @@ def input_encoder(config: BenchConfig) -> InputEncoder:
             return to_panel(_rounded(amplitude**power * slm.top_level, slm))
 
     elif region.kind == "dmd":
-        thresholds, on = _dither_thresholds(box), _dtype(slm)(slm.top_level)
+        thresholds, on = _dither_thresholds(box), level_type(slm)(slm.top_level)
 
         # Mirrors add as fields, so the share of them that is on sets amplitude, not intensity.
         def encode(amplitude: NDArray[np.floating]) -> Levels:
@@ -83,7 +84,7 @@ def blank_panels(config: BenchConfig) -> list[Pattern]:
     panels = {}
     for name in dict.fromkeys(region.slm for region in config.regions()):
         slm = config.slms[name]
-        panels[name] = np.zeros(slm.shape_px, _dtype(slm))
+        panels[name] = np.zeros(slm.shape_px, level_type(slm))
         if name == config.input.slm and config.input.kind == "phase":
             encode = _double_phase_encoder(slm, Box(0, 0, *slm.shape_px))
             panels[name] = encode(np.full(slm.shape_px, math.pi / 2, np.float32))
@@ -105,7 +106,7 @@ def _double_phase_encoder(slm: SlmConfig, box: Box) -> Callable[[NDArray[np.floa
         phase = chequer * half_angle_rad + bias_rad
         if slm.flatness_image is not None:
             phase %= math.tau
-        return _rounded(np.minimum(phase, stroke_rad) / _step_rad(slm), slm)
+        return _rounded(np.clip(phase, 0, stroke_rad) / _step_rad(slm), slm)
 
     return encode
 
@@ -116,7 +117,7 @@ def _dither_thresholds(box: Box) -> NDArray[np.uint16]:
     for _ in range(4):
         tile = np.block([[4 * tile, 4 * tile + 2], [4 * tile + 3, 4 * tile + 1]])
     rows, columns = np.ogrid[box.slices]
-    return tile[rows % 16, columns % 16]
+    return np.asarray(tile[rows % 16, columns % 16])
 
 
 def _layer_region(config: BenchConfig, layer_index: int) -> Region:
@@ -162,12 +163,8 @@ def _step_rad(slm: SlmConfig) -> float:
     return math.tau / (slm.two_pi_level or slm.top_level + 1)
 
 
-def _dtype(slm: SlmConfig) -> type[np.uint8] | type[np.uint16]:
-    return np.uint8 if slm.bits <= 8 else np.uint16
-
-
 def _rounded(levels: NDArray[np.floating], slm: SlmConfig) -> Levels:
-    return np.rint(levels).astype(_dtype(slm))
+    return np.asarray(np.rint(levels), level_type(slm))
 
 
 def _flatness_rad(slm: SlmConfig) -> NDArray[np.float32]:

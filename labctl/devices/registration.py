@@ -17,10 +17,10 @@ def sensor_matrix(registration: Registration) -> NDArray[np.float64]:
     angle = math.radians(registration.rotation_deg)
     turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
     flips = np.where([registration.flip_rows, registration.flip_columns], -1, 1)
-    return registration.pixels_per_neuron * turn * flips
+    return np.asarray(registration.pixels_per_neuron * turn * flips)
 
 
 def to_sensor(registration: Registration, neurons: tuple[int, int], points: ArrayLike) -> NDArray[np.float64]:
     """(..., 2) points of a plane of `neurons`, in sensor pixels."""
     offsets = np.asarray(points, np.float64) - (np.array(neurons) - 1) / 2
-    return offsets @ sensor_matrix(registration).T + np.array(registration.centre_px)
+    return np.asarray(offsets @ sensor_matrix(registration).T + registration.centre_px)

@@ -19,6 +19,7 @@ from labctl.store.measurement import Measurement, MeasurementSummary
 
 FORMAT_VERSION = 1
 LOCK_WAIT_S = 30
+JSON_PARTS = ("class_names", "provenance")
 ARRAYS = ("image_indices", "labels", "sim_readings", "bench_readings", "exposures_s", "powers_w")
 
 # The bulk lives apart from the rows, so that listing never reads it, and is stored once however many
@@ -63,7 +64,8 @@ def save_measurement(measurement: Stored) -> Stored:
     row = measurement.summary()
     del row["id"]
     row["gap_low"], row["gap_high"] = row.pop("gap_interval")
-    parts = {name: json.dumps(getattr(measurement, name)).encode() for name in ("class_names", "provenance")}
+    # A mask made in Python may have anything in its origin, which must not cost a finished measurement.
+    parts = {name: json.dumps(getattr(measurement, name), default=str).encode() for name in JSON_PARTS}
     for name in ARRAYS:
         np.save(buffer := io.BytesIO(), getattr(measurement, name), allow_pickle=False)
         parts[name] = buffer.getvalue()
