@@ -123,7 +123,7 @@ level_sets = "intensity"        # Or "amplitude": what grey level is proportiona
 def _slm_text(name: str, index: int, shape_px: list[int], pixel_um: float, simulated: bool) -> str:
     lines = [
         ('driver = "display"', 'A video output. "slmsuite-slm" drives a vendor\'s SDK.'),
-        (f'options = {{ monitor = "DP-{index + 1}" }}', "A wrong name lists the connected ones."),
+        ('options = { monitor = "" }', "While this is empty, `labctl doctor` lists the names."),
         (f"shape_px = {shape_px}", ""),
         (f"pitch_um = {pixel_um:.10g}", ""),
         ("bits = 8", ""),
@@ -145,7 +145,7 @@ def _slm_text(name: str, index: int, shape_px: list[int], pixel_um: float, simul
 def _camera_text(neurons: int, simulated: bool) -> str:
     remark = "# Where the output plane's centre lies on the sensor, and its scale. `measure` needs this.\n"
     if simulated:
-        centre_px = (neurons - 1) / 2 + round(0.06 * neurons)
+        centre_px = (neurons - 1) / 2 + math.ceil(0.06 * neurons)
         registration = f"{{ centre_px = [{centre_px}, {centre_px}], pixels_per_neuron = 1 }}"
         return f'[camera]\ndriver = "sim-camera"\n{remark}registration = {registration}\n'
     return f"""\

@@ -99,7 +99,8 @@ class Optics:
         rows, columns = (
             (before.exit_chirps[axis] * after.entry_chirps[axis]).astype(np.complex64) for axis in (0, 1)
         )
-        factor: Field = np.outer(rows, columns) * panels.stop(grid, self._stop_m)
+        factor: Field = np.outer(rows, columns)
+        factor *= panels.stop(grid, self._stop_m)
         factor *= np.exp(1j * panels.aberration_rad(self._simulation, name, grid, self._plane_m))
         return PhaseScreen(self._layers[index], self._simulation, name, grid, factor)
 

@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 
 from labctl.devices.config import BenchConfig, FixedLayer
 from labctl.errors import LabctlError
+from labctl.optics.printing import layer_hash
 from labctl_drivers.sim.settings import Simulation
 
 
 def printed_phases(config: BenchConfig, simulation: Simulation) -> dict[int, NDArray[np.float32]]:
     """By layer index. The file holds either all of the bench's layers or just the fixed ones, in order."""
-    fixed = [index for index, layer in enumerate(config.layers) if isinstance(layer, FixedLayer)]
+    hashes = {i: layer.fixed for i, layer in enumerate(config.layers) if isinstance(layer, FixedLayer)}
+    fixed = list(hashes)
     if not fixed:
         return {}
     if simulation.printed_phases is None:
@@ -21,7 +23,7 @@ def printed_phases(config: BenchConfig, simulation: Simulation) -> dict[int, NDA
             f"Layer {fixed[0] + 1} is fixed, so [simulation] needs printed_phases, an npy or npz file of its "
             "phases. `labctl masks export` writes one."
         )
-    path = Path(simulation.printed_phases)
+    path = config.path(simulation.printed_phases)
     phases = _read(path)
     if phases.ndim == 2:
         phases = phases[None]
@@ -33,7 +35,13 @@ def printed_phases(config: BenchConfig, simulation: Simulation) -> dict[int, NDA
     if phases.dtype.kind not in "fiu" or not np.isfinite(phases).all():
         raise LabctlError(f"The phases in {path} are not all finite real numbers.")
     chosen = phases if len(phases) == len(fixed) else phases[fixed]
-    return dict(zip(fixed, chosen.astype(np.float32), strict=True))
+    prints = dict(zip(fixed, chosen.astype(np.float32), strict=True))
+    for index, phase_rad in prints.items():
+        if (found := layer_hash(phase_rad)) != hashes[index].lower():
+            raise LabctlError(
+                f"Layer {index + 1} is the print {hashes[index]}, but {path} holds {found} for it."
+            )
+    return prints
 
 
 def _read(path: Path) -> NDArray[np.floating]:

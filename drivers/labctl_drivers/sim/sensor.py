@@ -24,7 +24,7 @@ class Sensor:
         placement = settings.placement or config.camera.registration
         if placement is None:
             rows, columns = settings.shape_px or (
-                count + 2 * round(count * (LIT_WIDTH - 1) / 2) for count in config.neurons
+                count + 2 * math.ceil(count * (LIT_WIDTH - 1) / 2 - 1e-7) for count in config.neurons
             )
             placement = Registration(centre_px=((rows - 1) / 2, (columns - 1) / 2), pixels_per_neuron=1)
         self._placement = placement

@@ -1,9 +1,9 @@
 """The `[simulation]` table of a bench file. The defaults are those of a carefully aligned table."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator, model_validator
 
 from labctl.devices.config import Registration
 from labctl.settings import Settings
@@ -28,6 +28,12 @@ class SensorSettings(Settings):
     longest_exposure_ms: PositiveFloat = 100
     # The camera hands out the frame that it took this many captures ago.
     queued_frames: int = Field(0, ge=0, le=64)
+
+    @model_validator(mode="after")
+    def _check_exposures(self) -> Self:
+        if self.shortest_exposure_ms > self.longest_exposure_ms:
+            raise ValueError("shortest_exposure_ms is above longest_exposure_ms")
+        return self
 
 
 class LightSettings(Settings):

@@ -100,7 +100,9 @@ class Table:
         light, start_s = self.simulation.light, self._bench.clock.now_s()
         with self._lock:
             if share := self._beam_w(start_s + exposure_s / 2) * 1e3 / light.power_mw:
-                photons = self._mean_light(start_s, exposure_s) * (share * light.photons_per_pixel_s * exposure_s)
+                photons = self._mean_light(start_s, exposure_s) * (
+                    share * light.photons_per_pixel_s * exposure_s
+                )
             else:
                 photons = np.zeros(self.sensor.shape, np.float32)
         self._bench.clock.sleep(exposure_s)
