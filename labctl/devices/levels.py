@@ -71,7 +71,7 @@ def input_encoder(config: BenchConfig) -> InputEncoder:
             return levels
 
     else:
-        double_phase = _double_phase_encoder(slm, box)
+        double_phase = _double_phase_encoder(config, box)
 
         def encode(amplitude: NDArray[np.floating]) -> Levels:
             return double_phase(to_panel(np.arccos(amplitude)))
@@ -86,15 +86,19 @@ def blank_panels(config: BenchConfig) -> list[Pattern]:
         slm = config.slms[name]
         panels[name] = np.zeros(slm.shape_px, level_type(slm))
         if name == config.input.slm and config.input.kind == "phase":
-            encode = _double_phase_encoder(slm, Box(0, 0, *slm.shape_px))
+            encode = _double_phase_encoder(config, Box(0, 0, *slm.shape_px))
             panels[name] = encode(np.full(slm.shape_px, math.pi / 2, np.float32))
     return [Pattern(name, levels) for name, levels in panels.items()]
 
 
-def _double_phase_encoder(slm: SlmConfig, box: Box) -> Callable[[NDArray[np.floating]], Levels]:
-    """Neighbouring pixels at π ± θ average to a field of amplitude cos θ. The rest leaves at wide angles."""
+def _double_phase_encoder(config: BenchConfig, box: Box) -> Callable[[NDArray[np.floating]], Levels]:
+    """Neighbouring cells at π ± θ average to a field of amplitude cos θ. An iris stops the rest."""
+    slm, plane = config.slms[config.input.slm], config.box(config.input)
+    # Half a neuron, the largest that averages out within one: crosstalk washes out a finer chequer.
+    cell_px = max(1, round(config.pixels_per_neuron(config.input)) // 2)
     rows, columns = np.ogrid[box.slices]
-    chequer = (1 - 2 * ((rows + columns) % 2)).astype(np.float32)
+    cells = (rows - plane.top) // cell_px + (columns - plane.left) // cell_px
+    chequer = (1 - 2 * (cells % 2)).astype(np.float32)
     stroke_rad = slm.top_level * _step_rad(slm)
     if stroke_rad < math.pi:
         raise LabctlError(f"A phase input needs a stroke of π, and two_pi_level leaves {stroke_rad:.2f} rad.")

@@ -145,16 +145,19 @@ def test_the_share_of_mirrors_on_is_the_amplitude(amplitude, bits):
     assert np.abs(each_neuron - amplitude).max() < 1 / 16
 
 
-@pytest.mark.parametrize("two_pi_level", [198, 256, 400])
-def test_a_phase_input_averages_to_the_amplitude_with_a_flat_phase(two_pi_level):
-    config = bench({"pitch_um": 16, "two_pi_level": two_pi_level}, input={"kind": "phase"})
+@pytest.mark.parametrize("pixels", [2, 4])
+@pytest.mark.parametrize("two_pi_level", [198, 256, 510])
+def test_a_phase_input_averages_to_the_amplitude_with_a_flat_phase(two_pi_level, pixels):
+    config = bench({"pitch_um": 32 / pixels, "two_pi_level": two_pi_level}, input={"kind": "phase"})
     amplitude = np.abs(PHASE) / 9
     field = np.exp(1j * math.tau / two_pi_level * input_pattern(config, amplitude).levels)
-    mean = field.reshape(12, 2, 16, 2).mean(axis=(1, 3))
+    mean = field.reshape(12, pixels, 16, pixels).mean(axis=(1, 3))
     assert np.abs(mean * np.exp(-1j * np.angle(mean.sum())) - amplitude).max() < 0.02
     (panel,) = blank_panels(config)
     assert abs(np.exp(1j * math.tau / two_pi_level * panel.levels).mean()) < 0.02
-    assert np.array_equal(panel.levels[3:27, :32], input_pattern(config, np.zeros(NEURONS)).levels)
+    dark = input_pattern(config, np.zeros(NEURONS)).levels
+    assert np.array_equal(panel.levels[config.box(config.input).slices], dark)
+    assert (dark[0, : pixels // 2] == dark[0, 0]).all()
 
 
 def test_what_no_panel_can_show_is_refused():
