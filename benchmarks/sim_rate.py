@@ -24,11 +24,10 @@ ROUNDS = 3
 
 def rates(bench: BenchControl, frames: int) -> list[float]:
     """As a measurement does it: each digit is resized, encoded and shown, and its detectors are summed."""
-    status = bench.status()
-    config, random = status.config, np.random.default_rng(0)
+    config, random = bench.status().config, np.random.default_rng(0)
     phases = [random.uniform(0, 2 * np.pi, config.neurons) for _ in config.layers]
     bench.show([bench.upload(layer_pattern(config, *layer)) for layer in enumerate(phases)])
-    photometer = Photometer(bench, status, config.geometry())
+    photometer = Photometer(bench, config.geometry())
     digits = load_dataset("demo").train.images
     images = digits[np.arange(frames) % len(digits)]
     exposure_s = min(0.05, photometer.longest_s)

@@ -11,9 +11,9 @@ from labctl.devices.control import BenchControl, Frame
 from labctl.devices.levels import layer_pattern
 from labctl.errors import LabctlError
 from labctl.progress import Progress, no_progress
-from labctl_calibration.detectors import DetectorMap
 from labctl_calibration.findings import Finding
 from labctl_calibration.numbered import MAX_LAG, Match, Picture, distance, match, numbered_patterns
+from labctl_calibration.photometer import Photometer
 from labctl_calibration.probing import even_input, plain_beam, probe_range_s
 
 # Frames are averaged down to about this many blocks a side, which quiets noise, speckle and vibration.
@@ -52,15 +52,11 @@ class Plane:
 
 
 def check_registration(bench: BenchControl) -> Finding:
-    status = bench.status()
-    if (registration := status.config.camera.registration) is None:
-        text = "The bench file does not say where the detectors lie on the camera, so `measure` will refuse."
-        return Finding("registration", "failed", f"{text} Add registration under [camera].")
     try:
-        DetectorMap(status.config.geometry(), registration, status.camera_shape)
+        Photometer(bench, bench.status().config.geometry())
     except LabctlError as error:
         return Finding("registration", "failed", str(error))
-    return Finding("registration", "ok", "As typed, it puts all detectors on the sensor.")
+    return Finding("registration", "ok", "It puts all detectors on the sensor.")
 
 
 def check_optically(bench: BenchControl, progress: Progress = no_progress) -> Iterator[Finding]:

@@ -92,7 +92,7 @@ def test_a_deployed_mask_is_put_back():
 
 
 @pytest.mark.parametrize(
-    ("centre_px", "verdict"), [(None, "failed"), ((2, 17.5), "failed"), ((17.5, 17.5), "ok")]
+    ("centre_px", "verdict"), [(None, "ok"), ((2, 17.5), "failed"), ((17.5, 17.5), "ok")]
 )
 def test_registration(centre_px, verdict):
     registration = centre_px and {"centre_px": centre_px, "pixels_per_neuron": 1}
