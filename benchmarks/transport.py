@@ -15,6 +15,7 @@ import socket
 import statistics
 import tempfile
 import time
+from collections import deque
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from unittest import mock
@@ -189,6 +190,11 @@ def detector_sums(frame):
     return np.array([frame[box.slices].sum() for box in DETECTORS])
 
 
+def streamed(bench, count):
+    """The same cycles as one batch, so that a mask travels while the frame before it does."""
+    return deque(bench.acquire([Pattern("slm", MASK)] * count, EXPOSURE_S), maxlen=1)[0].counts
+
+
 def labctl_batch(bench):
     def run(count):
         images = (Pattern("slm", IMAGE) for _ in range(count))
@@ -202,6 +208,7 @@ def contenders(stack):
     stack.enter_context(server(serve_labctl, False))
     bench = stack.enter_context(connect(bench_config(False)))
     cycles = {"labctl": repeated(lambda: [*bench.acquire([Pattern("slm", MASK)], EXPOSURE_S)][0].counts)}  # noqa: RUF015
+    cycles["labctl, streamed"] = lambda count: streamed(bench, count)
     batches = {"labctl": labctl_batch(bench)}
 
     def add(name, exchange):

@@ -30,7 +30,7 @@ class Chunker:
     def __iter__(self) -> Iterator[tuple[int, list[Pattern | None]]]:
         """Each chunk, with the index of its first frame."""
         # A generator may draw its next pattern into the array that it has just handed over.
-        may_reuse = not isinstance(self._patterns, Sequence)
+        may_reuse = not isinstance(self._patterns, list | tuple)
         chunk: list[Pattern | None] = []
         size_bytes = 0
         for pattern in self._patterns:

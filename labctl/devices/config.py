@@ -1,11 +1,20 @@
 """The bench file: which devices a table has, and where the network's planes lie on them."""
 
+import re
 from collections.abc import Iterator
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    model_validator,
+)
 
 from labctl.devices.address import Endpoint
 from labctl.errors import did_you_mean
@@ -17,7 +26,14 @@ MAX_PANEL_SIDE = 8192
 MAX_TIMEOUT_S = 3600
 INSTRUMENTS = ("shutter", "laser", "camera", "stage", "meter")
 
-Name = Annotated[str, Field(pattern=r"^\w[\w .+-]{0,63}$")]
+
+def _check_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w .+-]{0,63}", name):
+        raise ValueError("a name is 1 to 64 letters, digits, spaces or _ . + -")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_check_name)]
 PanelSide = Annotated[int, Field(ge=1, le=MAX_PANEL_SIDE)]
 Timeout = Annotated[float, Field(gt=0, le=MAX_TIMEOUT_S)]
 

@@ -23,7 +23,8 @@ def box_of(pattern: Pattern) -> Box:
 
 def checked_pattern(config: BenchConfig, pattern: Pattern) -> Pattern:
     levels = checked_levels(config, pattern.slm, pattern.levels)
-    pattern = Pattern(pattern.slm, levels, int(pattern.top_px), int(pattern.left_px))
+    if levels is not pattern.levels:
+        pattern = Pattern(pattern.slm, levels, pattern.top_px, pattern.left_px)
     shape = config.slms[pattern.slm].shape_px
     if not box_of(pattern).lies_within(shape):
         raise DeviceError(f"{pattern.slm}: a pattern at {tuple(box_of(pattern))} is off the {shape} panel.")
@@ -63,7 +64,7 @@ class PatternStore:
     def add(self, pattern: Pattern) -> str:
         levels = pattern.levels.copy()
         levels.flags.writeable = False
-        digest = hashlib.sha256(repr((pattern.slm, tuple(box_of(pattern)), levels.dtype.str)).encode())
+        digest = hashlib.sha256(repr((pattern.slm, *map(int, box_of(pattern)), levels.dtype.str)).encode())
         digest.update(levels.data)
         pattern_id = digest.hexdigest()[:32]
         if pattern_id not in self._patterns:

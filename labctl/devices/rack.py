@@ -67,11 +67,16 @@ class Rack:
         self._shutter_stuck = False
         self._exposure_s = 0.0
         self._closing = threading.Event()
+        self._started = False
         try:
             self._start()
-        except BaseException:
+        except BaseException as error:
             self.close()
+            # The first simulated device builds the whole model, whose settings are not that device's fault.
+            if config.simulated and (mistake := _settings_mistake(error)):
+                raise mistake from None
             raise
+        self._started = True
 
     def _worker(self, name: str, remote: Driver | None) -> DeviceWorker:
         device = self.config.devices()[name]
@@ -107,7 +112,7 @@ class Rack:
         try:
             self.darken()
         except DeviceError as error:
-            log.error("%s", error)
+            self._log(error)
         for worker in reversed(self.workers.values()):
             worker.close()
         if self._laser_is_shutter:
@@ -207,17 +212,17 @@ class Rack:
             try:
                 self.workers["laser"].run(methodcaller("set_emission", False))
             except DeviceError as error:
-                log.error("%s The laser may be on.", error)
+                self._log(f"{error} The laser may be on.")
 
     def _fail(self, error: DeviceError) -> None:
         tripped = isinstance(error, InterlockTripped) and self._whole and not self.interlock
         if tripped:
             self.interlock = str(error)
-        log.error("%s", error)
+        self._log(error)
         try:
             self.darken(emergency=True)
         except DeviceError as stuck:
-            log.error("%s", stuck)
+            self._log(stuck)
         if tripped:
             try:
                 with write_atomically(self._latch_file) as file:
@@ -226,6 +231,11 @@ class Rack:
                 log.error("The latch will not outlast this service: %s", unsaved)
             # Otherwise the beam would return by itself as the door closes or the key turns.
             self._laser_off()
+
+    def _log(self, error: DeviceError | str) -> None:
+        # A failure to start reaches whoever reads the log as an error anyway.
+        if self._started:
+            log.error("%s", error)
 
     def _watch(self, name: str) -> None:
         """Each device has a watch of its own, so that one which hangs does not blind the others."""
@@ -248,6 +258,12 @@ class Rack:
                 if name == "shutter" and self._shutter_stuck:
                     self.workers[name].run(methodcaller("set_open", False))
                     self._shutter_stuck = False
+
+
+def _settings_mistake(error: BaseException | None) -> LabctlError | None:
+    while isinstance(error, DeviceError):
+        error = error.__cause__
+    return error if isinstance(error, LabctlError) else None
 
 
 def capture_s(exposure_s: float) -> float:

@@ -97,7 +97,7 @@ class RemoteBench(Instruments):
     ) -> Iterator[Frame]:
         if not math.isfinite(exposure_s) or (regions is not None and not len(regions)):
             raise LabctlError("A batch needs a finite exposure, and at least one region if it names any.")
-        boxes = [] if regions is None else [np.array(regions, np.int64)]
+        boxes = [] if regions is None else [np.array(regions, np.int64).reshape(len(regions), 4)]
         batch = {
             "exposure_s": float(exposure_s),
             "acquisition_id": acquisition_id or new_acquisition_id(),
@@ -175,7 +175,7 @@ def _bench_status(config: BenchConfig, state: State) -> BenchStatus:
 
 
 def _placement(pattern: Pattern) -> Placement:
-    return Placement(slm=pattern.slm, top_px=pattern.top_px, left_px=pattern.left_px)
+    return Placement(slm=pattern.slm, top_px=int(pattern.top_px), left_px=int(pattern.left_px))
 
 
 def _frames(reply: Received) -> list[Frame]:

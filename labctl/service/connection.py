@@ -27,14 +27,15 @@ def _serve_command(config: BenchConfig) -> str:
 
 def find_service(config: BenchConfig) -> Target | None:
     """The address in the bench file, or else a service that runs for this bench in this workspace."""
-    endpoint: Endpoint = config.service
-    if endpoint.address is None:
-        signpost = Signpost(config)
-        if not signpost.is_running():
-            return None
-        endpoint = Endpoint(address=signpost.last_address(), server_key=endpoint.server_key)
     remedy = f"If it is not running, start it: {_serve_command(config)}"
-    return Target(endpoint, f"The service of bench {config.name}", remedy, config.service.timeout_s)
+    target = Target(config.service, f"The service of bench {config.name}", remedy, config.service.timeout_s)
+    if config.service.address:
+        return target
+    signpost = Signpost(config)
+    if not signpost.is_running():
+        return None
+    endpoint = Endpoint(address=signpost.last_address(), server_key=config.service.server_key)
+    return target._replace(endpoint=endpoint, is_alive=signpost.is_running)
 
 
 def _no_service(config: BenchConfig) -> ServiceLost:

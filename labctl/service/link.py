@@ -17,6 +17,8 @@ from labctl.service.sockets import Socket, new_socket, receive, send
 from labctl.service.wire import Array, Received, decode_reply, encode
 
 PROBE_S = 0.25
+# Clean-up code calls a service that has just been given up on, and should not wait it out again.
+SECOND_WAIT_S = 1
 HANDSHAKE_FAILED = (
     zmq.EVENT_HANDSHAKE_FAILED_AUTH
     | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
@@ -50,6 +52,7 @@ class Link:
         self._context: zmq.Context[Socket] = zmq.Context()
         self._socket: Socket | None = None
         self._events: Socket | None = None
+        self._patience_s = target.timeout_s
         self._ids = itertools.count(1)
         self._next_turn = 0
         self._unanswered: dict[int, Sent] = {}
@@ -70,7 +73,7 @@ class Link:
 
     def submit(self, body: Body, arrays: Sequence[Array] = ()) -> int:
         request_id = next(self._ids)
-        turn = self._next_turn if isinstance(body, messages.Driving) else None
+        turn = self._next_turn if type(body) in messages.DRIVING else None
         parts = encode(request_id, body, arrays, lease=self.lease, turn=turn or 0)
         self._unanswered[request_id] = Sent(parts, turn)
         self._next_turn += turn is not None
@@ -117,17 +120,18 @@ class Link:
             if request_id not in self._unanswered:
                 raise LeaseLost("The lease ended before the request was answered.")
             if heard := self._receive(PROBE_S):
-                silent_s = 0
+                silent_s, self._patience_s = 0, self.target.timeout_s
                 if probe_id and heard[0] >= probe_id and isinstance(heard[1].body, Pulse):
                     self._send_again(heard[1].body)
                     probe_id = None
                 continue
             silent_s += PROBE_S
             self._check_handshake()
-            if silent_s >= self.target.timeout_s or not self.target.is_alive():
+            if silent_s >= self._patience_s or not self.target.is_alive():
                 # What is queued must not reach a service that comes up later.
                 self._disconnect()
                 self._unanswered.clear()
+                self._patience_s = min(self._patience_s, SECOND_WAIT_S)
                 name, address = self.target.name, self.target.endpoint.address
                 raise ServiceLost(f"{name} at {address} does not answer. {self.target.remedy}")
             latest_id = self.beat()
@@ -135,6 +139,9 @@ class Link:
 
     def _send_again(self, pulse: Pulse) -> None:
         """The pulse answers a probe that went after every request, so whatever is not under way was lost."""
+        turns = [sent.turn for sent in self._unanswered.values() if sent.turn is not None]
+        if pulse.yours and turns and min(turns) > pulse.accepted:
+            raise LeaseLost("The service waits for a request that it could not read.")
         for request_id, sent in list(self._unanswered.items()):
             if sent.turn is None and request_id not in self._wanted:
                 del self._unanswered[request_id]

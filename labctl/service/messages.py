@@ -1,6 +1,6 @@
 """The one schema of what clients ask and services answer. No field names a module or a path."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -124,6 +124,7 @@ class Call(Body):
 
 
 Driving = Upload | Show | Expose | ConfirmLight | ClearInterlock | Call
+DRIVING = frozenset(get_args(Driving))
 Operation = Annotated[Status | Latest | Heartbeat | TakeLease | Release | Driving, Field(discriminator="op")]
 
 

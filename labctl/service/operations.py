@@ -36,6 +36,8 @@ class Operations:
         return _frames([frame] if frame and frame.sequence != seen else [])
 
     def run(self, body: Body, arrays: list[Array]) -> Outcome:
+        if self._bench and isinstance(body, messages.Expose):
+            return self._expose(self._bench, body, arrays)
         if isinstance(body, messages.Call):
             result = self._served.call(body.device, body.method, arrays[0] if arrays else body.argument)
             if isinstance(result, np.ndarray):
@@ -44,8 +46,6 @@ class Operations:
         if self._bench is None:
             raise LabctlError(f"This service has only the device {', '.join(self.rack.workers)}.")
         match body:
-            case messages.Expose():
-                return self._expose(self._bench, body, arrays)
             case messages.Upload():
                 _expect_arrays(arrays, 1)
                 return Value(value=self._bench.upload(_pattern(body.at, arrays[0]))), []

@@ -124,6 +124,8 @@ class Service:
         lease = self._lease if self._lease and self._lease.token == request.lease else None
         if lease:
             lease.heard_s = time.monotonic()
+        if lease and type(body) in messages.DRIVING:
+            return self._accept(lease, route, request, arrays)
         answer: Body
         parts: Sequence[Array] = ()
         match body:
@@ -135,14 +137,11 @@ class Service:
                 answer = Pulse(yours=True, accepted=lease.accepted, answered=lease.answered)
             case messages.Heartbeat():
                 answer = Pulse(yours=False)
-            case _ if lease is None:
-                raise LeaseLost("This client does not hold the lease.")
             case messages.Release() if lease:
                 log.info("%s released the bench.", lease.holder)
                 return self._end_lease(partial(self._confirm_release, route, request), emergency=False)
             case _:
-                assert lease
-                return self._accept(lease, route, request, arrays)
+                raise LeaseLost("This client does not hold the lease.")
         return self._send(route, encode(request.id, answer, parts))
 
     def _accept(self, lease: Lease, route: bytes, request: Request, arrays: list[Array]) -> None:

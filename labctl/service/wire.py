@@ -1,5 +1,6 @@
 """A message is a JSON header followed by raw arrays. docs/wire-protocol.md is the specification."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -16,6 +17,7 @@ MAX_HEADER_BYTES = 4 << 20
 MAX_PART_BYTES = 128 << 20
 MAX_MESSAGE_BYTES = 256 << 20
 MAX_ARRAYS = 1024
+DTYPES = {code: np.dtype(code) for code in ("|u1", "<u2", "<i8")}
 
 Array = NDArray[Any]
 Part = bytes | memoryview
@@ -95,14 +97,13 @@ def _decode(model: type[Header], parts: Sequence[Part]) -> tuple[Any, list[Array
         raise Malformed(f"{len(header.arrays)} arrays were announced, {len(parts) - 1} sent.", header.id)
     if sum(map(len, parts)) > MAX_MESSAGE_BYTES + len(text):
         raise Malformed(f"The message is over {MAX_MESSAGE_BYTES:,} bytes.", header.id)
-    try:
-        arrays = [
-            np.frombuffer(part, dtype).reshape(shape)
-            for part, (dtype, shape) in zip(parts[1:], header.arrays, strict=True)
-        ]
-    except ValueError:
-        raise Malformed("An array's bytes do not match its type and shape.", header.id) from None
-    return header, [array if array.flags.aligned else array.copy() for array in arrays]
+    arrays = []
+    for part, (code, shape) in zip(parts[1:], header.arrays, strict=True):
+        if len(part) != math.prod(shape) * DTYPES[code].itemsize:
+            raise Malformed("An array's bytes do not match its type and shape.", header.id)
+        array: Array = np.ndarray(shape, DTYPES[code], part)
+        arrays.append(array if array.flags.aligned else array.copy())
+    return header, arrays
 
 
 class _AnyVersion(BaseModel):

@@ -23,6 +23,7 @@ from labctl.service.keys import Keys
         ("slms.panel.shape_px = [16, 100000]", "less than or equal to 8192"),
         ("distances_mm = [1]", "need 2 distances_mm"),
         ("wavelength_nm = nan", "finite"),
+        ('slms."a/b" = {}', "a name is 1 to 64 letters"),
         ("version = 2", "needs a newer labctl"),
         ('slms.camera = { driver = "x", shape_px = [1, 1], pitch_um = 1 }', "cannot be called 'camera'"),
         ('service.address = "bench-pc.invalid:5555"', "not loopback, so it needs a server_key"),

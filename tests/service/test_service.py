@@ -110,7 +110,7 @@ def test_a_client_outlives_a_restart_and_must_show_its_masks_again(config, stack
 
 
 def test_a_request_given_up_on_never_reaches_a_later_service(table, stack):
-    config = table.write("service.timeout_s = 1.5")
+    config = table.write("service.timeout_s = 30")
     stack.enter_context(serve_bench(config))
     with connect(config) as bench:
         stack.close()

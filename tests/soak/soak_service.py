@@ -1,5 +1,6 @@
 import gc
 import logging
+import sys
 import threading
 
 import psutil
@@ -16,11 +17,16 @@ def test_100_000_faulty_cycles_keep_every_frame_with_its_pattern_in_flat_memory(
     def sample(done):
         if done // 10_000 not in samples:
             gc.collect()
-            samples[done // 10_000] = (psutil.Process().memory_info().rss, threading.active_count())
+            resident_mb = psutil.Process().memory_info().rss >> 20
+            samples[done // 10_000] = (sys.getallocatedblocks(), resident_mb, threading.active_count())
 
     faults = run_cycles(Table(tmp_path / "table"), 100_000, 0.002, sample)
-    print(dict(faults), {step * 10_000: (rss >> 20, threads) for step, (rss, threads) in samples.items()})
+    print(dict(faults), samples)
     assert min(faults[kind] for kind in ("camera", "panel", "lose", "delay", "double")) > 0
     # Client and service share this process, so both are counted.
-    assert samples[10][0] - samples[2][0] < 4 << 20
-    assert samples[10][1] <= samples[2][1] + 3
+    blocks, resident_mb, threads = (last - early for early, last in zip(samples[2], samples[10], strict=True))
+    # One object kept for each cycle would add 80,000 blocks, and each frame kept, 80 MB. The resident size
+    # also counts the allocator's freed space, which creeps up a few megabytes before it levels off.
+    assert blocks < 5000
+    assert resident_mb < 12
+    assert threads <= 3
