@@ -95,6 +95,7 @@ def trained_mask(
         raise LabctlError(f"{data.name} has {classes} classes, but there are {geometry.classes} detectors.")
 
     from labctl.learning.fitting import choose_device, fit
+    from labctl.learning.tables import NominalTable
     from labctl.learning.two_pi import two_pi_step, wrap_where_smoother
 
     device = choose_device(device)
@@ -102,7 +103,8 @@ def trained_mask(
     job = repr((__version__, name, recipe, geometry, seed)).encode()
     digest = hashlib.sha256(job + held_out.trained_on.tobytes() + data.train.labels.tobytes()).hexdigest()
     checkpoint = home() / "checkpoints" / f"{digest[:32]}.pt"
-    fitted = fit(geometry, data.train, recipe, seed, device, checkpoint, progress)
+    table = NominalTable(geometry, data.train.images.shape[1:], recipe, device)
+    fitted = fit(table, data.train, recipe, seed, checkpoint, progress)
 
     finishing = f"Finishing {recipe.name}"
     progress(finishing, 0, 2)

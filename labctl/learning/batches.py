@@ -20,6 +20,7 @@ BASIS_SAMPLE_PIXELS = 8_000_000
 # It is used if one of the trial size holds this share of the light of images that it was not made from.
 TRIAL_BASIS_SIZE, MIN_SHARE_IN_BASIS = 128, 0.9
 BASIS_GROWS_UNTIL = 0.8
+REMAINDERS = 6
 # With distortion, this many rows of coefficients are prepared: the images, then distorted copies of them.
 DISTORTED_ROWS, MAX_DISTORTED_COPIES = 450_000, 32
 CHUNK_PIXELS = 400_000
@@ -51,7 +52,7 @@ class BasisBatches:
     method = "basis"
 
     def __init__(self, path: LightPath, train: Split, recipe: Recipe, basis: Tensor) -> None:
-        self._path, self._recipe = path, recipe
+        self._path, self._recipe, self._images = path, recipe, train.images
         self._basis = basis = basis.view(-1, *train.images.shape[1:])
         copies = min(MAX_DISTORTED_COPIES, max(2, DISTORTED_ROWS // len(train))) if recipe.distortion else 1
         self._labels = torch.tensor(train.labels, device=basis.device).repeat(copies)
@@ -67,24 +68,25 @@ class BasisBatches:
         # The first few vectors hold most of the light and would drown the others' gradients. Scaling each
         # field's gradient by its inverse amplitude, with the mean over the light kept at 1, evens them out.
         light = coefficients[0].square().mean(0) + 1e-6
-        self._gradient_scale = (
-            light.pow(-recipe.x.get("gamma", 1) / 2)[:, None, None]
-            / light.pow(1 - recipe.x.get("gamma", 1) / 2).sum()
-        )
+        self._gradient_scale = light.rsqrt()[:, None, None] / light.sqrt().sum()
 
     def read(self, transmission: Tensor, progress: float, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         first, last = self._recipe.basis_size
-        size = min(
-            len(self._basis),
-            round(
-                first + (last - first) * min(1, progress / BASIS_GROWS_UNTIL) ** self._recipe.x.get("pow", 1)
-            ),
-        )
+        size = min(len(self._basis), round(first + (last - first) * min(1, progress / BASIS_GROWS_UNTIL)))
         count = min(len(self._labels), self._recipe.batch_size or IMAGES_PER_BASIS_FIELD * size)
         batch = torch.from_numpy(rng.choice(len(self._labels), count, replace=False)).to(transmission.device)
-        fields = self._path.detector_fields(transmission, self._basis[:size])
-        fields.register_hook(self._gradient_scale[:size].mul)  # type: ignore[no-untyped-call]
-        return detector_powers(quadratic_forms(fields), self._coefficients[batch, :size]), self._labels[batch]
+        basis = self._basis[:size].flatten(1)
+        # What the basis leaves out of an image still lights the detectors. Random mixtures of what it leaves
+        # out of a few images stand in for that, so the network learns to ignore it.
+        some = self._images[rng.choice(len(self._images), REMAINDERS)]
+        unit = functional.normalize(basis.new_tensor(some).flatten(1))
+        inputs = torch.cat([basis, unit - unit @ basis.T @ basis]).view(-1, *self._basis.shape[1:])
+        mixtures = basis.new_tensor(rng.standard_normal((count, REMAINDERS)) / REMAINDERS**0.5)
+        coefficients = torch.cat([self._coefficients[batch, :size], mixtures], dim=1)
+        fields = self._path.detector_fields(transmission, inputs)
+        scale = self._gradient_scale[torch.arange(len(inputs)).clamp_max(size - 1)]
+        fields.register_hook(scale.mul)  # type: ignore[no-untyped-call]
+        return detector_powers(quadratic_forms(fields), coefficients), self._labels[batch]
 
 
 def choose_batches(path: LightPath, train: Split, recipe: Recipe, device: str) -> Batches:

@@ -14,8 +14,8 @@ from labctl.errors import LabctlError
 from labctl.files import write_atomically
 from labctl.learning.datasets import Split
 from labctl.learning.recipes import Recipe
+from labctl.learning.tables import Table
 from labctl.learning.trainer import Trainer
-from labctl.optics.geometry import Geometry
 from labctl.progress import Progress
 
 SECONDS_BETWEEN_CHECKPOINTS = 5
@@ -42,16 +42,10 @@ def _numbered_gpus() -> list[str]:
 
 
 def fit(
-    geometry: Geometry,
-    train: Split,
-    recipe: Recipe,
-    seed: int,
-    device: str,
-    checkpoint: Path,
-    progress: Progress,
+    table: Table, train: Split, recipe: Recipe, seed: int, checkpoint: Path, progress: Progress
 ) -> Fitted:
     """Leaves the checkpoint at the last step. The caller removes it once the result is safe."""
-    trainer = Trainer(geometry, train, recipe, seed, device)
+    trainer = Trainer(table, train, recipe, seed)
     # Without a readable checkpoint the run starts over, and still ends with the same mask.
     with contextlib.suppress(OSError, EOFError, RuntimeError, pickle.UnpicklingError):
         trainer.restore(torch.load(checkpoint, map_location="cpu", weights_only=True))

@@ -20,11 +20,11 @@ LEVELS = 256
 MAX_PHASE_RAD = 0.97 * math.pi
 
 # The limits of each fault at strength 1.
-CROSSTALK_RMS_PX = (0.1, 0.5)
-SHIFT_PX = 0.6
-GAIN_ERROR = 0.07
-NONLINEARITY_RAD = 0.3
-ABERRATION_RMS_RAD = 0.45
+CROSSTALK_RMS_PX = (0.08, 0.4)
+SHIFT_PX = 0.48
+GAIN_ERROR = 0.056
+NONLINEARITY_RAD = 0.24
+ABERRATION_RMS_RAD = 0.36
 
 
 def imperfect_transmission(phase_rad: Tensor, strength: float, rng: np.random.Generator) -> Tensor:

@@ -1,8 +1,8 @@
 """A recipe is a set of training settings. The named ones differ in nothing else."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from labctl.errors import LabctlError, did_you_mean
 from labctl.settings import Settings
@@ -14,40 +14,70 @@ TwoPiMethod = Literal["min-cut", "gumbel", "none"]
 
 class Recipe(Settings):
     name: str
-    steps: int = Field(200, ge=1, le=10_000_000)
+    steps: int = Field(160, ge=1, le=10_000_000)
     learning_rate: PositiveFloat = 0.4
     start: Literal["random", "flat"] = "random"
     loss: Loss = "cross-entropy"
     # "basis" propagates the training set's leading singular vectors; "direct" propagates the images.
     method: Literal["auto", "basis", "direct"] = "auto"
     # The basis grows from the first size to the second, since early steps need only the coarse shapes.
-    basis_size: tuple[PositiveInt, PositiveInt] = (24, 112)
+    basis_size: tuple[PositiveInt, PositiveInt] = (24, 80)
     batch_size: PositiveInt | None = None
     # Random shifts, turns and stretches of the training images, as a fraction of half their size.
     distortion: float = Field(0, ge=0, le=0.5)
     # Penalties are per pixel, so a weight means the same at any mask size.
     roughness_weight: NonNegativeFloat = 0
+    # In radians a pixel. The weight rises as far as it must to end below this.
+    roughness_limit: PositiveFloat | None = None
     neighbours: Literal[4, 8] = 8
     smoothness_weight: NonNegativeFloat = 0
-    efficiency_weight: NonNegativeFloat = 0
+    efficiency_weight: NonNegativeFloat = 0.02
     sparsity: SparsityPattern = "none"
     sparsity_ratio: float = Field(0.1, ge=0, lt=1)
     block_size: PositiveInt = 20
     # Scales the random faults of a table that training sees. Above zero, the phase stays inside one turn.
     imperfection: float = Field(0, ge=0, le=3)
     two_pi: TwoPiMethod = "min-cut"
-    x: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _check_limit(self) -> Self:
+        if self.roughness_limit and not self.roughness_weight:
+            raise ValueError("roughness_limit needs a roughness_weight above zero to start from")
+        return self
 
 
 RECIPES: dict[str, dict[str, Any]] = {
     "baseline": {},
-    "roughness": {"roughness_weight": 0.2},
+    "roughness": {"roughness_weight": 0.3},
     "sparse": {"sparsity": "block"},
-    "sparse-roughness": {"sparsity": "block", "roughness_weight": 0.2},
-    "sparse-smooth": {"sparsity": "block", "roughness_weight": 0.2, "smoothness_weight": 0.1},
-    "accurate": {"start": "flat"},
-    "smooth": {"start": "flat", "roughness_weight": 0.2},
-    "robust": {"start": "flat", "imperfection": 1},
+    "sparse-roughness": {"sparsity": "block", "roughness_weight": 0.3},
+    "sparse-smooth": {"sparsity": "block", "roughness_weight": 0.3, "smoothness_weight": 0.1},
+    "accurate": {
+        "start": "flat",
+        "steps": 500,
+        "learning_rate": 0.3,
+        "basis_size": (40, 184),
+        "distortion": 0.02,
+        "efficiency_weight": 0,
+    },
+    "smooth": {
+        "start": "flat",
+        "steps": 400,
+        "learning_rate": 0.2,
+        "basis_size": (24, 112),
+        "efficiency_weight": 0,
+        "roughness_weight": 0.1,
+        "roughness_limit": 0.42,
+    },
+    "robust": {
+        "start": "flat",
+        "steps": 700,
+        "learning_rate": 0.2,
+        "basis_size": (24, 60),
+        "efficiency_weight": 0.03,
+        "roughness_weight": 0.08,
+        "imperfection": 1,
+    },
 }
 PAPER_LETTERS = {"a": "roughness", "b": "sparse", "c": "sparse-roughness", "d": "sparse-smooth"}
 

@@ -13,7 +13,7 @@ from labctl.learning.roughness import Neighbours, border_neighbours, neighbour_p
 
 Phase = NDArray[np.float32]
 
-MAX_CUTS = 4
+LEAST_GAIN_FOR_ANOTHER_CUT = 0.02
 CAPACITY_PER_RAD = 10_000
 GUMBEL_STEPS = 1000
 
@@ -73,13 +73,13 @@ def best_lift(layer: Phase, neighbours: Neighbours = 8) -> NDArray[np.bool_]:
 
 
 def _by_repeated_cuts(layer: Phase, neighbours: Neighbours) -> Phase:
-    """The first cut is the paper's choice of 0 or 2π. Later ones go on, down and up by turns."""
-    for cut in range(MAX_CUTS):
-        sign = -1 if cut % 2 else 1
-        moved = best_lift(sign * layer, neighbours)
-        if cut and not moved.any():
-            break
-        layer = _smoother_of(layer, sign * moved, neighbours)
+    """The first cut is the paper's choice of 0 or 2π. More follow, up and then down, while they pay."""
+    for sign in (1, -1):
+        gain = 1.0
+        while gain > LEAST_GAIN_FOR_ANOTHER_CUT:
+            before = float(roughness(layer, neighbours))
+            layer = _smoother_of(layer, sign * best_lift(sign * layer, neighbours), neighbours)
+            gain = 1 - float(roughness(layer, neighbours)) / before if before else 0
     return layer
 
 

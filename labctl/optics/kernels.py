@@ -17,8 +17,8 @@ from labctl.optics.geometry import Geometry, Propagation, Sampling
 
 Complex = NDArray[np.complex128]
 
-# The largest phase error for which Rayleigh-Sommerfeld is treated one axis at a time.
-SEPARABLE_WITHIN_RAD = 0.01
+# Rayleigh-Sommerfeld is treated one axis at a time if the steepest ray errs by less than this.
+SEPARABLE_WITHIN_RAD = 0.02
 
 
 @dataclass(frozen=True)
