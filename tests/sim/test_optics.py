@@ -9,8 +9,9 @@ from labctl.devices.levels import layer_pattern
 from labctl.devices.registration import to_sensor
 from labctl.errors import LabctlError
 from labctl.optics.kernels import Hop
-from labctl_drivers.sim import panels, sensor
+from labctl_drivers.sim import panels
 from labctl_drivers.sim.grid import Grid
+from labctl_drivers.sim.mount import Mount
 from labctl_drivers.sim.optics import Optics
 from labctl_drivers.sim.settings import Simulation
 from tests.sim.tables import CLEAN_CAMERA, EXACT, SIDE, difference, frame_of, intensity, lit, scene, small
@@ -175,13 +176,13 @@ def test_the_preset_has_the_stated_imperfections():
     turns, strokes, shifts_px = np.arange(256) / 256, [], []
     for seed in range(20):
         drawn = simulation.changed(seed=seed)
-        response = panels.phase_cells(config, drawn, config.layers[0])._response
+        response = panels.phase_cells(config, drawn, config.layers[0], "layer 1").response
         stroke, bow = np.linalg.lstsq(np.c_[2 * np.pi * turns, np.sin(np.pi * turns)], response)[0]
         assert abs(bow) == pytest.approx(0.25, abs=1e-4)
         surface = panels.aberration_rad(drawn, "layer 1", Grid((200, 200), 1), (200, 200))
         assert surface.std() == pytest.approx(0.3, rel=0.01)
         strokes.append(stroke)
-        shifts_px += panels.hidden_shift_m(drawn, "layer 1", 1)
+        shifts_px += Mount.drawn(drawn, "layer 1").shift_px
     assert 0.04 < np.abs(np.array(strokes) - 1).max() <= 0.05
     assert 0.4 < np.abs(shifts_px).max() <= 0.5
 
@@ -205,9 +206,10 @@ def test_shifting_every_plane_alike_changes_nothing(monkeypatch):
     config = small(simulation={**EXACT, "shift_px": 0.5, "stop_margin_neurons": 12})
     amplitude, phases = scene(config)
     frames = []
-    for shift_m in ((0, 0), (17e-6, -11e-6)):
-        for module in (panels, sensor):
-            monkeypatch.setattr(module, "hidden_shift_m", lambda *_, shift_m=shift_m: shift_m)
+    for shift_px in ((0, 0), (0.47, -0.3)):
+        monkeypatch.setattr(
+            Mount, "drawn", lambda *_, shift=shift_px: Mount(shift, 0, (False, False), (0, 0))
+        )
         frames.append(intensity(config, amplitude, phases))
     # The stops stay behind, but little light meets such wide ones.
     assert difference(*frames) < 0.02

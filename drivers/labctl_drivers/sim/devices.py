@@ -58,7 +58,7 @@ class SimCamera(_SimDevice):
         darkness = np.zeros(self.shape, np.float32)
         noise = self._table.simulation.random("queued frames")
         self._queue = deque(
-            self._table.sensor.read_out(darkness, noise) for _ in range(settings.queued_frames)
+            self._table.sensor.read_out(darkness, 0, noise) for _ in range(settings.queued_frames)
         )
 
     def set_exposure(self, exposure_s: float) -> float:

@@ -48,16 +48,23 @@ def apply(weights: list[csr_array], values: NDArray[Any]) -> NDArray[Any]:
 
 def crosstalk_weights(at: Positions, count: int, width: float, form: str) -> csr_array:
     """How much each of `count` square pixels counts at the positions `at`, once blurred. All in pixels."""
-
-    def share_below(offset: Positions) -> Any:
-        if width == 0:
-            return np.heaviside(offset, 0.5)
-        if form == "gaussian":
-            return ndtr(offset / width)
-        return 0.5 - 0.5 * np.sign(offset) * np.expm1(-math.sqrt(2) * np.abs(offset) / width)
-
     reach = 0.5 + CROSSTALK_REACH * width
-    return _banded(at, count, reach, lambda offset: share_below(offset + 0.5) - share_below(offset - 0.5))
+    return _banded(at, count, reach, lambda x: _edge(x + 0.5, width, form) - _edge(x - 0.5, width, form))
+
+
+def edge_difference_weights(at: Positions, edges: int, widths: Pair, form: str) -> csr_array:
+    """How a unit step at each edge between pixels differs, blurred by the first width and by the second."""
+    reach = CROSSTALK_REACH * max(widths)
+    return _banded(at, edges, reach, lambda x: _edge(x, widths[0], form) - _edge(x, widths[1], form))
+
+
+def _edge(offset: Positions, width: float, form: str) -> Any:
+    """A blurred step from 0 to 1."""
+    if width == 0:
+        return np.heaviside(offset, 0.5)
+    if form == "gaussian":
+        return ndtr(offset / width)
+    return 0.5 - 0.5 * np.sign(offset) * np.expm1(-math.sqrt(2) * np.abs(offset) / width)
 
 
 def low_pass_weights(at: Positions, count: int, spacing: float) -> csr_array:

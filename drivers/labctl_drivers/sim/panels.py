@@ -1,4 +1,4 @@
-"""From grey levels to what a modulator does to light: response, settling, crosstalk, shift, aberration."""
+"""From grey levels to the state of a modulator's pixels, and the fixed optics around it."""
 
 import math
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from labctl.devices.config import BenchConfig, Region
 from labctl.devices.protocols import Levels
 from labctl_drivers.sim import grid as sampling
 from labctl_drivers.sim.grid import Field, Grid, Pair
+from labctl_drivers.sim.mount import Mount
 from labctl_drivers.sim.settings import Simulation
 
 Values = NDArray[np.float32]
@@ -19,8 +20,6 @@ Values = NDArray[np.float32]
 SETTLED_SHARE = 0.02
 # The last half percent of a change is dropped, so that a frame taken later owes nothing to earlier patterns.
 FORGOTTEN_SHARE = 0.005
-# exp(i phase) has finer detail than the phase, so it is formed on a grid this much finer, then filtered.
-OVERSAMPLING = 2
 ABERRATION_ORDERS = range(2, 5)
 
 
@@ -28,23 +27,28 @@ class Cells:
     """The pixels of one plane. Each relaxes exponentially to the value that its grey level stands for."""
 
     def __init__(
-        self, config: BenchConfig, region: Region, response: Values, border_px: int, settling_s: float
+        self,
+        config: BenchConfig,
+        region: Region,
+        mount: Mount,
+        response: Values,
+        border_px: int,
+        settling_s: float,
     ) -> None:
-        self.slm = region.slm
+        self.slm, self.mount = region.slm, mount
         self.pitch_m = pixel_pitch_m(config, region)
-        self._response = response
+        self.response = response
+        self._settling_s = settling_s
         self._time_constant_s = settling_s / -math.log(SETTLED_SHARE)
-        self._rows, self._columns = (
-            np.clip(np.arange(span.start - border_px, span.stop + border_px), 0, side - 1)[
-                :: -1 if flip else 1
-            ]
-            for span, side, flip in zip(
-                config.box(region).slices,
-                config.slms[region.slm].shape_px,
-                (region.flip_rows, region.flip_columns),
-                strict=True,
-            )
-        )
+
+        def in_the_beam(axis: int) -> NDArray[np.intp]:
+            span, typed_flip = config.box(region).slices[axis], (region.flip_rows, region.flip_columns)[axis]
+            step = -1 if typed_flip != mount.flips[axis] else 1
+            pixels = np.arange(span.start - border_px, span.stop + border_px)[::step]
+            last = config.slms[region.slm].shape_px[axis] - 1
+            return np.asarray(np.clip(pixels - step * mount.whole_px[axis], 0, last))
+
+        self._rows, self._columns = in_the_beam(0), in_the_beam(1)
         self.shape = len(self._rows), len(self._columns)
         self._levels: Levels = np.zeros(self.shape, np.uint8)
         self._start = self._end = response[self._levels]
@@ -53,7 +57,7 @@ class Cells:
     def show(self, panel: Levels, now_s: float) -> None:
         levels = panel[self._rows].take(self._columns, axis=1)
         if not np.array_equal(levels, self._levels):
-            self._start, self._end = self.at(now_s), self._response.take(levels, mode="clip")
+            self._start, self._end = self.at(now_s), self.response.take(levels, mode="clip")
             self._levels, self._changed_s = levels, now_s
             self.still_from_s = now_s - self._time_constant_s * math.log(FORGOTTEN_SHARE)
 
@@ -64,6 +68,16 @@ class Cells:
         remaining = math.exp(-max(0.0, time_s - self._changed_s) / self._time_constant_s)
         return self._end + remaining * (self._start - self._end)
 
+    def typical_moment_s(self, start_s: float, exposure_s: float) -> float | None:
+        """When the pixels are as they are on average over an exposure. None if they have yet to settle."""
+        if start_s >= self.still_from_s:
+            return math.inf
+        if start_s < self._changed_s + self._settling_s:
+            return None
+        ratio = exposure_s / self._time_constant_s
+        moment_s = start_s + self._time_constant_s * math.log(ratio / -math.expm1(-ratio))
+        return moment_s if moment_s < self.still_from_s else math.inf
+
 
 @dataclass(frozen=True)
 class Printed:
@@ -71,6 +85,7 @@ class Printed:
 
     phase_rad: Values
     pitch_m: float
+    mount: Mount
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -85,75 +100,45 @@ def pixel_pitch_m(config: BenchConfig, region: Region) -> float:
     return config.slms[region.slm].pitch_um * region.magnification / 1e6
 
 
-def hidden_shift_m(simulation: Simulation, name: str, pitch_m: float) -> Pair:
-    down, right = simulation.random(f"shift of {name}").uniform(-1, 1, 2) * simulation.shift_px * pitch_m
-    return float(down), float(right)
-
-
 def border_px(config: BenchConfig, simulation: Simulation, pitch_m: float) -> int:
     """How many pixels around a plane can affect the light that its stop passes."""
     margin_px = simulation.stop_margin_neurons * config.neuron_pitch_um / 1e6 / pitch_m
     blur_px = sampling.CROSSTALK_REACH * max(simulation.crosstalk_px)
-    return math.ceil(margin_px + simulation.shift_px + blur_px) + sampling.LANCZOS_LOBES
+    half_width_px = max(config.neurons) * config.neuron_pitch_um / 2e6 / pitch_m
+    astray_px = 0.5 + simulation.wander_px + math.radians(simulation.rotation_deg) * half_width_px
+    return math.ceil(margin_px + astray_px + blur_px) + sampling.LANCZOS_LOBES
 
 
-def phase_cells(config: BenchConfig, simulation: Simulation, region: Region) -> Cells:
+def phase_cells(config: BenchConfig, simulation: Simulation, region: Region, name: str) -> Cells:
     slm = config.slms[region.slm]
     turns = np.arange(slm.top_level + 1) / (slm.two_pi_level or slm.top_level + 1)
     stroke_draw, bow_draw = simulation.random(f"response of {region.slm}").uniform(-1, 1, 2)
-    phase_rad = math.tau * (1 + simulation.stroke_error * stroke_draw) * turns
+    phase_rad = math.tau * simulation.stroke * (1 + simulation.stroke_error * stroke_draw) * turns
+    phase_rad -= simulation.s_curve_rad * np.sin(math.tau * turns)
     phase_rad += math.copysign(simulation.nonlinearity_rad, bow_draw) * np.sin(math.pi * turns)
     border = border_px(config, simulation, pixel_pitch_m(config, region))
-    response = (slm.phase_sign * phase_rad).astype(np.float32)
-    return Cells(config, region, response, border, simulation.settling_ms / 1e3)
+    backwards = simulation.random_orientations and simulation.random(f"sign of {region.slm}").integers(2)
+    response = (slm.phase_sign * (-1 if backwards else 1) * phase_rad).astype(np.float32)
+    mount = Mount.drawn(simulation, name)
+    return Cells(config, region, mount, response, border, simulation.settling_ms / 1e3)
 
 
 def amplitude_cells(config: BenchConfig, simulation: Simulation) -> Cells:
     region = config.input
     share = np.linspace(0, 1, config.slms[region.slm].top_level + 1, dtype=np.float32)
+    mount = Mount.drawn(simulation, "input")
     if region.kind == "dmd":
-        return Cells(config, region, (share > 0.5).astype(np.float32), 0, settling_s=0)
-    response = np.sqrt(share) if region.level_sets == "intensity" else share
-    return Cells(config, region, response, 0, simulation.settling_ms / 1e3)
+        return Cells(config, region, mount, (share > 0.5).astype(np.float32), 0, settling_s=0)
+    intensity = share ** (simulation.input_gamma * (1 if region.level_sets == "intensity" else 2))
+    leak = 1 / simulation.input_contrast if simulation.input_contrast else 0
+    response = np.sqrt(leak + (1 - leak) * intensity)
+    return Cells(config, region, mount, response, 0, simulation.settling_ms / 1e3)
 
 
-class PhaseScreen:
-    """A plane's transmission on its grid, times a factor that never changes. Redrawn only when it must be."""
-
-    def __init__(
-        self, cells: Cells | Printed, simulation: Simulation, name: str, grid: Grid, factor: Field
-    ) -> None:
-        self._cells, self._factor = cells, factor
-        shift_m = hidden_shift_m(simulation, name, cells.pitch_m)
-        widths_px = simulation.crosstalk_px if isinstance(cells, Cells) else (0, 0)
-        parts = 1
-        if simulation.square_pixels:
-            parts = OVERSAMPLING * max(1, round(cells.pitch_m / grid.pitch_m))
-        part_m = cells.pitch_m / parts
-        self._blur, self._resample = [], []
-        for axis, count in enumerate(cells.shape):
-            at_px = sampling.centred(count * parts) / parts
-            self._blur.append(
-                sampling.crosstalk_weights(at_px, count, widths_px[axis], simulation.crosstalk_form)
-            )
-            at_parts = (grid.positions_m(axis) - shift_m[axis]) / part_m
-            self._resample.append(sampling.low_pass_weights(at_parts, count * parts, grid.pitch_m / part_m))
-        self._drawn: Values | None = None
-        self._screen = np.empty(grid.shape, np.complex64)
-
-    def at(self, time_s: float, by_columns: bool = False) -> Field:
-        """`by_columns` asks for the layout in memory in which the caller will read it fastest."""
-        if by_columns != self._screen.flags.f_contiguous:
-            self._screen = np.asarray(self._screen, order="F" if by_columns else "C")
-        values = self._cells.at(time_s)
-        if values is not self._drawn:
-            # Transposed twice, so that both products run along whole rows.
-            phase_rad = sampling.apply(self._blur[::-1], values.T).T
-            self._screen.real = sampling.apply(self._resample, np.cos(phase_rad))
-            self._screen.imag = sampling.apply(self._resample, np.sin(phase_rad))
-            self._screen *= self._factor
-            self._drawn = values
-        return self._screen
+def beam_amplitude(simulation: Simulation, grid: Grid, plane_m: Pair) -> Values:
+    radius_m = (simulation.light.beam_radius or math.inf) * max(plane_m) / 2
+    rows, columns = (np.exp(-np.square(grid.positions_m(axis) / radius_m)) for axis in (0, 1))
+    return np.outer(rows, columns).astype(np.float32)
 
 
 def stop(grid: Grid, window_m: Pair) -> Values:

@@ -10,8 +10,9 @@ from labctl.devices.protocols import Levels
 from labctl.errors import LabctlError
 from labctl_drivers.sim import grid as sampling
 from labctl_drivers.sim.grid import Grid
+from labctl_drivers.sim.mount import Mount
 from labctl_drivers.sim.optics import LIT_WIDTH
-from labctl_drivers.sim.panels import Values, hidden_shift_m
+from labctl_drivers.sim.panels import Values
 from labctl_drivers.sim.settings import Simulation
 
 MAX_SIDE_PX = 8192
@@ -27,9 +28,10 @@ class Sensor:
                 count + 2 * math.ceil(count * (LIT_WIDTH - 1) / 2 - 1e-7) for count in config.neurons
             )
             placement = Registration(centre_px=((rows - 1) / 2, (columns - 1) / 2), pixels_per_neuron=1)
-        self._placement = placement
+        turn_deg = settings.turn_deg * simulation.random("turn of camera").uniform(-1, 1)
+        self._placement = placement = placement.changed(rotation_deg=placement.rotation_deg + turn_deg)
         self._pitch_m = config.neuron_pitch_um / 1e6 / placement.pixels_per_neuron
-        self._shift_m = hidden_shift_m(simulation, "camera", self._pitch_m)
+        self._shift_m = np.multiply(Mount.drawn(simulation, "camera").shift_px, self._pitch_m)
         rows, columns = (
             math.ceil(centre + 0.5 + width * placement.pixels_per_neuron * LIT_WIDTH / 2 - 1e-6)
             for centre, width in zip(placement.centre_px, self._turned(config.neurons), strict=True)
@@ -40,6 +42,11 @@ class Sensor:
                 f"The camera's registration needs a sensor of {self.shape} pixels; a simulated one has 1 to "
                 f"{MAX_SIDE_PX} a side. Check centre_px and pixels_per_neuron."
             )
+        random, pixels = simulation.random("hot pixels"), math.prod(self.shape)
+        self._hot_pixels = random.choice(pixels, round(settings.hot_pixel_share * pixels), replace=False)
+        # In the longest exposure, from a twentieth of the range to twice the range.
+        self._hot_counts_per_s = self.saturation_level * 2 * 40 ** -random.random(len(self._hot_pixels))
+        self._hot_counts_per_s /= settings.longest_exposure_ms / 1e3
 
     def face(self, grid: Grid) -> None:
         """Prepares to receive light that is sampled on this grid."""
@@ -71,9 +78,10 @@ class Sensor:
         collected: Values = sampling.apply(self._bins, intensity) * self._sample_share
         return collected
 
-    def read_out(self, photons: Values, random: np.random.Generator) -> Levels:
+    def read_out(self, photons: Values, exposure_s: float, random: np.random.Generator) -> Levels:
         settings = self._settings
         electrons: NDArray[np.floating] = photons * settings.quantum_efficiency
+        electrons.flat[self._hot_pixels] += self._hot_counts_per_s * exposure_s * settings.electrons_per_count
         if settings.shot_noise or settings.read_noise_electrons:
             # Read noise hides the steps of Poisson's law at counts low enough for them to matter.
             variance = electrons * settings.shot_noise + settings.read_noise_electrons**2

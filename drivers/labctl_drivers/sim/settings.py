@@ -28,6 +28,9 @@ class SensorSettings(Settings):
     longest_exposure_ms: PositiveFloat = 100
     # The camera hands out the frame that it took this many captures ago.
     queued_frames: int = Field(0, ge=0, le=64)
+    # Added to the placement's rotation, and drawn evenly between minus and plus the value.
+    turn_deg: float = Field(0, ge=0, le=180)
+    hot_pixel_share: Share = 0
 
     @model_validator(mode="after")
     def _check_exposures(self) -> Self:
@@ -43,7 +46,11 @@ class LightSettings(Settings):
     # The largest departure of the laser's output from its setpoint, as a share.
     drift: Share = 0
     drift_period_s: PositiveFloat = 600
+    # From one frame to the next, too quick for the meter to follow.
+    noise: Share = 0
     meter_noise: Share = 0.001
+    # Where a Gaussian beam's intensity is 1/e², as a multiple of half the plane's width. None is even.
+    beam_radius: PositiveFloat | None = None
 
 
 class Simulation(Settings):
@@ -56,7 +63,27 @@ class Simulation(Settings):
     # The standard deviation of the blur on the phase: one number, or [between rows, between columns].
     crosstalk_px: tuple[Width, Width] = (0.3, 0.3)
     crosstalk_form: Literal["gaussian", "exponential"] = "gaussian"
-    # The hidden errors. Each of these three is drawn evenly between minus and plus the value.
+    # The blur is wider by this share where the level rises to the next pixel, and narrower where it falls.
+    crosstalk_asymmetry: Share = 0
+    # The stroke as a share of what the bench file says, and the size of an S-shaped bend in the response.
+    stroke: PositiveFloat = 1
+    s_curve_rad: NonNegativeFloat = 0
+    # The amplitude falls from 1 at level 0 to this, somewhere in the upper half of the stroke.
+    lowest_amplitude: float = Field(1, gt=0, le=1)
+    # The share of the power that a phase panel reflects without modulating it.
+    unmodulated: Share = 0
+    # An amplitude input passes the level to this power, and never less than one part in `input_contrast`.
+    input_gamma: PositiveFloat = 1
+    input_contrast: float | None = Field(None, gt=1)
+    # Flips each plane on each axis, and reverses each panel's phase, at the toss of a coin.
+    random_orientations: bool = False
+    # The largest ripple of the phase at the top level.
+    flicker_rad: NonNegativeFloat = 0
+    # Each modulator creeps to and fro by up to this, in a direction of its own.
+    wander_px: float = Field(0, ge=0, le=3)
+    wander_period_h: PositiveFloat = 24
+    # The hidden errors. Each of these four is drawn evenly between minus and plus the value.
+    rotation_deg: float = Field(0, ge=0, le=2)
     stroke_error: Share = 0.05
     shift_px: float = Field(0.5, ge=0, le=100)
     distance_error: Share = 0.005

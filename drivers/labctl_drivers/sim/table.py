@@ -19,6 +19,7 @@ from labctl_drivers.sim.settings import Simulation
 # Moments at which the light is computed, within the part of an exposure when something still moves.
 MOMENTS_WHILE_SETTLING = 4
 METER_PICK_OFF = 0.1
+WANDER_STEP_PX = 0.02
 
 
 class Knobs(Settings):
@@ -50,6 +51,7 @@ class Table:
         self._camera_offset_m = 0.0
         self.sensor.face(self._optics.camera_grid)
         self._still_light: Values | None = None
+        self._flicker: list[float] = []
 
     @classmethod
     def join(cls, bench: BenchContext) -> Self:
@@ -100,13 +102,15 @@ class Table:
         light, start_s = self.simulation.light, self._bench.clock.now_s()
         with self._lock:
             if share := self._beam_w(start_s + exposure_s / 2) * 1e3 / light.power_mw:
+                if light.noise:
+                    share *= max(0.0, 1 + light.noise * self._noise("laser").standard_normal())
                 photons = self._mean_light(start_s, exposure_s) * (
                     share * light.photons_per_pixel_s * exposure_s
                 )
             else:
                 photons = np.zeros(self.sensor.shape, np.float32)
         self._bench.clock.sleep(exposure_s)
-        return self.sensor.read_out(photons, self._noise("camera"))
+        return self.sensor.read_out(photons, exposure_s, self._noise("camera"))
 
     def metered_w(self) -> float:
         """The meter takes its share of the beam behind the shutter."""
@@ -129,6 +133,11 @@ class Table:
 
     def _mean_light(self, start_s: float, exposure_s: float) -> Values:
         self._follow_stage()
+        self._follow_time(start_s)
+        moments_s = [cells.typical_moment_s(start_s, exposure_s) for cells in self._optics.cells]
+        if None not in moments_s:
+            # What is left of a change is so small that the light is linear in it.
+            return self._light(min(moment_s for moment_s in moments_s if moment_s is not None))
         still_from_s = max(cells.still_from_s for cells in self._optics.cells)
         moving_s = min(max(0.0, still_from_s - start_s), exposure_s)
         light = np.zeros(self.sensor.shape, np.float32)
@@ -138,13 +147,31 @@ class Table:
             for begin_s, end_s in pairwise(edges_s.tolist()):
                 light += self._light(start_s + (begin_s + end_s) / 2) * ((end_s - begin_s) / exposure_s)
         if moving_s < exposure_s:
-            if self._still_light is None:
-                self._still_light = self._light(math.inf)
-            light += self._still_light * (1 - moving_s / exposure_s)
+            light += self._light(math.inf) * (1 - moving_s / exposure_s)
         return light
 
     def _light(self, time_s: float) -> Values:
-        return self.sensor.collect(self._optics.intensity(time_s))
+        if time_s == math.inf and self._still_light is not None:
+            return self._still_light
+        light = self.sensor.collect(self._optics.intensity(time_s, self._flicker))
+        if time_s == math.inf:
+            self._still_light = light
+        return light
+
+    def _follow_time(self, time_s: float) -> None:
+        simulation = self.simulation
+        if simulation.flicker_rad:
+            # An exposure catches the ripple at one instant. A long real one would average some away.
+            flicker = np.sin(
+                self._noise("flicker").uniform(0, math.tau, len(self._bench.config.distances_mm))
+            )
+            if flicker.tolist() != self._flicker:
+                self._flicker, self._still_light = flicker.tolist(), None
+        if simulation.wander_px:
+            share = math.sin(math.tau * time_s / 3600 / simulation.wander_period_h)
+            step = WANDER_STEP_PX / simulation.wander_px
+            if self._optics.wander(step * round(share / step)):
+                self._still_light = None
 
     def _follow_stage(self) -> None:
         simulation = self.simulation
