@@ -7,16 +7,11 @@ recorded; on two cores the command takes a little over half that time.
 """
 
 import argparse
-import contextlib
-import json
 import os
-import subprocess
-import sys
-import time
 from pathlib import Path
 from statistics import median
 
-import psutil
+from runs import remembered, row, trained
 
 import labctl
 
@@ -34,39 +29,11 @@ UNSEEN_BENCH_SEED = 101
 OTHER_CROSSTALK = {"crosstalk_form": "exponential", "crosstalk_px": (0.25, 0.4)}
 
 
-def remembered(key, compute):
-    path = Path(os.environ["LABCTL_HOME"], "results", f"{key}.json")
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(compute()))
-    return json.loads(path.read_text())
-
-
-def trained(dataset, recipe, seed=0):
-    name = f"{dataset}-{recipe}-{seed}"
-
-    def run():
-        options = ["--dataset", dataset, "--recipe", recipe, "--seed", str(seed), "--name", name, "--json"]
-        command, peak, busy_s = [sys.executable, "-m", "labctl", "train", *options], 0, 0
-        with psutil.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"OMP_NUM_THREADS": "1"}) as job:
-            while job.poll() is None:
-                with contextlib.suppress(psutil.Error):
-                    peak, busy_s = max(peak, job.memory_info().rss), sum(job.cpu_times()[:2])
-                time.sleep(0.05)
-            return json.load(job.stdout) | {"cpu_s": busy_s, "peak_gb": peak / 1e9}
-
-    return remembered(name, run)
-
-
 def on_sim(mask, images, **simulation):
     sim = labctl.load_bench("sim")
     bench = sim.changed(simulation=sim.simulation | simulation)
     key = "-".join([mask, str(images), *(f"{name}={value}" for name, value in simulation.items())])
     return remembered(key, lambda: labctl.measure(mask, bench, images=images).bench_accuracy)
-
-
-def row(*cells):
-    print("| " + " | ".join(cells) + " |", flush=True)
 
 
 def paper():

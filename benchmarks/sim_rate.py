@@ -17,6 +17,7 @@ from labctl.devices.control import BenchControl
 from labctl.devices.levels import layer_pattern
 from labctl.learning.datasets import load_dataset
 from labctl.service.connection import connect
+from labctl_calibration.corrections import Corrections
 from labctl_calibration.photometer import Photometer
 
 ROUNDS = 3
@@ -27,7 +28,7 @@ def rates(bench: BenchControl, frames: int) -> list[float]:
     config, random = bench.status().config, np.random.default_rng(0)
     phases = [random.uniform(0, 2 * np.pi, config.neurons) for _ in config.layers]
     bench.show([bench.upload(layer_pattern(config, *layer)) for layer in enumerate(phases)])
-    photometer = Photometer(bench, config.geometry())
+    photometer = Photometer(bench, config.geometry(), Corrections.of(bench))
     digits = load_dataset("demo").train.images
     images = digits[np.arange(frames) % len(digits)]
     exposure_s = min(0.05, photometer.longest_s)

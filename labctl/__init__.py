@@ -7,6 +7,11 @@ from labctl.errors import LabctlError as LabctlError
 from labctl.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from labctl.api.adapting import adapt as adapt
+    from labctl.api.adapting import explain as explain
+    from labctl.api.adapting import predict as predict
+    from labctl.api.calibrating import calibrate as calibrate
+    from labctl.api.calibrating import check_drift as check_drift
     from labctl.api.demo import demo as demo
     from labctl.api.exchange import export_mask as export_mask
     from labctl.api.exchange import import_mask as import_mask
@@ -27,6 +32,11 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that the command starts without numpy or torch.
 _MODULES = {
+    "adapt": "api.adapting",
+    "explain": "api.adapting",
+    "predict": "api.adapting",
+    "calibrate": "api.calibrating",
+    "check_drift": "api.calibrating",
     "demo": "api.demo",
     "export_mask": "api.exchange",
     "import_mask": "api.exchange",

@@ -52,3 +52,13 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise LabctlError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
         raise LabctlError(f"{path} is not valid TOML: {error}.") from error
+
+
+def first_difference(ours: Any, theirs: Any, key: str = "") -> str | None:
+    """The dotted key at which two nested tables first differ."""
+    if ours == theirs:
+        return None
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        name = next(name for name in ours | theirs if ours.get(name, ...) != theirs.get(name, ...))
+        return first_difference(ours.get(name, ...), theirs.get(name, ...), f"{key}.{name}".lstrip("."))
+    return key

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from labctl.devices.config import BenchConfig, FixedLayer
 from labctl.devices.control import BenchControl
-from labctl.devices.levels import blank_panels, displayed_phase, layer_pattern
+from labctl.devices.levels import blank_panels
 from labctl.errors import LabctlError
 from labctl.shell import labctl_command
 from labctl.store.catalogue import free_name
 from labctl.store.mask import Mask
+from labctl_calibration.corrections import Corrections
 
 # Allows for a figure that was rounded when it was typed.
 TOLERANCE = 1e-3
@@ -38,14 +39,12 @@ def require_fit(mask: Mask, config: BenchConfig) -> None:
             )
 
 
-def show_mask(bench: BenchControl, config: BenchConfig, mask: Mask) -> NDArray[np.float32]:
+def show_mask(bench: BenchControl, corrections: Corrections, mask: Mask) -> NDArray[np.float32]:
     """Returns the (layers, rows, columns) phases that are now in the beam."""
-    patterns, displayed = blank_panels(config), np.array(mask.phase_rad)
-    for index, layer in enumerate(config.layers):
-        if not isinstance(layer, FixedLayer):
-            patterns.append(layer_pattern(config, index, mask.phase_rad[index]))
-            displayed[index] = displayed_phase(config, index, patterns[-1])
-    bench.show([bench.upload(pattern) for pattern in patterns], mask.name)
+    patterns, displayed = corrections.layers(mask)
+    bench.show(
+        [bench.upload(pattern) for pattern in (*blank_panels(corrections.config), *patterns)], mask.name
+    )
     return displayed
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from labctl.devices.control import BenchControl, Frame
 from labctl.devices.levels import layer_pattern
 from labctl.errors import LabctlError
 from labctl.progress import Progress, no_progress
+from labctl_calibration.corrections import Corrections, calibrate_command
 from labctl_calibration.findings import Finding
 from labctl_calibration.numbered import MAX_LAG, Match, Picture, distance, match, numbered_patterns
 from labctl_calibration.photometer import Photometer
@@ -53,7 +54,7 @@ class Plane:
 
 def check_registration(bench: BenchControl) -> Finding:
     try:
-        Photometer(bench, bench.status().config.geometry())
+        Photometer(bench, bench.status().config.geometry(), Corrections.of(bench))
     except LabctlError as error:
         return Finding("registration", "failed", str(error))
     return Finding("registration", "ok", "It puts all detectors on the sensor.")
@@ -107,7 +108,10 @@ def check_optically(bench: BenchControl, progress: Progress = no_progress) -> It
     for plane in planes:
         yield _judge_plane(config, plane, plane in seen)
     if seen:
-        yield from _judge_timing(config, seen, lit.noise)
+        overruled = f" Its calibration's timing overrules the file's: {calibrate_command(config, 'timing')}"
+        for finding in _judge_timing(config, seen, lit.noise):
+            stale = finding.verdict == "failed" and bench.status().calibration
+            yield replace(finding, text=finding.text + overruled) if stale else finding
 
 
 def _finding(subject: str, passed: bool, success: str, failure: str) -> Finding:

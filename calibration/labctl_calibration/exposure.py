@@ -19,6 +19,10 @@ MIN_REFERENCE_SIGNAL_TO_NOISE = 20
 MAX_NONLINEARITY = 0.25
 
 
+class UntrustedReading(LabctlError):
+    pass
+
+
 @dataclass(frozen=True, eq=False)
 class Exposure:
     exposure_s: float
@@ -34,6 +38,17 @@ class Exposure:
 
 def set_exposure(photometer: Photometer, validation: Split, exposure_s: float | None = None) -> Exposure:
     """Searches for an exposure unless one is given. Either way, refuses one that cannot be trusted."""
+    try:
+        return _trusted_exposure(photometer, validation, exposure_s)
+    except UntrustedReading:
+        if photometer.flushing or photometer.corrections.calibration.timing:
+            raise
+    # Stale frames make a camera seem dark or nonlinear. If flushing mends that, they were the cause.
+    photometer.flush_from_now()
+    return _trusted_exposure(photometer, validation, exposure_s)
+
+
+def _trusted_exposure(photometer: Photometer, validation: Split, exposure_s: float | None) -> Exposure:
     probes = _brightest_of_each_class(validation)[:PROBE_IMAGES]
     if exposure_s is None:
         exposure_s = _search(photometer, probes[:1], photometer.within_range(FIRST_EXPOSURE_S))
@@ -56,14 +71,14 @@ def set_exposure(photometer: Photometer, validation: Split, exposure_s: float | 
 
 
 def saturation_error(exposure_s: float) -> LabctlError:
-    return LabctlError(
+    return UntrustedReading(
         f"The detectors saturate at an exposure of {exposure_s * 1e3:.3g} ms. Lower the laser's power or the "
         "camera's gain, add a filter, or shield the camera from stray light."
     )
 
 
 def darkness_error(exposure_s: float) -> LabctlError:
-    return LabctlError(
+    return UntrustedReading(
         f"The detectors are too dark to read at an exposure of {exposure_s * 1e3:.3g} ms. Check that the "
         "laser is on, that nothing blocks the beam and that [camera.registration] is right, or raise the "
         "power."
@@ -102,7 +117,7 @@ def _require_linear(photometer: Photometer, exposure: Exposure) -> None:
     )
     low, high = sorted((before, after))
     if not low * (1 - MAX_NONLINEARITY) <= half <= high * (1 + MAX_NONLINEARITY):
-        raise LabctlError(
+        raise UntrustedReading(
             f"The camera's counts do not follow its exposure: {half_s * 1e3:.3g} ms gave "
             f"{half * half_s:,.0f} and {full_s * 1e3:.3g} ms gave {after * full_s:,.0f}. Switch off its "
             "automatic exposure, gain and gamma, and check its bit depth."

@@ -8,13 +8,13 @@ from itertools import count
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.devices.config import Registration
-from labctl.devices.control import BenchControl, Frame, Pattern
-from labctl.devices.levels import input_encoder
+from labctl.devices.control import BenchControl, Frame, Pattern, Timing
 from labctl.errors import LabctlError
 from labctl.optics.encoding import input_amplitude
 from labctl.optics.geometry import Box, Geometry
+from labctl_calibration.corrections import Corrections, calibrate_command
 from labctl_calibration.detectors import DetectorMap
+from labctl_calibration.numbered import MAX_LAG
 
 DARK_FRAMES = 8
 # A pixel that is half full in the dark is hot. With more of them than this, it is stray light.
@@ -46,25 +46,30 @@ class Reading:
 
 
 class Photometer:
-    def __init__(self, bench: BenchControl, geometry: Geometry, acquisition_id: str = "") -> None:
+    def __init__(
+        self, bench: BenchControl, geometry: Geometry, corrections: Corrections, acquisition_id: str = ""
+    ) -> None:
         status = bench.status()
-        registration = status.config.camera.registration
-        if registration is None and status.config.simulated:
-            rows, columns = status.camera_shape
-            registration = Registration(centre_px=((rows - 1) / 2, (columns - 1) / 2), pixels_per_neuron=1)
-        if registration is None:
+        if not corrections.knows_camera:
             raise LabctlError(
-                f"Bench {status.config.name} does not say where the detectors lie on its camera. Add "
-                "[camera.registration] to the bench file, with centre_px and pixels_per_neuron."
+                f"Bench {status.config.name} does not say where the detectors lie on its camera. Run "
+                f"{calibrate_command(status.config)}, or add [camera.registration] to the bench file, with "
+                "centre_px and pixels_per_neuron."
             )
-        self.detectors = DetectorMap(geometry, registration, status.camera_shape)
+        self.detectors = DetectorMap(geometry, corrections.layout.camera, status.camera_shape)
         self.shortest_s, longest_s = status.exposure_range_s
         self.longest_s = max(self.shortest_s, min(longest_s, MAX_EXPOSURE_S))
         self.bench, self.acquisition_id, self.frames = bench, acquisition_id, 0
-        self._geometry = geometry
-        self._encode = input_encoder(status.config)
+        self.corrections, self._geometry, self._encode = corrections, geometry, corrections.input_pattern
         self._ids = (f"{acquisition_id}/{step}" if acquisition_id else "" for step in count())
+        self.flushing: Timing | None = None
         self._darks: dict[float, Dark] = {}
+
+    def flush_from_now(self) -> None:
+        """Throws away enough frames before each one kept for any camera that lags."""
+        typed = Timing.typed(self.corrections.config)
+        self.flushing = typed.changed(discard_frames=max(MAX_LAG, typed.discard_frames))
+        self._darks.clear()
 
     def within_range(self, exposure_s: float) -> float:
         return min(max(exposure_s, self.shortest_s), self.longest_s)
@@ -141,7 +146,7 @@ class Photometer:
     ) -> Iterator[Frame]:
         name = next(self._ids)
         for frame in self.bench.acquire(
-            patterns, exposure_s, crop=crop, regions=regions, acquisition_id=name
+            patterns, exposure_s, crop=crop, regions=regions, acquisition_id=name, timing=self.flushing
         ):
             self.frames += 1
             yield frame

@@ -25,7 +25,7 @@ def probe_range_s(bench: BenchControl) -> tuple[float, float]:
 
 
 @contextmanager
-def plain_beam(bench: BenchControl) -> Iterator[None]:
+def plain_beam(bench: BenchControl, put_back: bool = True) -> Iterator[None]:
     """Flat layers, a fully bright input and an open shutter. A mask that was up is put back afterwards."""
     before = bench.status()
     blanks = [bench.upload(pattern) for pattern in blank_panels(before.config)]
@@ -37,7 +37,8 @@ def plain_beam(bench: BenchControl) -> Iterator[None]:
         # After a failure the first error is the one to report.
         with suppress(LabctlError):
             bench.show(blanks)
-            _put_back(bench, before.shown, before.label, before.config)
+            if put_back:
+                _put_back(bench, before.shown, before.label, before.config)
 
 
 def _put_back(

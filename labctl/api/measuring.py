@@ -1,7 +1,6 @@
 """Putting a mask on a bench, and measuring how much accuracy it loses there."""
 
 import math
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -9,17 +8,16 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.devices.bench_file import load_bench
+from labctl.api.benches import BenchLike, config_of, opened
 from labctl.devices.config import BenchConfig
-from labctl.devices.control import BenchControl
-from labctl.errors import LabctlError, did_you_mean
+from labctl.errors import LabctlError
 from labctl.learning.datasets import Dataset, load_dataset
 from labctl.progress import Progress, no_progress
-from labctl.service.connection import connect
 from labctl.store.mask import Mask
 from labctl.store.masks import load_mask
 from labctl.store.measurement import Measurement
 from labctl.store.measurements import require_writable, save_measurement
+from labctl_calibration.corrections import Corrections, Level, level_called
 from labctl_calibration.deploy import require_fit, require_laser_on, show_mask, shutter_open
 from labctl_calibration.images import draw_sample
 from labctl_calibration.photometer import Photometer
@@ -27,9 +25,7 @@ from labctl_calibration.run import run_sample
 
 CHECK_IMAGES = 100
 MEASURE_IMAGES = 1000
-CORRECTIONS = ("none", "registration", "response", "all")
 
-BenchLike = str | Path | BenchConfig | BenchControl
 ImageCount = int | Literal["all"] | None
 
 
@@ -68,20 +64,22 @@ def deploy(
     A mask that has no images of its own is checked on `dataset`, or else on the demo digits.
     """
     count = _image_count(images, CHECK_IMAGES)
-    applied = _check_options(corrections, exposure_s, seed)
-    mask, config = _fitting(mask, bench)
+    level = _check_options(corrections, exposure_s, seed)
+    mask, config = fitting_bench(mask, bench)
     if dataset is None and mask.held_out is None:
         note = f"Mask {mask.name} came without images, so it is checked on the demo digits. See --dataset."
         dataset = replace(load_dataset("demo"), notes=(note,))
-    with _opened(bench, config) as control:
-        displayed = show_mask(control, config, mask)
+    with opened(bench, config) as control:
+        applied = Corrections.of(control, level)
+        displayed = show_mask(control, applied, mask)
         # A table that is still being aligned cannot be read yet, but it needs the mask all the same.
         try:
-            photometer = Photometer(control, mask.geometry)
+            photometer = Photometer(control, mask.geometry, applied)
             require_laser_on(control, config)
             sample = draw_sample(mask, dataset, "validation", count, seed)
             with shutter_open(control):
-                check = run_sample(photometer, mask, displayed, sample, applied, exposure_s, progress)
+                drift = _drift_under(mask, photometer)
+                check = run_sample(photometer, mask, displayed, sample, drift, exposure_s, progress)
                 image, label = sample.split.images[0], int(sample.split.labels[0])
                 frame = photometer.picture(image, float(check.exposures_s[0]))
         except LabctlError as error:
@@ -108,32 +106,42 @@ def measure(
     with the same `acquisition_id` get the same noise.
     """
     count = _image_count(images, MEASURE_IMAGES)
-    applied = _check_options(corrections, exposure_s, seed)
-    mask, config = _fitting(mask, bench)
+    level = _check_options(corrections, exposure_s, seed)
+    mask, config = fitting_bench(mask, bench)
     sample = draw_sample(mask, dataset, "test", count, seed)
-    with _opened(bench, config) as control:
-        photometer = Photometer(control, mask.geometry, acquisition_id)
+    with opened(bench, config) as control:
+        applied = Corrections.of(control, level)
+        photometer = Photometer(control, mask.geometry, applied, acquisition_id)
         require_laser_on(control, config)
-        displayed = show_mask(control, config, mask)
+        displayed = show_mask(control, applied, mask)
         with shutter_open(control):
+            drift = _drift_under(mask, photometer)
             return save_measurement(
-                run_sample(photometer, mask, displayed, sample, applied, exposure_s, progress)
+                run_sample(photometer, mask, displayed, sample, drift, exposure_s, progress)
             )
 
 
-def _fitting(mask: Mask | str, bench: BenchLike) -> tuple[Mask, BenchConfig]:
+def _drift_under(mask: Mask, photometer: Photometer) -> float | None:
+    """Takes the reference frames, if a calibration is in use, and puts the mask back."""
+    bench, corrections = photometer.bench, photometer.corrections
+    if corrections.level == "none" or not corrections.calibration.reference:
+        return None
+    from labctl_calibration.drift import measure_drift
+
+    name = photometer.acquisition_id and f"{photometer.acquisition_id}/drift"
+    try:
+        return measure_drift(bench, corrections.calibration, name)
+    finally:
+        show_mask(bench, corrections, mask)
+
+
+def fitting_bench(mask: Mask | str, bench: BenchLike) -> tuple[Mask, BenchConfig]:
     """Makes the refusals that need no light, before a service is started or a lease is taken."""
     mask = mask if isinstance(mask, Mask) else load_mask(mask)
-    if isinstance(bench, str | Path):
-        bench = load_bench(bench)
-    config = bench if isinstance(bench, BenchConfig) else bench.status().config
+    config = config_of(bench)
     require_fit(mask, config)
     require_writable()
     return mask, config
-
-
-def _opened(bench: BenchLike, config: BenchConfig) -> AbstractContextManager[BenchControl]:
-    return connect(config) if isinstance(bench, str | Path | BenchConfig) else nullcontext(bench)
 
 
 def _image_count(images: ImageCount, default: int) -> int | None:
@@ -146,18 +154,9 @@ def _image_count(images: ImageCount, default: int) -> int | None:
     return images
 
 
-def _check_options(corrections: str, exposure_s: float | None, seed: int) -> str:
-    """Returns the corrections that will be in use."""
+def _check_options(corrections: str, exposure_s: float | None, seed: int) -> Level:
     if exposure_s is not None and not 0 < exposure_s < math.inf:
         raise LabctlError("The exposure must be above zero.")
     if seed < 0:
         raise LabctlError(f"The seed must be 0 or more, not {seed}.")
-    level = corrections.lower()
-    if level not in CORRECTIONS:
-        raise LabctlError(f"No corrections are called {corrections!r}.{did_you_mean(level, CORRECTIONS)}")
-    if level not in ("none", "all"):
-        raise LabctlError(
-            f"The bench has no {level} calibration to apply. Leave out --corrections to use the bench file "
-            "as it is typed."
-        )
-    return "none"
+    return level_called(corrections)

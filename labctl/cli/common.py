@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 BenchOption = Annotated[str, typer.Option("--bench", help="A preset's name or a bench file.")]
+MaskOption = Annotated[str, typer.Option("--mask", help="A mask's name.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from labctl.cli.common import BenchOption, JsonOption, print_json, print_table, progress_bar
+from labctl.cli.common import BenchOption, JsonOption, MaskOption, print_json, print_table, progress_bar
 
 if TYPE_CHECKING:
     from labctl.store.measurement import Measurement
@@ -16,7 +16,6 @@ measurements = typer.Typer(no_args_is_help=True, help="Look at past measurements
 # A wider confusion matrix does not fit a terminal; --json has it at any size.
 MAX_PRINTED_CLASSES = 12
 
-MaskOption = Annotated[str, typer.Option("--mask", help="A mask's name.")]
 DatasetOption = Annotated[
     str | None, typer.Option(help="A dataset's name, file or folder, in place of the mask's own images.")
 ]
@@ -61,6 +60,7 @@ def measure(
     corrections: CorrectionsOption = "all",
     exposure_ms: ExposureOption = None,
     seed: SeedOption = 0,
+    explain: Annotated[bool, typer.Option("--explain", help="Split the gap among its causes.")] = False,
     json: JsonOption = False,
 ) -> None:
     """Measure the gap between a mask's accuracy in the model and on a bench."""
@@ -68,12 +68,20 @@ def measure(
 
     with progress_bar() as progress:
         options = _options(images, corrections, exposure_ms, seed)
-        result = measuring.measure(mask, bench, dataset, progress=progress, **options)
+        if explain:
+            from labctl.api.adapting import measure_and_explain
+
+            result, causes = measure_and_explain(mask, bench, dataset, progress=progress, **options)
+        else:
+            result, causes = measuring.measure(mask, bench, dataset, progress=progress, **options), {}
     _print_notes(result)
     if json:
-        print_json(result.report())
+        print_json(result.report() | ({"causes": causes} if explain else {}))
         return
     _print_result(result)
+    if explain:
+        print("\nThe gap by cause, each on top of those above it")
+        print_table(("Cause", "Points"), ((cause, f"{100 * part:.1f}") for cause, part in causes.items()))
     _print_confusion(result)
 
 
@@ -146,13 +154,23 @@ def _options(images: str | None, corrections: str, exposure_ms: float | None, se
 def _print_notes(result: "Measurement") -> None:
     for note in result.provenance["dataset_notes"]:
         print(note, file=sys.stderr)
+    if result.provenance["camera_lagged"]:
+        print(
+            "The camera lags, so frames were flushed. `labctl calibrate` measures by how much.",
+            file=sys.stderr,
+        )
+    if result.drifted:
+        print(
+            "The table has drifted since its calibration. Run `labctl calibrate --refresh` on it.",
+            file=sys.stderr,
+        )
 
 
 def _print_result(result: "Measurement") -> None:
     low, high = result.gap_interval
     lines = {
         "Images": f"{result.images:,} {result.split} images of the dataset {result.dataset}",
-        "Model accuracy": f"{result.sim_accuracy:.1%}",
+        "Model accuracy": f"{result.sim_accuracy:.1%}" + " (its parent's)" * result.adapted,
         "Bench accuracy": f"{result.bench_accuracy:.1%}",
         "Gap": f"{100 * result.gap:.1f} points (95% interval {100 * low:.1f} to {100 * high:.1f})",
         "Same prediction": f"{result.agreement:.1%} of images",
@@ -160,8 +178,10 @@ def _print_result(result: "Measurement") -> None:
         "Efficiency": f"{result.efficiency:.2%} of the input light reaches the right detector, in the model",
         "Contrast": f"{result.sim_contrast:.1%} in the model, {result.bench_contrast:.1%} on the bench",
         "Exposure": f"{result.exposure_s * 1e3:.3g} ms",
-        "Corrections": result.corrections,
+        "Corrections": result.corrections + f" (calibration {result.calibration})" * bool(result.calibration),
     }
+    if result.drift is not None:
+        lines["Drift"] = f"reference frames have changed by {result.drift:.0%} since the calibration"
     counted = {
         "Retaken": (result.retaken_images, "saturated or dark at first"),
         "Too dark": (result.dark_images, "too faint to read, and scored as they fell"),

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from labctl.cli import demo, deploy, exchange, masks, serve, table, train
+from labctl.cli import calibrate, demo, deploy, exchange, masks, serve, table, train
 from labctl.errors import LabctlError
 from labctl.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 masks.app.add_typer(exchange.app)
-for commands in (demo, train, deploy, serve, table):
+for commands in (demo, train, deploy, calibrate, serve, table):
     app.add_typer(commands.app)
 app.add_typer(masks.app, name="masks")
 

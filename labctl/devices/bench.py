@@ -6,10 +6,11 @@ from contextlib import suppress
 from operator import methodcaller
 from typing import Any, NamedTuple, Self
 
+from labctl.devices.adopted import Adopted, table_key
 from labctl.devices.batches import Chunker, new_acquisition_id
 from labctl.devices.checks import checked_frame, checked_number, checked_panel
 from labctl.devices.config import BenchConfig, Region, overlap
-from labctl.devices.control import BenchStatus, Frame, Pattern
+from labctl.devices.control import BenchStatus, Frame, Pattern, Timing
 from labctl.devices.panel import Panel, PatternStore, box_of, checked_pattern
 from labctl.devices.protocols import Camera, DisplayChanged, InterlockTripped, Levels, PowerMeter
 from labctl.devices.proxies import DeviceProxy, Instruments
@@ -39,7 +40,8 @@ class Bench(Instruments):
         self._uploads = PatternStore()
         self._label: str | None = None
         self._exposure: Exposure | None = None
-        self._settled_at_s = -math.inf
+        self._shown_at_s = dict.fromkeys(config.slms, -math.inf)
+        self._typed_timing = Timing.typed(config)
         self._sequence = 0
         self.rack = Rack(config, remote=remote)
         self._clock = self.rack.context.clock
@@ -52,6 +54,7 @@ class Bench(Instruments):
             self._saturation_level = self.camera.saturation_level
             self._exposure_range_s = self.camera.exposure_range_s
             self._send_panels()
+            self._adopted = Adopted(config.state_dir, table_key(self._devices_status()))
         except BaseException:
             self.close()
             raise
@@ -67,6 +70,21 @@ class Bench(Instruments):
 
     def status(self) -> BenchStatus:
         """Touches no device, so any thread may ask at any time."""
+        calibration = {"calibration": self._adopted.id, "calibration_set_aside": self._adopted.set_aside}
+        return self._devices_status().model_copy(update=calibration)
+
+    def calibration(self) -> bytes | None:
+        return self._adopted.document
+
+    def adopt(self, calibration_id: str | None, timing: Timing | None = None, document: bytes = b"") -> None:
+        self._adopted.replace(calibration_id, timing and self._checked(timing), document)
+
+    def _checked(self, timing: Timing) -> Timing:
+        if timing.settle_ms.keys() != self._panels.keys():
+            raise LabctlError(f"A timing must give the settle_ms of just these: {', '.join(self._panels)}.")
+        return timing
+
+    def _devices_status(self) -> BenchStatus:
         known = {name for name in self._panels if self._is_up(name)}
         return BenchStatus.model_construct(
             config=self.config,
@@ -113,12 +131,13 @@ class Bench(Instruments):
         crop: Box | None = None,
         regions: Sequence[Box] | None = None,
         acquisition_id: str = "",
+        timing: Timing | None = None,
     ) -> Iterator[Frame]:
         readout = Readout(self.camera_shape, crop, regions)
         acquisition_id = acquisition_id or new_acquisition_id()
         chunker = Chunker(self.config, patterns)
         for first, chunk in chunker:
-            frames = self.expose(chunk, exposure_s, readout, acquisition_id, first)
+            frames = self.expose(chunk, exposure_s, readout, acquisition_id, first, timing)
             chunker.returned(frames)
             yield from frames
         if chunker.count > 1:
@@ -136,9 +155,11 @@ class Bench(Instruments):
         readout: Readout,
         acquisition_id: str,
         first: int,
+        timing: Timing | None = None,
     ) -> list[Frame]:
         """One chunk of checked patterns. No frame leaves until every SLM has vouched for its output."""
         self.rack.raise_fault()
+        timing = self._checked(timing or self._adopted.timing or self._typed_timing)
         achieved_s = self._set_exposure(exposure_s)
         failures = {name: self.rack.workers[name].failures for name in self._panels}
         frames = []
@@ -147,7 +168,7 @@ class Bench(Instruments):
             if pattern is not None:
                 self._draw(self.rack.context.acquisition_id, pattern)
             self._send_panels()
-            sensor, power_w = self._capture(achieved_s)
+            sensor, power_w = self._capture(achieved_s, timing)
             self.rack.raise_fault()
             self._sequence += 1
             shown = {name: panel.pattern_ids for name, panel in self._panels.items()}
@@ -178,8 +199,7 @@ class Bench(Instruments):
                 failures = self.rack.workers[name].failures
                 self.rack.run(name, methodcaller("show", panel.levels))
                 panel.sent_at_failures = failures
-                settled_at_s = self._clock.now_s() + self.config.slms[name].settle_ms / 1e3
-                self._settled_at_s = max(self._settled_at_s, settled_at_s)
+                self._shown_at_s[name] = self._clock.now_s()
 
     def _set_exposure(self, exposure_s: float) -> float:
         failures = self.rack.workers["camera"].failures
@@ -194,23 +214,24 @@ class Bench(Instruments):
             known = self._exposure = Exposure(exposure_s, achieved_s, failures)
         return known.achieved_s
 
-    def _settle(self) -> None:
-        if (left_s := self._settled_at_s - self._clock.now_s()) > 0:
+    def _wait_until(self, time_s: float) -> None:
+        if (left_s := time_s - self._clock.now_s()) > 0:
             self._clock.sleep(left_s)
 
-    def _capture(self, exposure_s: float) -> tuple[Levels, float | None]:
-        discarded = self.config.camera.discard_frames
-        wait_s = max(self._settled_at_s - self._clock.now_s(), 0) + (1 + discarded) * capture_s(exposure_s)
+    def _capture(self, exposure_s: float, timing: Timing) -> tuple[Levels, float | None]:
+        discarded = timing.discard_frames
+        settled_at_s = max(at_s + timing.settle_ms[name] / 1e3 for name, at_s in self._shown_at_s.items())
+        wait_s = max(settled_at_s - self._clock.now_s(), 0) + (1 + discarded) * capture_s(exposure_s)
 
         # Each waits on its own thread, so that no hand-over falls between settling and exposing.
         def capture(camera: Camera) -> Levels:
-            self._settle()
+            self._wait_until(settled_at_s)
             for _ in range(discarded):
                 camera.capture()
             return checked_frame(camera.capture(), self.camera_shape, self._saturation_level)
 
         def read(meter: PowerMeter) -> float:
-            self._settle()
+            self._wait_until(settled_at_s)
             return checked_number(meter.read_w())
 
         if self.meter is None:

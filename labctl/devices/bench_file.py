@@ -50,7 +50,7 @@ def _read(path: Path, depth_left: int) -> dict[str, Any]:
         raise LabctlError(f'{path}: extends is one preset or file, such as "sim".')
     if not depth_left:
         raise LabctlError(f"{path} extends itself, or a chain of over {MAX_EXTENDS} files.")
-    return _merge(_read(_find(base, path.parent), depth_left - 1), values)
+    return dict(_merge(_read(_find(base, path.parent), depth_left - 1), values))
 
 
 def _anchor(table: Any, key: str, bench_file: Path) -> None:

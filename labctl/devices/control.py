@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from labctl.devices.config import BenchConfig
 from labctl.devices.protocols import Camera, Laser, Levels, PowerMeter, Shutter, Stage
-from labctl.optics.geometry import Box
+from labctl.optics.geometry import MAX_LAYERS, Box
 from labctl.settings import Settings
 
 
@@ -44,6 +45,18 @@ class Frame:
         return self.saturated_by_region or (int(np.count_nonzero(self.counts >= self.saturation_level)),)
 
 
+class Timing(Settings):
+    """How long each SLM is given to settle, and how many frames are thrown away before each one kept."""
+
+    settle_ms: dict[str, Annotated[float, Field(ge=0, le=60_000)]] = Field(max_length=MAX_LAYERS + 1)
+    discard_frames: int = Field(ge=0, le=100)
+
+    @classmethod
+    def typed(cls, config: BenchConfig) -> Self:
+        settle_ms = {name: slm.settle_ms for name, slm in config.slms.items()}
+        return cls(settle_ms=settle_ms, discard_frames=config.camera.discard_frames)
+
+
 class BenchStatus(Settings):
     config: BenchConfig
     identities: dict[str, dict[str, str]]
@@ -55,6 +68,9 @@ class BenchStatus(Settings):
     label: str | None
     # What tripped the interlock, until a person clears it.
     interlock: str | None = None
+    # The current calibration's id; or, if there is one that does not fit this table, why not.
+    calibration: str | None = None
+    calibration_set_aside: str | None = None
 
 
 class BenchControl(Protocol):
@@ -91,13 +107,21 @@ class BenchControl(Protocol):
         crop: Box | None = None,
         regions: Sequence[Box] | None = None,
         acquisition_id: str = "",
+        timing: Timing | None = None,
     ) -> Iterator[Frame]:
         """Show, settle, expose: one frame for each pattern, in order. None exposes what is up.
 
         Frame i is acquisition f"{acquisition_id}/{i}"; with no id given, the bench makes a new one.
+        `timing` stands in for the calibration's, or the bench file's.
         The shutter is left as it is. The bench works ahead of the loop that reads its frames, so a
         change made inside that loop has no fixed place among them. A batch that raises is void.
         """
+
+    def calibration(self) -> bytes | None:
+        """The document of the current calibration."""
+
+    def adopt(self, calibration_id: str | None, timing: Timing | None = None, document: bytes = b"") -> None:
+        """Makes a calibration current, for every client and after a restart. None ends the current one."""
 
     def clear_interlock(self) -> None:
         """Ends the latch of an interlock trip. For a person to ask for, never for a retry loop."""

@@ -17,23 +17,54 @@ from labctl.optics.geometry import Box
 from labctl.optics.wrapping import fit_to_stroke
 
 InputEncoder = Callable[[NDArray[np.floating]], Pattern]
+# The phase at each grey level, in radians. It starts at zero, and only rises or only falls.
+Response = NDArray[np.float32]
 
 
-def layer_pattern(config: BenchConfig, layer_index: int, phase_rad: NDArray[np.floating]) -> Pattern:
-    """One layer's (rows, columns) phases as levels for its part of its panel."""
+def typed_response(slm: SlmConfig) -> Response:
+    return np.arange(slm.top_level + 1, dtype=np.float32) * np.float32(slm.phase_sign * _step_rad(slm))
+
+
+def layer_pattern(
+    config: BenchConfig,
+    layer_index: int,
+    phase_rad: NDArray[np.floating],
+    response: Response | None = None,
+    as_it_is: bool = False,
+) -> Pattern:
+    """One layer's (rows, columns) phases as levels for its part of its panel.
+
+    Phases `as_it_is` were made for this panel, so they get no offset, wrapping or flatness correction.
+    """
     region = _layer_region(config, layer_index)
     slm, box = config.slms[region.slm], config.box(region)
     to_panel = _panel_sampler(config, region)
-    stroke_rad = slm.top_level * _step_rad(slm)
-    phase = slm.phase_sign * phase_rad
-    if slm.flatness_image is None:
-        shown = to_panel(fit_to_stroke(phase, stroke_rad))
+    response = typed_response(slm) if response is None else response
+    sign = math.copysign(1, response[-1])
+    rising_rad, phase = sign * response, sign * phase_rad
+
+    def levels_of(shown_rad: NDArray[np.floating]) -> Levels:
+        return _rounded(np.interp(shown_rad, rising_rad, np.arange(len(rising_rad))), slm)
+
+    if as_it_is:
+        levels = to_panel(levels_of(phase))
+    elif slm.flatness_image is None:
+        levels = to_panel(levels_of(fit_to_stroke(phase, float(rising_rad[-1]))))
     else:
-        shown = fit_to_stroke(to_panel(phase) + _flatness_rad(slm)[box.slices], stroke_rad)
-    return Pattern(region.slm, _rounded(shown / _step_rad(slm), slm), box.top, box.left)
+        flattened = to_panel(phase) + _flatness_rad(slm)[box.slices]
+        levels = levels_of(fit_to_stroke(flattened, float(rising_rad[-1])))
+    return Pattern(region.slm, levels, box.top, box.left)
 
 
-def displayed_phase(config: BenchConfig, layer_index: int, pattern: Pattern) -> NDArray[np.float32]:
+def drive_pattern(config: BenchConfig, layer_index: int, drive: NDArray[np.floating]) -> Pattern:
+    """For probing a panel whose response is unknown: `drive` runs from 0 to 1 over the grey levels."""
+    levels = config.slms[_layer_region(config, layer_index).slm].top_level + 1
+    return layer_pattern(config, layer_index, drive, np.linspace(0, 1, levels, dtype=np.float32), True)
+
+
+def displayed_phase(
+    config: BenchConfig, layer_index: int, pattern: Pattern, response: Response | None = None
+) -> NDArray[np.float32]:
     """The phase that a layer's pattern asks of the panel, at the centre of each neuron."""
     region = _layer_region(config, layer_index)
     slm = config.slms[region.slm]
@@ -41,7 +72,7 @@ def displayed_phase(config: BenchConfig, layer_index: int, pattern: Pattern) -> 
         _nearest(neurons, pixels, config.pixels_per_neuron(region), flip)
         for neurons, pixels, flip in zip(config.neurons, pattern.levels.shape, _flips(region), strict=True)
     )
-    return pattern.levels[np.ix_(rows, columns)] * np.float32(slm.phase_sign * _step_rad(slm))
+    return (typed_response(slm) if response is None else response)[pattern.levels[np.ix_(rows, columns)]]
 
 
 def input_pattern(config: BenchConfig, amplitude: NDArray[np.floating]) -> Pattern:

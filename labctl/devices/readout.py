@@ -20,7 +20,7 @@ class Readout:
             raise LabctlError("Ask for a crop or for regions, not both.")
         if regions is not None and not 0 < len(regions) <= MAX_REGIONS:
             raise LabctlError(f"Ask for 1 to {MAX_REGIONS:,} regions, not {len(regions):,}.")
-        boxes = [Box(*map(int, box)) for box in regions or [crop or (0, 0, *shape)]]
+        boxes = [Box(*map(int, box)) for box in regions or [crop or Box(0, 0, *shape)]]
         for box in boxes:
             if not box.lies_within(shape):
                 raise LabctlError(f"camera: the region {tuple(box)} is off the {shape} sensor.")

@@ -25,7 +25,7 @@ def kept_pixels(phase_rad: Tensor, pattern: SparsityPattern, ratio: float, block
         kept = _largest(norms.flatten(1), ratio).view_as(norms)
         return kept.repeat_interleave(block_size, 1).repeat_interleave(block_size, 2)[:, :rows, :columns]
     if pattern == "bank-balanced":
-        return torch.cat([_largest(bank, ratio) for bank in phase_rad.abs().split(block_size, 2)], 2)
+        return torch.cat([_largest(bank, ratio) for bank in torch.split(phase_rad.abs(), block_size, 2)], 2)
     if pattern == "unstructured":
         return _largest(phase_rad.abs().flatten(1), ratio).view_as(phase_rad)
     return torch.ones_like(phase_rad, dtype=torch.bool)

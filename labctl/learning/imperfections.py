@@ -45,7 +45,8 @@ def imperfect_transmission(phase_rad: Tensor, strength: float, rng: np.random.Ge
 def _through_response(phase: Tensor, strength: float, rng: np.random.Generator) -> Tensor:
     rounding = phase.new_tensor(rng.uniform(-0.5, 0.5, phase.shape) * math.tau / LEVELS)
     gain, bow, wiggle = strength * rng.uniform(-1, 1, 3) * (GAIN_ERROR, NONLINEARITY_RAD, NONLINEARITY_RAD)
-    return (1 + gain) * (phase + rounding) + bow * (phase / 2).cos() + wiggle * phase.sin()
+    shown: Tensor = (1 + gain) * (phase + rounding) + bow * (phase / 2).cos() + wiggle * phase.sin()
+    return shown
 
 
 def _axis_matrices(side: int, strength: float, rng: np.random.Generator) -> list[NDArray[np.float64]]:
@@ -77,4 +78,4 @@ def _aberration(shape: tuple[int, ...], strength: float, rng: np.random.Generato
     surface: NDArray[np.float64] = (
         rows @ (rng.standard_normal((5, 5)) * (order > 0) * (order <= 4)) @ columns.T
     )
-    return surface * strength * rng.uniform(0.3, 1) * ABERRATION_RMS_RAD / (surface.std() + 1e-9)
+    return surface * float(strength * rng.uniform(0.3, 1) * ABERRATION_RMS_RAD / (surface.std() + 1e-9))

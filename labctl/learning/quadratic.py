@@ -34,7 +34,7 @@ class _Powers(torch.autograd.Function):
         stacked = forms.flatten(0, 1).T
         powers = [
             (chunk @ stacked).view(-1, classes, size).mul_(chunk[:, None]).sum(-1)
-            for chunk in coefficients.split(ctx.rows)
+            for chunk in torch.split(coefficients, ctx.rows)
         ]
         return torch.cat(powers).clamp_min_(0)
 
@@ -43,6 +43,8 @@ class _Powers(torch.autograd.Function):
         (coefficients,) = ctx.saved_tensors
         classes, size = gradient.shape[1], coefficients.shape[1]
         total = gradient.new_zeros(classes * size, size)
-        for chunk, weights in zip(coefficients.split(ctx.rows), gradient.split(ctx.rows), strict=True):
+        for chunk, weights in zip(
+            torch.split(coefficients, ctx.rows), torch.split(gradient, ctx.rows), strict=True
+        ):
             total.addmm_((weights[:, :, None] * chunk[:, None]).flatten(1).T, chunk)
         return total.view(classes, size, size), None

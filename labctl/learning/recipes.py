@@ -54,9 +54,9 @@ RECIPES: dict[str, dict[str, Any]] = {
     "sparse-smooth": {"sparsity": "block", "roughness_weight": 0.3, "smoothness_weight": 0.1},
     "accurate": {
         "start": "flat",
-        "steps": 500,
+        "steps": 420,
         "learning_rate": 0.3,
-        "basis_size": (40, 184),
+        "basis_size": (40, 168),
         "distortion": 0.02,
         "efficiency_weight": 0,
     },

@@ -49,7 +49,8 @@ def roughness_map(phase_rad: Phase, neighbours: Neighbours = 8) -> Phase:
         difference = abs(phase_rad[one] - phase_rad[other])
         total[one] += difference
         total[other] += difference
-    return total / neighbours
+    total /= neighbours
+    return total
 
 
 def roughness(phase_rad: Phase, neighbours: Neighbours = 8) -> Phase:

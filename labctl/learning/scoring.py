@@ -23,13 +23,18 @@ def read_detectors(
     """(images, classes): the share of each image's light that each detector reads."""
     path = LightPath(geometry, images.shape[1:], device=device)
     transmission = transmission_of(torch.tensor(phase_rad, dtype=torch.float32, device=device))
+    return read_along(path, transmission, images)
+
+
+def read_along(path: LightPath, transmission: Tensor, images: NDArray[np.uint8]) -> NDArray[np.float32]:
+    device = transmission.device
     lit = torch.from_numpy(np.flatnonzero(images.any(axis=0))).to(device)
     forms = None
     if _basis_is_cheaper(path, len(lit), len(images)):
         basis = torch.nn.functional.one_hot(lit, images[0].size).view(-1, *images.shape[1:])
         forms = quadratic_forms(path.detector_fields(transmission, basis))
 
-    readings = np.empty((len(images), geometry.classes), np.float32)
+    readings = np.empty((len(images), path.geometry.classes), np.float32)
     size = max(1, BATCH_BYTES // max(4 * images[:1].size, path.bytes_per_field if forms is None else 1))
     for start in range(0, len(images), size):
         batch = torch.tensor(images[start : start + size], device=device) / 255

@@ -26,7 +26,7 @@ DECAYING_SHARE = 0.6
 # A random start is smoothed first, by a far heavier penalty, or its vortices would stay for good.
 MELTING_SHARE, MELTING_WEIGHT = 0.15, 100
 # Large steps roughen a mask by themselves, so the limit starts this much higher and falls with them.
-LIMIT_SLACK, LIMIT_RESPONSE, LIMIT_AIM = 1.5, 0.2, 0.94
+LIMIT_SLACK, LIMIT_RESPONSE, LIMIT_AIM = 0.4, 0.2, 0.95
 
 # Given a step's phases and their transmission, a term to add to its loss.
 Correction = Callable[[Tensor, Tensor], Tensor]
@@ -42,11 +42,8 @@ class Trainer:
         self._phase = phase.requires_grad_()
         self._log_temperature = phase.new_tensor(math.log(FIRST_TEMPERATURE)).requires_grad_()
         self._roughness_weight = recipe.roughness_weight
-        self._optimiser = torch.optim.Adam(
-            [{"params": [self._phase]}, {"params": [self._log_temperature], "lr": TEMPERATURE_LEARNING_RATE}],
-            betas=ADAM_BETAS,
-            eps=1e-12,
-        )
+        self._optimiser = torch.optim.Adam([self._phase], betas=ADAM_BETAS, eps=1e-12)
+        self._optimiser.add_param_group({"params": [self._log_temperature], "lr": TEMPERATURE_LEARNING_RATE})
 
     @property
     def phase_rad(self) -> NDArray[np.float32]:

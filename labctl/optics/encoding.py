@@ -27,4 +27,4 @@ def resize_matrices(geometry: Geometry, image_shape: tuple[int, ...]) -> list[ND
 def input_amplitude(images: NDArray[np.uint8], geometry: Geometry) -> NDArray[np.float32]:
     """(..., height, width) grey images as amplitudes from 0 to 1 on the mask's grid."""
     rows, columns = resize_matrices(geometry, images.shape[-2:])
-    return rows @ (images / np.float32(255)) @ columns.T
+    return np.asarray(rows @ (images / np.float32(255)) @ columns.T, np.float32)

@@ -68,7 +68,7 @@ class Hop:
         if not self.is_convolution:
             return self._fraunhofer_matrix(len(index))
         kernel: Complex = fft.ifft(self.spectrum(axis))
-        return kernel[index[:, None] - index]
+        return kernel.take(index[:, None] - index)
 
     def _spectrum(self, sides: tuple[int, ...]) -> Complex:
         if self.distance_m == 0:
@@ -125,7 +125,7 @@ class Hop:
         wavenumber, z = math.tau / self.wavelength_m, self.distance_m
         aside_squared = sum((offset * self.pitch_m) ** 2 for offset in np.ix_(*map(_offsets, lengths)))
         weight = (self.pitch_m / np.sqrt(1j * self.wavelength_m * z)) ** len(lengths)
-        r = z
+        r: NDArray[np.float64] | float = z
         if self.propagation != "fresnel":
             r = np.sqrt(aside_squared + z**2)
             weight = weight * (z / r) ** 2 * (1 + 1j / (wavenumber * r))

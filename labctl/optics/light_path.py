@@ -125,7 +125,7 @@ class LightPath:
                 kept = arriving[:, chunk]
             block = images.new_zeros(count, math.prod(self._block_shape) + 1)
             block.index_add_(1, self._detector_pixels.flatten(), gradient[chunk].flatten(1).conj_physical())
-            field = self._to_detectors.transposed(block[:, :-1].unflatten(1, self._block_shape))
+            field = self._to_detectors.transposed(block[:, :-1].view(count, *self._block_shape))
             for layer in reversed(range(len(transmission))):
                 for_masks[layer] += (kept[layer] * field).sum(0)
                 if layer or to_images:
@@ -157,7 +157,10 @@ class _Propagate(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor, Tensor | None]:
-        return None, *ctx.path._backward(*ctx.saved_tensors, ctx.arriving, gradient, ctx.needs_input_grad[2])
+        for_masks, for_images = ctx.path._backward(
+            *ctx.saved_tensors, ctx.arriving, gradient, ctx.needs_input_grad[2]
+        )
+        return None, for_masks, for_images
 
 
 @cache

@@ -61,11 +61,15 @@ class _Convolution:
     def cost(self) -> float:
         return _fft_cost(self.scaled_spectrum.numel())
 
+    @property
+    def _whole(self) -> tuple[Tensor | slice, ...]:
+        return tuple(map(slice, self.sides))
+
     def __call__(self, field: Tensor) -> Tensor:
-        return self._convolve(field, tuple(map(slice, self.sides)))[(..., *self.kept)]
+        return self._convolve(field, self._whole)[(..., *self.kept)]
 
     def transposed(self, field: Tensor) -> Tensor:
-        return self._convolve(field, self.kept)[(..., *map(slice, self.sides))]
+        return self._convolve(field, self.kept)[(..., *self._whole)]
 
     def _convolve(self, field: Tensor, place: tuple[Tensor | slice, ...]) -> Tensor:
         axes = tuple(range(-len(self.sides), 0))

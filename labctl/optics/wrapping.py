@@ -21,7 +21,7 @@ def fit_to_stroke(phase_rad: NDArray[np.floating], stroke_rad: float) -> NDArray
     phase = phase_rad.astype(np.float32)
     low, high = float(phase.min()), float(phase.max())
     if high - low <= stroke_rad:
-        return np.clip(phase + (stroke_rad - low - high) / 2, 0, stroke_rad)
+        return np.asarray(np.clip(phase + (stroke_rad - low - high) / 2, 0, stroke_rad))
 
     # A mask trained inside one turn goes back to where it was trained, whatever 2π its pixels gained since.
     circle = np.sort(phase.ravel() % math.tau)

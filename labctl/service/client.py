@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from labctl.devices.batches import Chunker, new_acquisition_id
 from labctl.devices.checks import checked_levels
 from labctl.devices.config import BenchConfig
-from labctl.devices.control import BenchStatus, Frame, Pattern
+from labctl.devices.control import BenchStatus, Frame, Pattern, Timing
 from labctl.devices.panel import checked_pattern
 from labctl.devices.proxies import Instruments
 from labctl.errors import LabctlError
@@ -21,18 +21,10 @@ from labctl.service.link import Link, Target
 from labctl.service.messages import Holder, Placement, ServiceRestarted, State
 from labctl.service.session import Session
 from labctl.service.wire import Received
+from labctl.settings import first_difference
 
 # One chunk is exposed while the next waits, so the bench never idles for the network.
 CHUNKS_IN_FLIGHT = 2
-
-
-def first_difference(ours: Any, theirs: Any, key: str = "") -> str | None:
-    if ours == theirs:
-        return None
-    if isinstance(ours, dict) and isinstance(theirs, dict):
-        name = next(name for name in ours | theirs if ours.get(name, ...) != theirs.get(name, ...))
-        return first_difference(ours.get(name, ...), theirs.get(name, ...), f"{key}.{name}".lstrip("."))
-    return key
 
 
 def require_same(target: Target, ours: Any, theirs: Any) -> None:
@@ -78,6 +70,13 @@ class RemoteBench(Instruments):
     def clear_interlock(self) -> None:
         self._session.ask(messages.ClearInterlock())
 
+    def calibration(self) -> bytes | None:
+        return _document(self._session.ask(messages.GetCalibration()))
+
+    def adopt(self, calibration_id: str | None, timing: Timing | None = None, document: bytes = b"") -> None:
+        arrays = [np.frombuffer(document, np.uint8)] if document else []
+        self._session.ask(_checked(messages.Adopt, id=calibration_id, timing=timing), arrays)
+
     def upload(self, pattern: Pattern) -> str:
         pattern = checked_pattern(self.config, pattern)
         return str(self._session.ask(messages.Upload(at=_placement(pattern)), [pattern.levels]).body.value)
@@ -94,6 +93,7 @@ class RemoteBench(Instruments):
         crop: Box | None = None,
         regions: Sequence[Box] | None = None,
         acquisition_id: str = "",
+        timing: Timing | None = None,
     ) -> Iterator[Frame]:
         if not math.isfinite(exposure_s) or (regions is not None and not len(regions)):
             raise LabctlError("A batch needs a finite exposure, and at least one region if it names any.")
@@ -103,6 +103,7 @@ class RemoteBench(Instruments):
             "acquisition_id": acquisition_id or new_acquisition_id(),
             "crop": crop and tuple(map(int, crop)),
             "summed": regions is not None,
+            "timing": timing,
         }
         self._session.hold_lease()
         if self._shown_on not in (None, self._instance):
@@ -151,6 +152,9 @@ class Observer:
         state: State = self._link.ask(messages.Status()).body
         return _bench_status(self._config, state), state.holder
 
+    def calibration(self) -> bytes | None:
+        return _document(self._link.ask(messages.GetCalibration()))
+
     def new_frame(self) -> Frame | None:
         """The whole sensor's newest frame, unless it has been returned before."""
         for frame in _frames(self._link.ask(messages.Latest(seen=self._seen))):
@@ -172,6 +176,10 @@ def _bench_status(config: BenchConfig, state: State) -> BenchStatus:
         raise LabctlError("The service at that address has a single device, not a whole bench.")
     # The client's own config, whose paths are right for this PC.
     return BenchStatus.parse({**state.bench, "config": config}, "the service's status")
+
+
+def _document(reply: Received) -> bytes | None:
+    return reply.arrays[0].tobytes() if reply.arrays else None
 
 
 def _placement(pattern: Pattern) -> Placement:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from labctl.devices.batches import MAX_CHUNK_FRAMES
+from labctl.devices.control import Timing
 from labctl.devices.protocols import DeviceError, DisplayChanged, InterlockTripped
 from labctl.errors import LabctlError
 
@@ -104,6 +105,21 @@ class Expose(Body):
     first: Index = 0
     crop: tuple[int, int, int, int] | None = None
     summed: bool = False
+    timing: Timing | None = None
+
+
+class GetCalibration(Body):
+    """The document, if there is one, comes back as the one array."""
+
+    op: Literal["calibration"] = "calibration"
+
+
+class Adopt(Body):
+    """With an id, the one array is the calibration's document."""
+
+    op: Literal["adopt"] = "adopt"
+    id: Shown | None
+    timing: Timing | None = None
 
 
 class ConfirmLight(Body):
@@ -123,9 +139,11 @@ class Call(Body):
     argument: bool | float | None = None
 
 
-Driving = Upload | Show | Expose | ConfirmLight | ClearInterlock | Call
+Driving = Upload | Show | Expose | Adopt | ConfirmLight | ClearInterlock | Call
 DRIVING = frozenset(get_args(Driving))
-Operation = Annotated[Status | Latest | Heartbeat | TakeLease | Release | Driving, Field(discriminator="op")]
+Operation = Annotated[
+    Status | Latest | GetCalibration | Heartbeat | TakeLease | Release | Driving, Field(discriminator="op")
+]
 
 
 class Failure(Body):

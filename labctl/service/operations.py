@@ -35,6 +35,10 @@ class Operations:
         frame = self._bench.latest if self._bench else None
         return _frames([frame] if frame and frame.sequence != seen else [])
 
+    def calibration(self) -> Outcome:
+        document = self._bench and self._bench.calibration()
+        return Value(), [np.frombuffer(document, np.uint8)] if document else []
+
     def run(self, body: Body, arrays: list[Array]) -> Outcome:
         if self._bench and isinstance(body, messages.Expose):
             return self._expose(self._bench, body, arrays)
@@ -51,6 +55,9 @@ class Operations:
                 return Value(value=self._bench.upload(_pattern(body.at, arrays[0]))), []
             case messages.Show():
                 self._bench.show(body.pattern_ids, body.label)
+            case messages.Adopt():
+                _expect_arrays(arrays, body.id is not None)
+                self._bench.adopt(body.id, body.timing, b"".join(array.tobytes() for array in arrays))
             case messages.ConfirmLight():
                 self._bench.confirm_light()
             case messages.ClearInterlock():
@@ -70,7 +77,9 @@ class Operations:
         readout = self._readout_for(bench, body.crop and Box(*body.crop), next(levels, None))
         if len(patterns) * readout.max_bytes > MAX_MESSAGE_BYTES:
             raise LabctlError(f"{len(patterns)} such frames are too many for one message.")
-        frames = bench.expose(patterns, body.exposure_s, readout, body.acquisition_id, body.first)
+        frames = bench.expose(
+            patterns, body.exposure_s, readout, body.acquisition_id, body.first, body.timing
+        )
         self._failed_batch = None
         return _frames(frames)
 

@@ -133,6 +133,8 @@ class Service:
                 answer = self._state(yours=lease is not None)
             case messages.Latest():
                 answer, parts = self._operations.latest(body.seen)
+            case messages.GetCalibration():
+                answer, parts = self._operations.calibration()
             case messages.Heartbeat() if lease:
                 answer = Pulse(yours=True, accepted=lease.accepted, answered=lease.answered)
             case messages.Heartbeat():

@@ -76,5 +76,10 @@ class Mask:
             "efficiency": efficiency,
         }
 
+    @property
+    def adapted(self) -> bool:
+        """Whether it was made for one table. Its `readings`, and so its accuracy, are then its parent's."""
+        return "calibration" in self.origin
+
     def layer_hash(self, layer: int) -> str:
         return layer_hash(self.phase_rad[layer])

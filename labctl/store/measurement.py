@@ -6,6 +6,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+# At this relative change of the reference frames, a layer has moved by about a tenth of a neuron.
+DRIFT_LIMIT = 0.06
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MeasurementSummary:
@@ -18,6 +21,11 @@ class MeasurementSummary:
     simulated: bool
     # The calibrated corrections that were in use. Gaps at different levels are different quantities.
     corrections: str
+    # The id of the bench's calibration, and how far reference frames had moved from that calibration's.
+    calibration: str | None
+    drift: float | None
+    # An adapted mask's model accuracy is its parent's, so its roughness says nothing of its gap.
+    adapted: bool
     dataset: str
     # "validation" marks the check that a deploy makes.
     split: Literal["validation", "test"]
@@ -42,6 +50,10 @@ class MeasurementSummary:
     excluded_images: int
     frames: int
     seconds: float
+
+    @property
+    def drifted(self) -> bool:
+        return (self.drift or 0) > DRIFT_LIMIT
 
     def summary(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(MeasurementSummary)}

@@ -30,6 +30,7 @@ CREATE TABLE measurements (
     id INTEGER PRIMARY KEY AUTOINCREMENT, taken_at TEXT NOT NULL,
     mask TEXT NOT NULL COLLATE NOCASE, mask_hash TEXT NOT NULL,
     bench TEXT NOT NULL COLLATE NOCASE, simulated INTEGER NOT NULL, corrections TEXT NOT NULL,
+    calibration TEXT, drift REAL, adapted INTEGER NOT NULL,
     dataset TEXT NOT NULL, split TEXT NOT NULL, images INTEGER NOT NULL,
     sim_accuracy REAL, bench_accuracy REAL, gap REAL, gap_low REAL, gap_high REAL,
     roughness REAL, displayed_roughness REAL,
@@ -122,8 +123,7 @@ def load_measurement(measurement_id: int) -> Measurement:
 def _summary_values(row: sqlite3.Row) -> dict[str, Any]:
     values = dict(zip(row.keys(), row, strict=True))
     values["gap_interval"] = values.pop("gap_low"), values.pop("gap_high")
-    values["simulated"] = bool(values["simulated"])
-    return values
+    return values | {name: bool(values[name]) for name in ("simulated", "adapted")}
 
 
 @contextmanager

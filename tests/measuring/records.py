@@ -17,6 +17,9 @@ def record(seed=0, images=20, **changes):
     values |= {
         "taken_at": "2026-01-02T03:04:05+00:00",
         "simulated": True,
+        "adapted": False,
+        "calibration": None,
+        "drift": None,
         "split": "test",
         "images": images,
         "gap_interval": (0.1, 0.2),

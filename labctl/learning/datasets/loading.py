@@ -30,8 +30,8 @@ def load_dataset(source: str | Path) -> Dataset:
 
 def _demo_digits() -> Dataset:
     with (files(__package__) / "demo_digits.npz").open("rb") as file, np.load(file) as arrays:
-        splits = [
+        train, validation, test = [
             Split(arrays[f"{split}_images"], arrays[f"{split}_labels"].astype(np.int64))
             for split in ("train", "validation", "test")
         ]
-    return Dataset("demo", tuple("0123456789"), *splits)
+    return Dataset("demo", tuple("0123456789"), train, validation, test)

@@ -73,7 +73,7 @@ class TorchOptics(Peer):
         return {"propagation": propagation, "sampling": "transfer-function", "padding": 2 * side}
 
     def _z_m(self, element: str) -> float:
-        return _as_typed(self.arrays[f"{element}z"][()])
+        return _as_typed(self.arrays[f"{element}z"].flat[0])
 
     def _weights(self, detector: str) -> Array:
         weights = self.arrays[f"{detector}weight"]

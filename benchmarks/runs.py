@@ -1,0 +1,42 @@
+"""Long runs of the command, whose results are kept in the workspace so that a benchmark can be resumed."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+
+def remembered(key, compute):
+    path = Path(os.environ["LABCTL_HOME"], "results", f"{key}.json")
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(compute()))
+    return json.loads(path.read_text())
+
+
+def timed_command(*arguments):
+    """Its JSON, with the processor time and the peak memory of all its processes, on one thread."""
+    command, peak, busy_s = [sys.executable, "-m", "labctl", *map(str, arguments), "--json"], 0, {}
+    with psutil.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"OMP_NUM_THREADS": "1"}) as job:
+        while job.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                processes = [job, *job.children()]
+                peak = max(peak, sum(process.memory_info().rss for process in processes))
+                busy_s |= {process.pid: sum(process.cpu_times()[:2]) for process in processes}
+            time.sleep(0.25)
+        return json.load(job.stdout) | {"cpu_s": sum(busy_s.values()), "peak_gb": peak / 1e9}
+
+
+def trained(dataset, recipe, seed=0, options=(), suffix=""):
+    name = f"{dataset}-{recipe}-{seed}{suffix}"
+    arguments = ["--dataset", dataset, "--recipe", recipe, "--seed", seed, "--name", name, *options]
+    return remembered(name, lambda: timed_command("train", *arguments))
+
+
+def row(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)

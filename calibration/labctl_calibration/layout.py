@@ -1,0 +1,131 @@
+"""Where each plane of a table truly lies.
+
+Positions are (row, column) in neurons from the beam's axis. The axes are those of the last layer as the
+bench file has it, since a table and its mirror image cannot be told apart. A plane's cells are its neurons
+as the panel shows them, in whole pixels; flips aside, they are never resampled on their way to the panel.
+"""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from labctl.devices.config import BenchConfig, Region, Registration
+from labctl.devices.control import BenchStatus
+from labctl.settings import Settings
+
+
+class Placement(Settings):
+    # How far the plane's region is moved on its panel, from where the bench file has it.
+    offset_px: tuple[int, int] = (0, 0)
+    flip_rows: bool = False
+    flip_columns: bool = False
+    transposed: bool = False
+    # What is left: the cell at u lies at rotation(scale * u + shift).
+    shift: tuple[float, float] = (0, 0)
+    rotation_deg: float = 0
+    scale: float = 1
+
+    def oriented(self, cells: NDArray[Any]) -> NDArray[Any]:
+        """From the table's axes to the panel's."""
+        cells = cells.T if self.transposed else cells
+        return cells[:: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]
+
+    def from_panel(self, cells: NDArray[Any]) -> NDArray[Any]:
+        cells = cells[:: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]
+        return cells.T if self.transposed else cells
+
+    @property
+    def orientation(self) -> NDArray[np.float64]:
+        """Takes a step on the panel to a step along the table's axes."""
+        flips = np.diag(np.where([self.flip_rows, self.flip_columns], -1.0, 1.0))
+        return flips[::-1] if self.transposed else flips
+
+    @property
+    def residual(self) -> NDArray[np.float64]:
+        """From a cell to its position, as a homogeneous matrix."""
+        matrix = np.eye(3)
+        matrix[:2] = rotation_matrix(self.rotation_deg) @ np.c_[self.scale * np.eye(2), self.shift]
+        return matrix
+
+    def position_px(self, config: BenchConfig, region: Region) -> NDArray[np.float64]:
+        """Where the beam's axis meets the panel, in pixels from the middle of the bench file's region."""
+        steps = -self.orientation.T @ self.shift / self.scale * config.pixels_per_neuron(region)
+        return np.asarray(self.offset_px + np.where([region.flip_rows, region.flip_columns], -steps, steps))
+
+    def centred(self, config: BenchConfig, region: Region) -> Self:
+        """With as much of the shift as possible turned into a move on the panel."""
+        return self.at_offset(
+            config, region, within_panel(config, region, np.rint(self.position_px(config, region)))
+        )
+
+    def at_offset(self, config: BenchConfig, region: Region, offset: NDArray[np.int64]) -> Self:
+        """The same plane, with its region elsewhere on the panel."""
+        steps = (offset - self.position_px(config, region)) * np.where(
+            [region.flip_rows, region.flip_columns], -1, 1
+        )
+        shift = self.orientation @ steps * self.scale / config.pixels_per_neuron(region)
+        return self.changed(offset_px=offset.tolist(), shift=shift.tolist())
+
+
+class Layout(Settings):
+    # The input, then the layers.
+    planes: tuple[Placement, ...]
+    camera: Registration
+
+    @classmethod
+    def typed(cls, status: BenchStatus) -> Self:
+        """With no registration typed, the camera is taken to be centred, at one pixel a neuron."""
+        rows, columns = status.camera_shape
+        centred = Registration(centre_px=((rows - 1) / 2, (columns - 1) / 2), pixels_per_neuron=1)
+        planes = (Placement(),) * (len(status.config.layers) + 1)
+        return cls(planes=planes, camera=status.config.camera.registration or centred)
+
+    def centred(self, config: BenchConfig) -> Self:
+        planes = zip(self.planes, config.regions(), strict=True)
+        return self.changed(planes=[plane.centred(config, region) for plane, region in planes])
+
+    def at_offsets_of(self, other: "Layout", config: BenchConfig) -> Self:
+        planes = zip(self.planes, other.planes, config.regions(), strict=True)
+        return self.changed(
+            planes=[
+                own.at_offset(config, region, np.array(theirs.offset_px)) for own, theirs, region in planes
+            ]
+        )
+
+    def applied_to(self, config: BenchConfig) -> BenchConfig:
+        """The bench file with its regions moved."""
+        moved = [
+            moved_region(config, plane, placement.offset_px) if isinstance(plane, Region) else plane
+            for plane, placement in zip((config.input, *config.layers), self.planes, strict=True)
+        ]
+        return config.model_copy(update={"input": moved[0], "layers": tuple(moved[1:])})
+
+
+def rotation_matrix(angle_deg: float) -> NDArray[np.float64]:
+    cosine, sine = math.cos(math.radians(angle_deg)), math.sin(math.radians(angle_deg))
+    return np.array([[cosine, -sine], [sine, cosine]])
+
+
+def within_panel(config: BenchConfig, region: Region, offset_px: NDArray[Any]) -> NDArray[np.int64]:
+    """As much of a move as keeps the region on its panel."""
+    box = config.box(region)
+    corner, room = np.array(box[:2]), np.subtract(config.slms[region.slm].shape_px, box[2:])
+    return np.asarray(np.clip(corner + offset_px, 0, room) - corner, np.int64)
+
+
+def moved_region(config: BenchConfig, region: Region, offset_px: tuple[int, int]) -> Region:
+    box = config.box(region)
+    return region.model_copy(update={"top_px": box.top + offset_px[0], "left_px": box.left + offset_px[1]})
+
+
+def resampled(values: NDArray[Any], source: Placement, target: Placement, order: int) -> NDArray[Any]:
+    """Values for the cells of `source`, taken at the positions of the cells of `target`."""
+    matrix = np.linalg.inv(source.residual) @ target.residual
+    if np.allclose(matrix, np.eye(3), atol=1e-9):
+        return values
+    centre = (np.array(values.shape) - 1) / 2
+    offset = centre - matrix[:2, :2] @ centre + matrix[:2, 2]
+    return np.asarray(ndimage.affine_transform(values, matrix[:2, :2], offset, order=order, mode="nearest"))

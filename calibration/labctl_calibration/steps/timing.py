@@ -1,0 +1,165 @@
+"""Timing: how many frames the camera lags, and how long each SLM takes to settle.
+
+A faint pattern is replaced by a flat one. The frame is linear in what is left of the pattern, so its
+likeness to the pattern's own frame measures that directly.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from scipy import optimize
+
+from labctl.devices.config import Region
+from labctl.devices.control import Pattern, Timing
+from labctl.devices.levels import drive_pattern, input_pattern
+from labctl.errors import LabctlError
+from labctl_calibration.calibration import Calibration, CameraFacts
+from labctl_calibration.imager import Imager
+from labctl_calibration.probes import smooth_noise
+from labctl_calibration.probing import even_input
+from labctl_calibration.steps.outcome import Outcome
+
+SETTLED_SHARE = 0.02
+MARGIN = 1.12
+SHORTEST_WAIT_MS = 1.0
+REFINEMENTS = 3
+# Of the probes' exposure: a short one blurs the decay less.
+EXPOSURE_SHARE = 1 / 6
+MIN_CONTRAST_TO_NOISE = 2
+MAX_SIDE_PX = 256
+
+# What is left of the pattern in a frame taken with this timing.
+Trial = Callable[[Timing], float]
+
+
+def calibrate_timing(imager: Imager, calibration: Calibration) -> Outcome:
+    assert calibration.camera
+    camera, config = calibration.camera, imager.config
+    exposure_s = imager.within_range(camera.exposure_s * EXPOSURE_SHARE)
+    imager.dark(exposure_s)
+    lag = _lag(imager, exposure_s)
+    patient = imager.patient.changed(discard_frames=lag)
+    earlier = calibration.timing or Timing.typed(config)
+    settle_ms, arrays, before, after = dict(earlier.settle_ms), {}, 0.0, 0.0
+    for index, plane in enumerate((config.input, *config.layers)):
+        if not isinstance(plane, Region) or plane.slm in arrays:
+            continue
+        trial = _trial(imager, camera, exposure_s, patient, index, plane.slm)
+
+        def left_after(wait_ms: float, trial: Trial = trial, name: str = plane.slm) -> float:
+            return trial(Timing(settle_ms=dict.fromkeys(settle_ms, 0) | {name: wait_ms}, discard_frames=lag))
+
+        decay = arrays[plane.slm] = _decay(left_after, patient.settle_ms[plane.slm], plane.slm)
+        settle_ms[plane.slm] = round(MARGIN * settling_ms(decay[0], decay[1], exposure_s * 1e3), 1)
+        before = max(before, abs(trial(earlier)))
+        after = max(after, abs(left_after(settle_ms[plane.slm])))
+    return Outcome(
+        calibration.changed(timing=Timing(settle_ms=settle_ms, discard_frames=lag)),
+        "share of the last pattern that is left in a frame",
+        before,
+        after,
+        {f"decay {name}": decay for name, decay in arrays.items()},
+        good_enough=1.5 * SETTLED_SHARE,
+    )
+
+
+def settling_ms(waits_ms: NDArray[Any], left: NDArray[Any], exposure_ms: float) -> float:
+    """When 2 % is left at an instant, from frames that average over their exposure."""
+    moments_ms = waits_ms[:, None] + exposure_ms * np.linspace(0.005, 0.995, 100)
+
+    def misfit(values: NDArray[Any]) -> NDArray[Any]:
+        delay_ms, time_constant_ms = values
+        model = np.exp(-np.maximum(moments_ms - delay_ms, 0) / time_constant_ms).mean(axis=1)
+        # Relative errors count down to about the share that matters, and no further.
+        return np.asarray(np.arcsinh(model / SETTLED_SHARE) - np.arcsinh(left / SETTLED_SHARE))
+
+    unsettled_ms = float(waits_ms[left > SETTLED_SHARE].max(initial=0))
+    start = [0, max(unsettled_ms / 3, 0.1)]
+    delay_ms, time_constant_ms = optimize.least_squares(misfit, start, bounds=([-1e-3, 0.05], np.inf)).x
+    # Whatever the decay's form, a wait after which too much was seen is too short.
+    return max(float(delay_ms - time_constant_ms * math.log(SETTLED_SHARE)), unsettled_ms)
+
+
+def _lag(imager: Imager, exposure_s: float) -> int:
+    """The most frames that came before a change did, of one change each way."""
+    unflushed, lags = imager.patient.changed(discard_frames=0), []
+    dark, bright = (even_input(imager.config, amplitude) for amplitude in (0, 1))
+    imager.show([])
+    (flushed,) = imager.raw([dark], exposure_s, imager.patient)
+    start = float(flushed.counts.mean())
+    for pattern in (bright, dark):
+        frames = imager.raw([pattern, *[None] * imager.patient.discard_frames], exposure_s, unflushed)
+        means = np.array([frame.counts.mean() for frame in frames])
+        (end,) = (float(frame.counts.mean()) for frame in imager.raw([None], exposure_s, imager.patient))
+        late = np.flatnonzero(np.abs(means - end) > 0.25 * abs(end - start))
+        lags.append(int(late.max(initial=-1)) + 1)
+        start = end
+    if max(lags) > imager.patient.discard_frames:
+        raise LabctlError(
+            f"The camera lags by over {imager.patient.discard_frames} frames, or the input does not change "
+            "the image. Run `labctl doctor`; for a longer lag, raise discard_frames under [camera]."
+        )
+    return max(lags)
+
+
+def _trial(
+    imager: Imager, camera: CameraFacts, exposure_s: float, patient: Timing, index: int, name: str
+) -> Trial:
+    config = imager.config
+    marks = np.sign(smooth_noise(np.random.default_rng(0), config.neurons, 2))
+    if index:
+        marked, flat = (drive_pattern(config, index - 1, 0.5 + depth * marks) for depth in (0.06, 0))
+    elif config.input.kind == "dmd":
+        marked, flat = input_pattern(config, (marks + 1) / 2), even_input(config, 1)
+    else:
+        marked, flat = (input_pattern(config, 0.85 + depth * marks) for depth in (0.15, 0))
+
+    def picture(pattern: Pattern, timing: Timing) -> NDArray[np.float32]:
+        ((counts, _),) = imager.pictures([pattern], camera, exposure_s, timing)
+        if (shrink := MAX_SIDE_PX / max(counts.shape)) < 1:
+            counts = np.asarray(cv2.resize(counts, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA))
+        return counts.ravel()
+
+    imager.show([even_input(config, 1)])
+    # The second flat frame keeps the first one's noise from counting as a trace of the pattern.
+    plain, again, patterned = (picture(pattern, patient) for pattern in (flat, flat, marked))
+
+    def beyond(frame: NDArray[np.float32], base: NDArray[np.float32]) -> NDArray[np.float32]:
+        """What the laser's noise cannot account for."""
+        return np.asarray(frame - base * (frame @ base) / (base @ base + 1e-9))
+
+    trace = beyond(patterned, again)
+    if np.linalg.norm(trace) <= MIN_CONTRAST_TO_NOISE * np.linalg.norm(beyond(plain, again)):
+        raise LabctlError(
+            f"A pattern on {name} hardly changes the camera's image. Check that the beam meets its region, "
+            "its polarisation and the laser's power, and run `labctl doctor`."
+        )
+    whole = float(beyond(patterned, plain) @ trace)
+
+    def trial(timing: Timing) -> float:
+        # A lagging camera's queue has to be full of the pattern, as it would be in use.
+        picture(marked, patient)
+        return float(beyond(picture(flat, timing), plain) @ trace) / whole
+
+    return trial
+
+
+def _decay(left_after: Callable[[float], float], longest_ms: float, name: str) -> NDArray[np.float64]:
+    """Waits and what each left: ever shorter ones until much is left, then some around the crossing."""
+    left = {longest_ms / 2: left_after(longest_ms / 2)}
+    if left[longest_ms / 2] > SETTLED_SHARE:
+        raise LabctlError(
+            f"{name} has not settled after {longest_ms / 2:g} ms. If it is that slow, raise its settle_ms."
+        )
+    while (wait_ms := min(left)) and left[wait_ms] < 3 * SETTLED_SHARE:
+        wait_ms = wait_ms / 4 if wait_ms / 4 >= SHORTEST_WAIT_MS else 0
+        left[wait_ms] = left_after(wait_ms)
+    for _ in range(REFINEMENTS):
+        if too_short := [wait_ms for wait_ms, share in left.items() if share > SETTLED_SHARE]:
+            wait_ms = (max(too_short) + min(each for each in left if each > max(too_short))) / 2
+            left[wait_ms] = left_after(wait_ms)
+    return np.array(sorted(left.items())).T

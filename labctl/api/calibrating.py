@@ -1,0 +1,132 @@
+"""Calibrating a bench, and choosing which calibration it uses."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from labctl.api.benches import BenchLike, config_of, opened
+from labctl.devices.adopted import table_key
+from labctl.errors import LabctlError, did_you_mean
+from labctl.progress import Progress, no_progress
+from labctl.settings import first_difference
+from labctl.store.calibrations import StepResult, load_arrays, load_document, load_result
+from labctl_calibration.calibration import STEPS, Calibration, Step
+from labctl_calibration.corrections import calibrate_command
+from labctl_calibration.deploy import require_laser_on
+from labctl_calibration.probing import plain_beam
+
+MAX_EFFORT = 100
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    bench: str
+    simulated: bool
+    # The bench's calibration now.
+    calibration: Calibration
+    results: list[StepResult]
+    # Exposures that were used, and those thrown away to flush the camera.
+    frames: int
+    flushed_frames: int
+    seconds: float
+
+
+def calibrate(
+    bench: BenchLike = "sim",
+    steps: Sequence[str] = (),
+    *,
+    refresh: bool = False,
+    refit: bool = False,
+    response_tables: Mapping[str, str | Path] | None = None,
+    units: str | None = None,
+    effort: float = 1,
+    acquisition_id: str = "",
+    progress: Progress = no_progress,
+) -> Calibrated:
+    """Runs `steps`, or all five, and leaves each result that helps as the bench's calibration.
+
+    `refresh` follows a table that has drifted, in a few frames. `refit` fits the twin again to its stored
+    frames, and takes none. `response_tables` gives a CSV file for each SLM whose phase the lab has measured.
+    """
+    from labctl_calibration.procedure import Procedure
+    from labctl_calibration.response_table import read_response_table
+    from labctl_calibration.twin.responses import POINTS
+
+    started_s, config = time.perf_counter(), config_of(bench)
+    require_effort(effort)
+    if refresh + refit + bool(steps or response_tables) > 1:
+        raise LabctlError("Ask for one of these at a time: some steps, a refresh, or a refit.")
+    asked = [_step_called(name) for name in ([steps] if isinstance(steps, str) else steps)] or [*STEPS]
+    tables = {
+        slm: read_response_table(Path(path), config, slm, units, POINTS)
+        for slm, path in (response_tables or {}).items()
+    }
+    if tables and "response" not in asked:
+        raise LabctlError("A response table belongs to the response step, which was not asked for.")
+    with opened(bench, config) as control:
+        procedure = Procedure(control, effort, progress, acquisition_id)
+        try:
+            if refit:
+                procedure.refit()
+            else:
+                require_laser_on(control, config)
+                with plain_beam(control, put_back=False):
+                    procedure.refresh() if refresh else procedure.run(asked, tables)
+        finally:
+            for result in procedure.results:
+                draw_result(result)
+    results = procedure.results
+    frames, flushed = sum(each.frames for each in results), sum(each.flushed_frames for each in results)
+    seconds = time.perf_counter() - started_s
+    return Calibrated(config.name, config.simulated, procedure.current, results, frames, flushed, seconds)
+
+
+def check_drift(bench: BenchLike = "sim", acquisition_id: str = "") -> float:
+    """How much two reference frames have changed since the calibration. Past `DRIFT_LIMIT`, refresh it."""
+    from labctl_calibration.drift import measure_drift
+
+    config = config_of(bench)
+    with opened(bench, config) as control:
+        calibration = Calibration.from_document(control.calibration())
+        if not calibration.reference:
+            raise LabctlError(f"Bench {config.name} is not calibrated. Run: {calibrate_command(config)}")
+        require_laser_on(control, config)
+        with plain_beam(control):
+            return measure_drift(control, calibration, acquisition_id)
+
+
+def use_calibration(bench: BenchLike, result_id: str | None) -> None:
+    """Goes back to the calibration that a stored result made, or with None to the bench file as typed."""
+    config = config_of(bench)
+    with opened(bench, config) as control:
+        if result_id is None:
+            control.adopt(None)
+            return
+        if changed := first_difference(load_result(result_id).table, table_key(control.status())):
+            raise LabctlError(
+                f"Calibration {result_id} was made with another `{changed}` than {config.name} has."
+            )
+        Calibration.from_document(load_document(result_id)).adopt_on(control)
+
+
+def draw_result(result: StepResult) -> Path:
+    from labctl.plots.calibration import step_figure
+    from labctl.plots.saving import save_figure
+
+    if not result.picture.exists():
+        calibration = Calibration.from_document(load_document(result.id))
+        save_figure(step_figure(result, calibration, load_arrays(result.id)), result.picture)
+    return result.picture
+
+
+def require_effort(effort: float) -> None:
+    if not 0 < effort <= MAX_EFFORT:
+        raise LabctlError(f"The effort must be above 0 and at most {MAX_EFFORT}, not {effort}.")
+
+
+def _step_called(name: str) -> Step:
+    for step in STEPS:
+        if step == name.lower():
+            return step
+    raise LabctlError(f"No calibration step is called {name!r}.{did_you_mean(name, STEPS)}")

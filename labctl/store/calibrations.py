@@ -1,0 +1,105 @@
+"""Calibration results on disk: `calibrations/ID.npz`, written once, each with its frames."""
+
+import json
+import secrets
+import zipfile
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labctl.errors import LabctlError, did_you_mean
+from labctl.files import home, write_atomically
+from labctl.settings import Settings
+from labctl.store.catalogue import RECORD, reading
+
+FORMAT_VERSION = 1
+DOCUMENT = "calibration.json"
+
+
+class StepResult(Settings):
+    format_version: int = FORMAT_VERSION
+    id: str
+    created: str
+    bench: str
+    simulated: bool
+    step: str
+    # "refresh" for a short recalibration, and otherwise the step.
+    plan: str
+    # What `before` and `after` measure. Lower is better.
+    quality: str
+    before: float
+    after: float
+    adopted: bool
+    frames: int
+    flushed_frames: int
+    seconds: float
+    # The ids of the earlier steps' results, and the wavelength, devices and crop that it holds for.
+    depends_on: list[str]
+    table: dict[str, Any]
+    # Where the planes were taken to be when its frames were taken.
+    started_from: dict[str, Any]
+    # The id of the calibration that the bench has with it.
+    calibration: str
+    labctl: str
+
+    @staticmethod
+    def new_id(step: str) -> str:
+        return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{step}-{secrets.token_hex(2)}"
+
+    @property
+    def picture(self) -> Path:
+        return _folder() / f"{self.id}.png"
+
+
+def save_result(result: StepResult, document: bytes, arrays: dict[str, Any]) -> None:
+    with write_atomically(_folder() / f"{result.id}.npz") as file:
+        np.savez(file, **arrays)
+        with zipfile.ZipFile(file, "a", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(RECORD, result.model_dump_json(indent=1))
+            archive.writestr(DOCUMENT, document)
+
+
+def list_results(bench: str | None = None) -> list[StepResult]:
+    """Oldest first."""
+    results = sorted(map(_record, _folder().glob("*.npz")), key=lambda result: result.created)
+    return [result for result in results if bench is None or result.bench.casefold() == bench.casefold()]
+
+
+def load_result(result_id: str) -> StepResult:
+    """By its own id, or by that of the calibration that it made."""
+    paths = {path.stem: path for path in _folder().glob("*.npz")}
+    if result_id in paths:
+        return _record(paths[result_id])
+    for result in list_results():
+        if result.calibration == result_id:
+            return result
+    raise LabctlError(
+        f"This workspace has no calibration result {result_id!r}.{did_you_mean(result_id, paths)}"
+    )
+
+
+def load_document(result_id: str) -> bytes:
+    path = _folder() / f"{load_result(result_id).id}.npz"
+    with reading(path), zipfile.ZipFile(path) as archive:
+        return archive.read(DOCUMENT)
+
+
+def load_arrays(result_id: str) -> dict[str, NDArray[Any]]:
+    path = _folder() / f"{load_result(result_id).id}.npz"
+    with reading(path), path.open("rb") as file, np.load(file) as arrays:
+        return {name: arrays[name] for name in arrays if name not in (RECORD, DOCUMENT)}
+
+
+def _folder() -> Path:
+    return home() / "calibrations"
+
+
+def _record(path: Path) -> StepResult:
+    with reading(path), zipfile.ZipFile(path) as archive:
+        record = json.loads(archive.read(RECORD))
+        if record["format_version"] > FORMAT_VERSION:
+            raise LabctlError(f"{path} was written by a newer labctl. Upgrade labctl to open it.")
+    return StepResult.parse(record, str(path))
