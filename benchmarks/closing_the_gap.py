@@ -33,7 +33,7 @@ INDEPENDENT = (Path(__file__).parents[1] / "tests/calibration/independent.toml")
 CASES = {
     **{f"harsh-{seed}": ("sim-harsh", seed, 5, "mnist", ()) for seed in range(101, 106)},
     "sim": ("sim", 101, 5, "mnist", ()),
-    "folded": ("sim-folded", 101, 2, "mnist", ()),
+    "folded": ("sim-folded", 101, 1, "mnist", ()),
     "fashion": ("sim-harsh", 101, 5, "fashion-mnist", ("--effort", "2")),
     "independent": (INDEPENDENT, 101, None, "mnist", ()),
 }

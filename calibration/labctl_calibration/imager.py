@@ -103,7 +103,8 @@ class Imager:
 def no_light_error() -> LabctlError:
     return LabctlError(
         "Too little light reaches the camera to calibrate. Check that the laser is on and that nothing "
-        "blocks the beam, or raise the power."
+        "blocks the beam, or raise the power. If the camera lags by over 8 frames, raise discard_frames "
+        "under [camera]."
     )
 
 

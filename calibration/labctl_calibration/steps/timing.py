@@ -24,12 +24,13 @@ from labctl_calibration.probing import even_input
 from labctl_calibration.steps.outcome import Outcome
 
 SETTLED_SHARE = 0.02
-MARGIN = 1.12
+MARGIN = 1.18
 SHORTEST_WAIT_MS = 1.0
-REFINEMENTS = 3
+REFINEMENTS = 2
 # Of the probes' exposure: a short one blurs the decay less.
-EXPOSURE_SHARE = 1 / 6
-MIN_CONTRAST_TO_NOISE = 2
+EXPOSURE_SHARE = 1 / 4
+# Of the share that is left. Noisier than this, a settled frame cannot be told from an unsettled one.
+MAX_UNCERTAINTY = 0.015
 MAX_SIDE_PX = 256
 
 # What is left of the pattern in a frame taken with this timing.
@@ -75,9 +76,9 @@ def settling_ms(waits_ms: NDArray[Any], left: NDArray[Any], exposure_ms: float) 
         delay_ms, time_constant_ms = values
         model = np.exp(-np.maximum(moments_ms - delay_ms, 0) / time_constant_ms).mean(axis=1)
         # Relative errors count down to about the share that matters, and no further.
-        return np.asarray(np.arcsinh(model / SETTLED_SHARE) - np.arcsinh(left / SETTLED_SHARE))
+        return np.asarray(np.arcsinh(model / SETTLED_SHARE / 2) - np.arcsinh(left / SETTLED_SHARE / 2))
 
-    unsettled_ms = float(waits_ms[left > SETTLED_SHARE].max(initial=0))
+    unsettled_ms = float(waits_ms[left > 1.5 * SETTLED_SHARE].max(initial=0))
     start = [0, max(unsettled_ms / 3, 0.1)]
     delay_ms, time_constant_ms = optimize.least_squares(misfit, start, bounds=([-1e-3, 0.05], np.inf)).x
     # Whatever the decay's form, a wait after which too much was seen is too short.
@@ -112,11 +113,11 @@ def _trial(
     config = imager.config
     marks = np.sign(smooth_noise(np.random.default_rng(0), config.neurons, 2))
     if index:
-        marked, flat = (drive_pattern(config, index - 1, 0.5 + depth * marks) for depth in (0.06, 0))
+        marked, flat = (drive_pattern(config, index - 1, 0.5 + depth * marks) for depth in (0.1, 0))
     elif config.input.kind == "dmd":
         marked, flat = input_pattern(config, (marks + 1) / 2), even_input(config, 1)
     else:
-        marked, flat = (input_pattern(config, 0.85 + depth * marks) for depth in (0.15, 0))
+        marked, flat = (input_pattern(config, 0.75 + depth * marks) for depth in (0.25, 0))
 
     def picture(pattern: Pattern, timing: Timing) -> NDArray[np.float32]:
         ((counts, _),) = imager.pictures([pattern], camera, exposure_s, timing)
@@ -125,20 +126,20 @@ def _trial(
         return counts.ravel()
 
     imager.show([even_input(config, 1)])
-    # The second flat frame keeps the first one's noise from counting as a trace of the pattern.
-    plain, again, patterned = (picture(pattern, patient) for pattern in (flat, flat, marked))
+    # Each is taken twice, or a frame's own noise would count as a likeness to itself.
+    plain, patterned, plain_again, patterned_again = (picture(each, patient) for each in (flat, marked) * 2)
 
     def beyond(frame: NDArray[np.float32], base: NDArray[np.float32]) -> NDArray[np.float32]:
         """What the laser's noise cannot account for."""
         return np.asarray(frame - base * (frame @ base) / (base @ base + 1e-9))
 
-    trace = beyond(patterned, again)
-    if np.linalg.norm(trace) <= MIN_CONTRAST_TO_NOISE * np.linalg.norm(beyond(plain, again)):
+    trace = beyond(patterned_again, plain_again)
+    whole = float(beyond(patterned, plain) @ trace)
+    if np.linalg.norm(beyond(plain, plain_again) * trace) >= MAX_UNCERTAINTY * whole:
         raise LabctlError(
             f"A pattern on {name} hardly changes the camera's image. Check that the beam meets its region, "
             "its polarisation and the laser's power, and run `labctl doctor`."
         )
-    whole = float(beyond(patterned, plain) @ trace)
 
     def trial(timing: Timing) -> float:
         # A lagging camera's queue has to be full of the pattern, as it would be in use.
@@ -151,15 +152,15 @@ def _trial(
 def _decay(left_after: Callable[[float], float], longest_ms: float, name: str) -> NDArray[np.float64]:
     """Waits and what each left: ever shorter ones until much is left, then some around the crossing."""
     left = {longest_ms / 2: left_after(longest_ms / 2)}
-    if left[longest_ms / 2] > SETTLED_SHARE:
+    if left[longest_ms / 2] > 2 * SETTLED_SHARE:
         raise LabctlError(
             f"{name} has not settled after {longest_ms / 2:g} ms. If it is that slow, raise its settle_ms."
         )
-    while (wait_ms := min(left)) and left[wait_ms] < 3 * SETTLED_SHARE:
+    while (wait_ms := min(left)) and left[wait_ms] < 10 * SETTLED_SHARE:
         wait_ms = wait_ms / 4 if wait_ms / 4 >= SHORTEST_WAIT_MS else 0
         left[wait_ms] = left_after(wait_ms)
     for _ in range(REFINEMENTS):
-        if too_short := [wait_ms for wait_ms, share in left.items() if share > SETTLED_SHARE]:
+        if too_short := [wait_ms for wait_ms, share in left.items() if share > 2 * SETTLED_SHARE]:
             wait_ms = (max(too_short) + min(each for each in left if each > max(too_short))) / 2
             left[wait_ms] = left_after(wait_ms)
     return np.array(sorted(left.items())).T

@@ -12,6 +12,8 @@ from labctl_drivers.sim.settings import Simulation
 
 # exp(i phase) has finer detail than the phase, so it is formed on a grid this much finer, then filtered.
 OVERSAMPLING = 2
+# That detail is set by the pixels, not by the grid, and this many samples a pixel hold it.
+ENOUGH_PARTS = 6
 
 
 class PhaseScreen:
@@ -21,7 +23,8 @@ class PhaseScreen:
         self._cells, self._grid, self._factor = cells, grid, factor
         self._parts = 1
         if simulation.square_pixels:
-            self._parts = OVERSAMPLING * max(1, round(cells.pitch_m / grid.pitch_m))
+            samples = max(1, round(cells.pitch_m / grid.pitch_m))
+            self._parts = max(samples + 1, min(OVERSAMPLING * samples, ENOUGH_PARTS))
         self._stroke_rad = math.tau
         if isinstance(cells, Cells):
             self._stroke_rad = float(cells.response[-1])
