@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -67,31 +68,38 @@ def _read(path: Path) -> tuple[list[list[str]], NDArray[np.float64]]:
         raise LabctlError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise LabctlError(f"{path} is not UTF-8 text. Save it again as CSV UTF-8.") from error
-    numeric = [line for line in lines if re.match(r'[\s",;|]*[-+.]?\d', line)]
+    numeric = [line for line in lines if re.match(r".*\d", line)]
     separator = next((mark for mark in "\t;|," if numeric and mark in numeric[-1].strip()), " ")
     if separator == "," and re.fullmatch(r"\d+ +-?\d+,\d+", numeric[-1].strip()):
         separator = " "
     words: list[list[str]] = []
-    rows: list[list[float]] = []
+    rows: dict[int, list[float]] = {}
     for number, cells in enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), 1):
-        cells = [cell.strip() for cell in cells if cell.strip()]
-        if not cells or (rows and cells[0].startswith("#")):
+        filled = [cell.strip() for cell in cells if cell.strip()]
+        if not filled or (rows and filled[0].startswith("#")):
             continue
-        try:
-            row = [float(cell.replace(",", ".")) for cell in cells]
-        except ValueError:
-            if rows:
-                raise LabctlError(
-                    f"{path}, line {number}: {separator.join(cells)[:60]!r} is not numbers."
-                ) from None
+        if rows or not math.isnan(_number(filled[0])) or sum(not math.isnan(_number(c)) for c in filled) > 1:
+            rows[number] = list(map(_number, cells))
+        else:
             words.append(cells)
-            continue
-        if not np.isfinite(row).all() or (rows and len(row) != len(rows[0])):
-            raise LabctlError(f"{path}, line {number}: a value is missing, extra or not finite.")
-        rows.append(row)
     if len(rows) < MIN_ROWS:
         raise LabctlError(f"{path} needs at least {MIN_ROWS} rows of a grey level and its phase.")
-    return words, np.array(rows)
+    table = np.array(list(zip_longest(*rows.values(), fillvalue=math.nan))).T
+    # Columns of notes, or of nothing, are left out.
+    used = np.flatnonzero(~np.isnan(table).all(axis=0))
+    for number, row in zip(rows, table[:, used], strict=True):
+        if not np.isfinite(row).all():
+            raise LabctlError(f"{path}, line {number}: {lines[number - 1][:60]!r} lacks a finite number.")
+    if words and len(words[-1]) > used[-1]:
+        words[-1] = [words[-1][index] for index in used]
+    return words, table[:, used]
+
+
+def _number(cell: str) -> float:
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return math.nan
 
 
 def _columns(

@@ -105,6 +105,11 @@ def export_mask(
     plan: Plan
     if suffix == ".npz" and not (bench or material):
         plan = iter([(Exported(path, "phases in radians, with their geometry"), partial(write_npz, mask))])
+    elif mask.adapted:
+        raise LabctlError(
+            f"Mask {mask.name} is right only through its table's calibration, which `labctl deploy` applies. "
+            f"Export its phases as .npz, or export its parent, {mask.origin['parent']}."
+        )
     elif suffix in PANEL_SUFFIXES and not material:
         plan = _panel_plan(mask, path, _config(bench or "sim"))
     elif suffix in PRINT_SUFFIXES and "refractive_index" in material and not bench:

@@ -37,6 +37,8 @@ def test_the_bare_table_is_near_chance_and_calibrating_and_adapting_close_the_ga
     origin = labctl.load_mask("a").origin
     assert (origin["parent"], origin["calibration"]) == ("m", adapted.calibration)
 
+    with pytest.raises(LabctlError, match="only through its table's calibration"):
+        labctl.export_mask("a", "never written.png", bench=calibrated)
     with Bench(small(name="elsewhere")) as bench, pytest.raises(LabctlError, match="its parent, m"):
         labctl.measure("a", bench)
 
