@@ -1,6 +1,6 @@
 """Running images through a bench, so that no saturated or unlit frame passes for a reading."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,8 +28,26 @@ class Readout:
     dark: int
 
 
+def joined(readouts: Sequence[Readout]) -> Readout:
+    return Readout(
+        np.concatenate([readout.counts_per_s for readout in readouts]),
+        np.concatenate([readout.exposures_s for readout in readouts]),
+        np.concatenate([readout.powers_w for readout in readouts]),
+        sum(readout.retaken for readout in readouts),
+        sum(readout.dark for readout in readouts),
+    )
+
+
+def dark_allowance(images: int) -> float:
+    return max(1, MAX_DARK_SHARE * images)
+
+
 def read_images(
-    photometer: Photometer, exposure: Exposure, images: NDArray[np.uint8], advance: Callable[[int], None]
+    photometer: Photometer,
+    exposure: Exposure,
+    images: NDArray[np.uint8],
+    advance: Callable[[int], None],
+    dark_allowed: float,
 ) -> Readout:
     """`advance` is told how many images are done."""
     readings: list[Reading] = []
@@ -44,7 +62,7 @@ def read_images(
         final, last_s = _retake(photometer, exposure, block, first)
         retaken += sum(new is not old for new, old in zip(final, first, strict=True))
         dark += len(_dark_indices(block, final))
-        if dark > max(1, MAX_DARK_SHARE * len(images)):
+        if dark > dark_allowed:
             raise darkness_error(last_s)
         readings += final
     return Readout(

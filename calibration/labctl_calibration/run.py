@@ -2,21 +2,40 @@
 
 import platform
 import time
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import numpy as np
 from numpy.typing import NDArray
 
+from labctl.devices.control import BenchStatus
 from labctl.learning.roughness import roughness
 from labctl.progress import Progress
 from labctl.store.mask import Mask
 from labctl.store.measurement import Measurement
 from labctl.version import __version__
-from labctl_calibration.exposure import set_exposure
+from labctl_calibration.exposure import Exposure, set_exposure
 from labctl_calibration.gap import paired_interval
 from labctl_calibration.images import Sample
 from labctl_calibration.photometer import Photometer
-from labctl_calibration.readout import read_images
+from labctl_calibration.readout import Readout, dark_allowance, read_images
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """What a bench gave for a sample, in one go or over several."""
+
+    taken_at: str
+    drift: float | None
+    exposure: Exposure
+    camera_lagged: bool
+    readout: Readout
+    frames: int
+    seconds: float
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def run_sample(
@@ -28,7 +47,7 @@ def run_sample(
     exposure_s: float | None,
     progress: Progress,
 ) -> Measurement:
-    started_s, taken_at = time.perf_counter(), datetime.now(UTC).isoformat(timespec="seconds")
+    started_s, taken_at = time.perf_counter(), timestamp()
     status, labels = photometer.bench.status(), sample.split.labels
 
     def advance(done: int) -> None:
@@ -38,22 +57,36 @@ def run_sample(
 
     advance(0)
     exposure = set_exposure(photometer, sample.validation, exposure_s)
-    readout = read_images(photometer, exposure, sample.split.images, advance)
+    readout = read_images(photometer, exposure, sample.split.images, advance, dark_allowance(len(labels)))
+    lagged, seconds = photometer.flushing is not None, time.perf_counter() - started_s
+    run = Run(taken_at, drift, exposure, lagged, readout, photometer.frames, seconds)
+    return scored(run, photometer, status, mask, displayed_rad, sample)
 
+
+def scored(
+    run: Run,
+    photometer: Photometer,
+    status: BenchStatus,
+    mask: Mask,
+    displayed_rad: NDArray[np.float32],
+    sample: Sample,
+) -> Measurement:
+    """`status` is the bench's once the mask was up."""
+    labels, readout, exposure = sample.split.labels, run.readout, run.exposure
     sim_right = sample.sim_readings.argmax(axis=1) == labels
     bench_right = readout.counts_per_s.argmax(axis=1) == labels
     sim_accuracy, bench_accuracy = float(sim_right.mean()), float(bench_right.mean())
     efficiency, sim_contrast = _light_on_right_detector(sample.sim_readings, labels)
     signal, bench_contrast = _light_on_right_detector(readout.counts_per_s, labels)
     return Measurement(
-        taken_at=taken_at,
+        taken_at=run.taken_at,
         mask=mask.name,
         mask_hash=mask.content_hash,
         bench=status.config.name,
         simulated=status.config.simulated,
         corrections=photometer.corrections.level,
         calibration=status.calibration,
-        drift=drift,
+        drift=run.drift,
         adapted=mask.adapted,
         dataset=sample.dataset,
         split=sample.split_name,
@@ -72,8 +105,8 @@ def run_sample(
         retaken_images=readout.retaken,
         dark_images=readout.dark,
         excluded_images=sample.excluded,
-        frames=photometer.frames,
-        seconds=time.perf_counter() - started_s,
+        frames=run.frames,
+        seconds=run.seconds,
         class_names=sample.class_names,
         provenance={
             "bench": status.config.portable(),
@@ -84,7 +117,7 @@ def run_sample(
             "dataset_notes": list(sample.notes),
             "sample_seed": sample.seed,
             "acquisition_id": photometer.acquisition_id,
-            "camera_lagged": photometer.flushing is not None,
+            "camera_lagged": run.camera_lagged,
             "dark": "shutter" if status.config.shutter else "dark input",
             "reference_power_w": exposure.reference.power_w,
             "versions": {"labctl": __version__, "python": platform.python_version(), "numpy": np.__version__},

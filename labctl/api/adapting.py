@@ -108,7 +108,7 @@ def adapt(
         frames = photometer.frames
     # Rounded to the panels' levels.
     adapted = replace(adapted, phase_rad=corrections.layers(replace(adapted, phase_rad=phase_rad))[1])
-    predicted = _predicted(corrections, adapted, held_out.test)
+    predicted = twin_accuracy(corrections, adapted, held_out.test)
     save_mask(replace(adapted, origin=origin | {"frames": frames, "predicted_accuracy": predicted}))
     shutil.rmtree(checkpoints, ignore_errors=True)
     seconds = time.perf_counter() - started_s
@@ -128,7 +128,7 @@ def predict(
     mask, config = fitting_bench(mask, bench)
     with opened(bench, config) as control:
         corrections = twin_corrections(control, config)
-    return _predicted(corrections, mask, draw_sample(mask, dataset, "test", images, seed).split)
+    return twin_accuracy(corrections, mask, draw_sample(mask, dataset, "test", images, seed).split)
 
 
 def measure_and_explain(
@@ -176,7 +176,7 @@ def twin_corrections(bench: BenchControl, config: BenchConfig) -> Corrections:
     return corrections
 
 
-def _predicted(corrections: Corrections, mask: Mask, split: Split) -> float:
+def twin_accuracy(corrections: Corrections, mask: Mask, split: Split) -> float:
     from labctl_calibration.twin.table import predicted_readings, with_noise
 
     readings = predicted_readings(corrections, mask.geometry, corrections.layers(mask)[1], split)

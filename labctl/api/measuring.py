@@ -78,7 +78,7 @@ def deploy(
             require_laser_on(control, config)
             sample = draw_sample(mask, dataset, "validation", count, seed)
             with shutter_open(control):
-                drift = _drift_under(mask, photometer)
+                drift = drift_under(mask, photometer)
                 check = run_sample(photometer, mask, displayed, sample, drift, exposure_s, progress)
                 image, label = sample.split.images[0], int(sample.split.labels[0])
                 frame = photometer.picture(image, float(check.exposures_s[0]))
@@ -115,13 +115,13 @@ def measure(
         require_laser_on(control, config)
         displayed = show_mask(control, applied, mask)
         with shutter_open(control):
-            drift = _drift_under(mask, photometer)
+            drift = drift_under(mask, photometer)
             return save_measurement(
                 run_sample(photometer, mask, displayed, sample, drift, exposure_s, progress)
             )
 
 
-def _drift_under(mask: Mask, photometer: Photometer) -> float | None:
+def drift_under(mask: Mask, photometer: Photometer) -> float | None:
     """Takes the reference frames, if a calibration is in use, and puts the mask back."""
     bench, corrections = photometer.bench, photometer.corrections
     if corrections.level == "none" or not corrections.calibration.reference:

@@ -100,8 +100,8 @@ def trained_mask(
 
     device = choose_device(device)
     held_out = HeldOut.of(data)
-    job = repr((__version__, name, recipe, geometry, seed)).encode()
-    digest = hashlib.sha256(job + held_out.trained_on.tobytes() + data.train.labels.tobytes()).hexdigest()
+    key = training_key(data_key(data), recipe, geometry, seed)
+    digest = hashlib.sha256(repr((__version__, name, key)).encode()).hexdigest()
     checkpoint = home() / "checkpoints" / f"{digest[:32]}.pt"
     table = NominalTable(geometry, data.train.images.shape[1:], recipe, device)
     fitted = fit(table, data.train, recipe, seed, checkpoint, progress)
@@ -115,6 +115,7 @@ def trained_mask(
         "recipe": recipe.name,
         "settings": recipe.model_dump(mode="json", exclude={"name"}),
         "seed": seed,
+        "training_key": key,
         "method": fitted.method,
         "device": device,
         "resumed_at_step": fitted.resumed_at_step,
@@ -124,6 +125,22 @@ def trained_mask(
     progress(finishing, 2, 2)
     yield mask
     checkpoint.unlink(missing_ok=True)
+
+
+def data_key(data: Dataset) -> str:
+    digest = hashlib.sha256(repr((data.name, data.class_names)).encode())
+    for split in (data.train, data.validation, data.test):
+        digest.update(repr(split.images.shape).encode())
+        digest.update(np.ascontiguousarray(split.images))
+        digest.update(split.labels.astype("<i8"))
+    return digest.hexdigest()
+
+
+def training_key(of_data: str, recipe: Recipe, geometry: Geometry, seed: int) -> str:
+    """Equal for two trainings just when their data and settings are, so that one can stand for the other."""
+    # A default of 0 and a typed 0.0 are one setting.
+    settings = recipe.changed().model_dump_json(), geometry.changed().model_dump_json()
+    return hashlib.sha256(repr((of_data, settings, seed)).encode()).hexdigest()
 
 
 def geometry_for(classes: int, bench: str | Path | BenchConfig | None = None, **changes: Any) -> Geometry:

@@ -13,7 +13,7 @@ def require_picture_path(path: Path) -> None:
         raise LabctlError(f"Cannot draw to {path}: the name must end in {', '.join(SUFFIXES)}.")
 
 
-def save_figure(figure: Figure, path: Path) -> None:
+def save_figure(figure: Figure, path: Path, dpi: int = 110) -> None:
     require_picture_path(path)
     with write_atomically(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower(), dpi=110)
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=dpi)

@@ -4,28 +4,27 @@ import hashlib
 import io
 import json
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from filelock import FileLock
 
 from labctl.errors import LabctlError
 from labctl.files import home
+from labctl.store.database import transaction
 from labctl.store.measurement import Measurement, MeasurementSummary
 
 FORMAT_VERSION = 1
-LOCK_WAIT_S = 30
+KEY = "key"
 JSON_PARTS = ("class_names", "provenance")
 ARRAYS = ("image_indices", "labels", "sim_readings", "bench_readings", "exposures_s", "powers_w")
 
 # The bulk lives apart from the rows, so that listing never reads it, and is stored once however many
 # measurements share it, as they do labels, model readings and provenance.
-SCHEMA = f"""
-BEGIN;
+SCHEMA = """
 CREATE TABLE measurements (
     id INTEGER PRIMARY KEY AUTOINCREMENT, taken_at TEXT NOT NULL,
     mask TEXT NOT NULL COLLATE NOCASE, mask_hash TEXT NOT NULL,
@@ -43,8 +42,6 @@ CREATE TABLE parts (
     measurement INTEGER NOT NULL REFERENCES measurements, name TEXT NOT NULL,
     blob INTEGER NOT NULL REFERENCES blobs, PRIMARY KEY (measurement, name)
 ) WITHOUT ROWID;
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
 """
 
 Stored = TypeVar("Stored", bound=Measurement)
@@ -60,8 +57,19 @@ def require_writable() -> None:
         database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
 
-def save_measurement(measurement: Stored) -> Stored:
-    """Returns it with its id."""
+def save_measurement(measurement: Stored, key: str | None = None) -> Stored:
+    """Returns it with its id. A `key` is stored once: saving under it again gives the first one's id."""
+    with _database() as database:
+        if key is not None:
+            query = (
+                "SELECT measurement FROM blobs CROSS JOIN parts ON blob = id WHERE sha256 = ? AND name = ?"
+            )
+            if earlier := database.execute(query, (hashlib.sha256(key.encode()).digest(), KEY)).fetchone():
+                return replace(measurement, id=earlier[0])
+        return replace(measurement, id=_insert(database, measurement, key))
+
+
+def _insert(database: sqlite3.Connection, measurement: Measurement, key: str | None) -> int | None:
     row = measurement.summary()
     del row["id"]
     row["gap_low"], row["gap_high"] = row.pop("gap_interval")
@@ -70,17 +78,18 @@ def save_measurement(measurement: Stored) -> Stored:
     for name in ARRAYS:
         np.save(buffer := io.BytesIO(), getattr(measurement, name), allow_pickle=False)
         parts[name] = buffer.getvalue()
+    if key is not None:
+        parts[KEY] = key.encode()
 
-    with _database() as database:
-        insert = f"INSERT INTO measurements ({', '.join(row)}) VALUES (:{', :'.join(row)})"
-        new_id = database.execute(insert, row).lastrowid
-        for name, content in parts.items():
-            digest = hashlib.sha256(content).digest()
-            database.execute("INSERT OR IGNORE INTO blobs (sha256, content) VALUES (?, ?)", (digest, content))
-            database.execute(
-                "INSERT INTO parts SELECT ?, ?, id FROM blobs WHERE sha256 = ?", (new_id, name, digest)
-            )
-    return replace(measurement, id=new_id)
+    insert = f"INSERT INTO measurements ({', '.join(row)}) VALUES (:{', :'.join(row)})"
+    new_id = database.execute(insert, row).lastrowid
+    for name, content in parts.items():
+        digest = hashlib.sha256(content).digest()
+        database.execute("INSERT OR IGNORE INTO blobs (sha256, content) VALUES (?, ?)", (digest, content))
+        database.execute(
+            "INSERT INTO parts SELECT ?, ?, id FROM blobs WHERE sha256 = ?", (new_id, name, digest)
+        )
+    return new_id
 
 
 def list_measurements(
@@ -100,11 +109,22 @@ def list_measurements(
 
 def load_measurement(measurement_id: int) -> Measurement:
     with _database() as database:
-        # As text, a number too large for SQLite is merely not found.
-        key = (str(measurement_id),)
-        row = database.execute("SELECT * FROM measurements WHERE id = ?", key).fetchone()
-        query = "SELECT name, sha256, content FROM parts JOIN blobs ON blob = id WHERE measurement = ?"
-        stored = database.execute(query, key).fetchall()
+        return _load(database, measurement_id)
+
+
+def load_measurements(ids: Iterable[int]) -> Iterator[Measurement]:
+    """One at a time, so that any number fit in memory."""
+    with _database() as database:
+        for measurement_id in ids:
+            yield _load(database, measurement_id)
+
+
+def _load(database: sqlite3.Connection, measurement_id: int) -> Measurement:
+    # As text, a number too large for SQLite is merely not found.
+    key = (str(measurement_id),)
+    row = database.execute("SELECT * FROM measurements WHERE id = ?", key).fetchone()
+    query = "SELECT name, sha256, content FROM parts JOIN blobs ON blob = id WHERE measurement = ?"
+    stored = database.execute(query, key).fetchall()
     if row is None:
         raise LabctlError(
             f"There is no measurement {measurement_id}. See them with: labctl measurements list"
@@ -126,30 +146,5 @@ def _summary_values(row: sqlite3.Row) -> dict[str, Any]:
     return values | {name: bool(values[name]) for name in ("simulated", "adapted")}
 
 
-@contextmanager
-def _database() -> Iterator[sqlite3.Connection]:
-    """One transaction: all that is written in it is kept, or none."""
-    path = database_path()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with closing(sqlite3.connect(path, timeout=LOCK_WAIT_S)) as database:
-            database.row_factory = sqlite3.Row
-            if _version(database) == 0:
-                # SQLite does not wait its turn when two processes switch a new file to WAL.
-                with FileLock(path.with_name(".measurements.lock")):
-                    if _version(database) == 0:
-                        database.execute("PRAGMA journal_mode = WAL")
-                        database.executescript(SCHEMA)
-            if (version := _version(database)) > FORMAT_VERSION:
-                raise LabctlError(
-                    f"{path} has format {version}, from a newer labctl; this one reads up to "
-                    f"{FORMAT_VERSION}. Upgrade labctl."
-                )
-            with database:
-                yield database
-    except sqlite3.Error as error:
-        raise LabctlError(f"Cannot use the measurements in {path}: {error}.") from error
-
-
-def _version(database: sqlite3.Connection) -> int:
-    return int(database.execute("PRAGMA user_version").fetchone()[0])
+def _database() -> AbstractContextManager[sqlite3.Connection]:
+    return transaction(database_path(), SCHEMA, FORMAT_VERSION, "measurements")
