@@ -19,6 +19,12 @@ if TYPE_CHECKING:
     from labctl.api.measuring import measure as measure
     from labctl.api.training import geometry_for as geometry_for
     from labctl.api.training import train as train
+    from labctl.campaign.export import export_campaign as export_campaign
+    from labctl.campaign.report import report_campaign as report_campaign
+    from labctl.campaign.runner import plan_campaign as plan_campaign
+    from labctl.campaign.runner import resume_campaign as resume_campaign
+    from labctl.campaign.runner import run_campaign as run_campaign
+    from labctl.campaign.status import campaign_status as campaign_status
     from labctl.devices.bench_file import load_bench as load_bench
     from labctl.learning.blocks import block_variance as block_variance
     from labctl.learning.datasets import load_dataset as load_dataset
@@ -44,6 +50,12 @@ _MODULES = {
     "measure": "api.measuring",
     "geometry_for": "api.training",
     "train": "api.training",
+    "export_campaign": "campaign.export",
+    "report_campaign": "campaign.report",
+    "plan_campaign": "campaign.runner",
+    "resume_campaign": "campaign.runner",
+    "run_campaign": "campaign.runner",
+    "campaign_status": "campaign.status",
     "load_bench": "devices.bench_file",
     "block_variance": "learning.blocks",
     "load_dataset": "learning.datasets",

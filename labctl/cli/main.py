@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from labctl.cli import calibrate, demo, deploy, exchange, masks, serve, table, train
+from labctl.cli import calibrate, campaign, demo, deploy, exchange, masks, serve, table, train
 from labctl.errors import LabctlError
 from labctl.version import __version__
 
@@ -14,6 +14,7 @@ masks.app.add_typer(exchange.app)
 for commands in (demo, train, deploy, calibrate, serve, table):
     app.add_typer(commands.app)
 app.add_typer(masks.app, name="masks")
+app.add_typer(campaign.app, name="campaign")
 
 
 def _print_version(asked: bool) -> None:

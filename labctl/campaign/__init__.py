@@ -1,0 +1,1 @@
+"""Unattended sweeps: a file becomes a plan, the plan a journal, and the journal a report."""

@@ -1,0 +1,133 @@
+"""The campaign file: its settings, and the points that its sweeps stand for."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, StrictBool
+
+from labctl.api.calibrating import MAX_EFFORT
+from labctl.errors import LabctlError, did_you_mean
+from labctl.learning.recipes import Recipe
+from labctl.settings import Settings, read_toml
+
+MAX_POINTS = 20_000
+RECIPE_SETTINGS = tuple(key for key in Recipe.model_fields if key != "name")
+TRAINING_KEYS = ("recipe", "seed", *RECIPE_SETTINGS)
+AXES = ("bench", "corrections", "dataset", "mask", "adapt", *TRAINING_KEYS)
+
+Sweep = dict[str, list[Any]]
+
+
+class Reference(Settings):
+    # None is the first mask of the file that the bench can read.
+    mask: str | None = None
+    every: PositiveInt = 5
+    images: int = Field(100, ge=10)
+    # The relative change of its readings, beyond their noise, that counts as drift.
+    limit: PositiveFloat = 0.05
+
+
+class Options(Settings):
+    """What holds for the whole campaign."""
+
+    version: Literal[1] = 1
+    name: str | None = None
+    images: PositiveInt | Literal["all"] = 1000
+    interval_width: float | None = Field(None, gt=0, lt=1)
+    batch_images: PositiveInt = 100
+    repeats: PositiveInt = 1
+    sample_seed: NonNegativeInt = 0
+    order_seed: NonNegativeInt = 0
+    retries: int = Field(2, ge=0, le=100)
+    max_pause_hours: PositiveFloat = 24
+    calibrate: StrictBool = False
+    effort: float = Field(1, gt=0, le=MAX_EFFORT)
+    reference: Reference = Reference()
+
+
+class Choice(Settings):
+    """One value on each axis of a sweep, apart from the recipe's settings."""
+
+    bench: str = "sim"
+    corrections: str = "all"
+    dataset: str | None = None
+    mask: str | None = None
+    adapt: StrictBool = False
+    recipe: str = "robust"
+    seed: NonNegativeInt = 0
+
+
+@dataclass(frozen=True)
+class CampaignFile:
+    path: Path
+    options: Options
+    sweeps: list[Sweep]
+
+    def choices(self) -> Iterator[tuple[str, Choice, dict[str, Any]]]:
+        """Each point: where it is written, for a message; its choice; and its changes to the recipe."""
+        for number, sweep in enumerate(self.sweeps, 1):
+            where = f"{self.path}: sweep {number}" if len(self.sweeps) > 1 else str(self.path)
+            for values in product(*sweep.values()):
+                point = dict(zip(sweep, values, strict=True))
+                settings = {key: _lowered(point.pop(key)) for key in RECIPE_SETTINGS if key in point}
+                yield where, Choice.parse(point, where), settings
+
+
+def read_campaign(path: Path) -> CampaignFile:
+    values = read_toml(path)
+    if isinstance(values.get("version"), int) and values["version"] > 1:
+        raise LabctlError(f"{path} is a version {values['version']} campaign file. It needs a newer labctl.")
+    _require_known(values, (*AXES, *Options.model_fields, "sweep"), str(path))
+    tables = values.pop("sweep", None) or [{}]
+    tables = [tables] if isinstance(tables, dict) else tables
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise LabctlError(f"{path}: each sweep is a table that starts with [[sweep]].")
+    shared = {key: values.pop(key) for key in AXES if key in values}
+    options = Options.parse(values, str(path))
+    sweeps = [
+        _sweep(shared, table, f"{path}: sweep {number}" if table else str(path))
+        for number, table in enumerate(tables, 1)
+    ]
+    require_few_enough(options.repeats * sum(math.prod(map(len, sweep.values())) for sweep in sweeps), path)
+    return CampaignFile(path, options, sweeps)
+
+
+def require_few_enough(points: int, path: Path) -> None:
+    if points > MAX_POINTS:
+        raise LabctlError(f"{path} has {points:,} points, and a campaign may have {MAX_POINTS:,}. Split it.")
+
+
+def _sweep(shared: dict[str, Any], own: dict[str, Any], where: str) -> Sweep:
+    for key in own.keys() & Options.model_fields:
+        raise LabctlError(f"{where}: {key} holds for the whole campaign. Move it above the first table.")
+    _require_known(own, AXES, where)
+    if "mask" in own:
+        shared = {key: value for key, value in shared.items() if key not in TRAINING_KEYS}
+    axes = shared | own
+    if "mask" in axes and (clash := [key for key in TRAINING_KEYS if key in axes]):
+        raise LabctlError(f"{where}: a mask is trained already, so {clash[0]} needs a [[sweep]] of its own.")
+    if not axes.keys() & {"mask", "dataset", *TRAINING_KEYS}:
+        raise LabctlError(f'{where} names nothing to measure. Give a recipe or a mask: recipe = "robust"')
+    # In a fixed order, so that moving a line of the file changes nothing.
+    return {key: _values(key, axes[key], where) for key in AXES if key in axes}
+
+
+def _values(key: str, value: Any, where: str) -> list[Any]:
+    if value == []:
+        raise LabctlError(f"{where}: {key} is an empty list, which leaves nothing to measure.")
+    is_one_pair = key == "basis_size" and isinstance(value, list) and not isinstance(value[0], list)
+    return value if isinstance(value, list) and not is_one_pair else [value]
+
+
+def _require_known(table: dict[str, Any], known: tuple[str, ...], where: str) -> None:
+    for key in table:
+        if key not in known:
+            raise LabctlError(f"{where}: unknown key {key!r}.{did_you_mean(key, known)}")
+
+
+def _lowered(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
