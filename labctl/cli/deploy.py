@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from labctl.cli.common import BenchOption, JsonOption, MaskOption, print_json, print_table, progress_bar
+from labctl.errors import LabctlError
 
 if TYPE_CHECKING:
     from labctl.store.measurement import Measurement
@@ -15,6 +16,8 @@ measurements = typer.Typer(no_args_is_help=True, help="Look at past measurements
 
 # A wider confusion matrix does not fit a terminal; --json has it at any size.
 MAX_PRINTED_CLASSES = 12
+# Apart from 1 and 2, which mean that nothing could be measured.
+LIMIT_MISSED = 3
 
 DatasetOption = Annotated[
     str | None, typer.Option(help="A dataset's name, file or folder, in place of the mask's own images.")
@@ -61,11 +64,20 @@ def measure(
     exposure_ms: ExposureOption = None,
     seed: SeedOption = 0,
     explain: Annotated[bool, typer.Option("--explain", help="Split the gap among its causes.")] = False,
+    max_gap: Annotated[
+        float | None, typer.Option(help="Exit with 3 if the gap is over this fraction.")
+    ] = None,
+    min_accuracy: Annotated[
+        float | None, typer.Option(help="Exit with 3 if the bench's accuracy is under this fraction.")
+    ] = None,
     json: JsonOption = False,
 ) -> None:
     """Measure the gap between a mask's accuracy in the model and on a bench."""
     from labctl.api import measuring
 
+    for option, limit, lowest in (("--max-gap", max_gap, -1), ("--min-accuracy", min_accuracy, 0)):
+        if limit is not None and not lowest <= limit <= 1:
+            raise LabctlError(f"{option} takes a fraction, such as 0.05 for 5%, not {limit:g}.")
     with progress_bar() as progress:
         options = _options(images, corrections, exposure_ms, seed)
         if explain:
@@ -77,12 +89,13 @@ def measure(
     _print_notes(result)
     if json:
         print_json(result.report() | ({"causes": causes} if explain else {}))
-        return
-    _print_result(result)
-    if explain:
-        print("\nThe gap by cause, each on top of those above it")
-        print_table(("Cause", "Points"), ((cause, f"{100 * part:.1f}") for cause, part in causes.items()))
-    _print_confusion(result)
+    else:
+        _print_result(result)
+        if explain:
+            print("\nThe gap by cause, each on top of those above it")
+            print_table(("Cause", "Points"), ((cause, f"{100 * part:.1f}") for cause, part in causes.items()))
+        _print_confusion(result)
+    _require_within(result, max_gap, min_accuracy)
 
 
 app.add_typer(measurements, name="measurements")
@@ -149,6 +162,18 @@ def _options(images: str | None, corrections: str, exposure_ms: float | None, se
         "exposure_s": exposure_ms and exposure_ms / 1e3,
         "seed": seed,
     }
+
+
+def _require_within(result: "Measurement", max_gap: float | None, min_accuracy: float | None) -> None:
+    missed = []
+    # The gap is a difference of two floats, so one that is just at the limit may seem to be over it.
+    if max_gap is not None and round(result.gap, 12) > max_gap:
+        missed.append(f"The gap, {result.gap:.4g}, is over --max-gap {max_gap:g}.")
+    if min_accuracy is not None and result.bench_accuracy < min_accuracy:
+        missed.append(f"The accuracy, {result.bench_accuracy:.4g}, is under --min-accuracy {min_accuracy:g}.")
+    if missed:
+        print(" ".join(missed), file=sys.stderr)
+        raise typer.Exit(LIMIT_MISSED)
 
 
 def _print_notes(result: "Measurement") -> None:

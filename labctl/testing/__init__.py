@@ -1,4 +1,4 @@
-"""Contract tests that any driver must pass. Importing this package needs pytest."""
+"""Contract tests that any driver must pass, and a simulated bench as a fixture. It needs pytest."""
 
 import pytest
 
