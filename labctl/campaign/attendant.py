@@ -61,6 +61,7 @@ class Attendant:
             shift.sleep(min(LONGEST_WAIT_S, FIRST_WAIT_S + paused_s / 4))
 
     def _while_available(self) -> None:
+        self._shift.go_on()
         # Asked first, so that the bench is not held while the first mask is trained.
         if (job := self._steps.next_job()) is None:
             return

@@ -117,8 +117,8 @@ def _sweep(shared: dict[str, Any], own: dict[str, Any], where: str) -> Sweep:
 
 
 def _values(key: str, value: Any, where: str) -> list[Any]:
-    if value == []:
-        raise LabctlError(f"{where}: {key} is an empty list, which leaves nothing to measure.")
+    if value in ([], ""):
+        raise LabctlError(f"{where}: {key} is empty. Give it a value, or leave it out.")
     is_one_pair = key == "basis_size" and isinstance(value, list) and not isinstance(value[0], list)
     return value if isinstance(value, list) and not is_one_pair else [value]
 

@@ -27,7 +27,8 @@ LOCK_WAIT_S = 1
 # A step is "pending", then "measured", and "done" once a reference has vouched for it; or "failed".
 SCHEMA = """
 CREATE TABLE campaign (
-    id TEXT NOT NULL, name TEXT NOT NULL, file TEXT NOT NULL, created TEXT NOT NULL, contents TEXT NOT NULL
+    id TEXT NOT NULL, name TEXT NOT NULL, file TEXT NOT NULL, created TEXT NOT NULL, contents TEXT NOT NULL,
+    benches_at_once INTEGER
 );
 CREATE TABLE benches (
     name TEXT PRIMARY KEY, config TEXT NOT NULL, simulated INTEGER NOT NULL, candidates TEXT NOT NULL,
@@ -153,7 +154,7 @@ class Journal:
     ) -> None:
         with self._transaction() as database:
             about = (uuid.uuid4().hex, name, str(file.absolute()), _now(), json.dumps(contents))
-            database.execute("INSERT INTO campaign VALUES (?, ?, ?, ?, ?)", about)
+            database.execute("INSERT INTO campaign VALUES (?, ?, ?, ?, ?, NULL)", about)
             database.executemany(
                 "INSERT INTO benches (name, config, simulated, candidates) VALUES (?, ?, ?, ?)",
                 ((*bench, json.dumps(list(map(asdict, candidates)))) for *bench, candidates in benches),
@@ -170,12 +171,13 @@ class Journal:
         (row,) = self.rows("SELECT * FROM campaign")
         return {**row, "contents": json.loads(row["contents"])}
 
-    def reopen(self) -> None:
+    def reopen(self, benches_at_once: int | None) -> None:
         """What failed in an earlier run gets another chance."""
         with self._transaction() as database:
             for table in ("steps", "trainings"):
                 database.execute(f"UPDATE {table} SET state = 'pending', error = NULL WHERE state = 'failed'")
             database.execute("UPDATE benches SET trouble = NULL")
+            database.execute("UPDATE campaign SET benches_at_once = ?", (benches_at_once,))
 
     def note(self, text: str) -> None:
         self.rows("INSERT INTO events (at, text) VALUES (?, ?)", _now(), text)

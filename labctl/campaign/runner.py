@@ -151,7 +151,7 @@ def _work(shift: Shift, scheduler: str | None, device: str, benches_at_once: int
     journal = shift.journal
     try:
         require_writable()
-        journal.reopen()
+        journal.reopen(benches_at_once)
         rows = journal.rows("SELECT config FROM benches")
         configs = [BenchConfig.parse(json.loads(row[0]), "the campaign's journal") for row in rows]
         with ExitStack() as stack:

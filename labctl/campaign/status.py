@@ -67,7 +67,8 @@ def status_of(journal: Journal) -> Status:
     else:
         unfinished = done + failed < total or any(bench.unconfirmed for bench in benches)
         state = "stopped" if unfinished else "finished"
-    left_s = max(trainings.seconds_left, *(bench.steps.seconds_left for bench in benches))
+    each_s = [bench.steps.seconds_left for bench in benches]
+    left_s = max(trainings.seconds_left, *each_s, sum(each_s) / (about["benches_at_once"] or len(benches)))
     failures = [
         f"{json.loads(row['point'])['mask']} on {row['bench']}: {row['error']}"
         for row in journal.rows("SELECT * FROM steps WHERE state = 'failed' LIMIT ?", MAX_FAILURES_LISTED)

@@ -39,6 +39,11 @@ class Trainings:
         self._shift, self._device, self._remote = shift, device, remote
         rows = shift.journal.rows("SELECT training FROM trainings WHERE state = 'pending' ORDER BY rowid")
         self.pending = [Training.parse(json.loads(row[0]), "the campaign's journal") for row in rows]
+        if self.pending and not remote:
+            from labctl.learning.fitting import choose_device
+
+            # A mistyped device is refused once, and not recorded against every mask.
+            choose_device(device)
         self._ended = {training.mask: threading.Event() for training in self.pending}
         self._errors: dict[str, str] = {}
         self._datasets: dict[str, tuple[Dataset, str]] = {}
