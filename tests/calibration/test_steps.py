@@ -60,7 +60,7 @@ def test_other_settling_times_are_found_too(true_ms):
 def test_a_slow_tail_is_waited_for_although_it_is_no_exponential():
     waits_ms = np.array([0, 10, 30, 60, 120, 250.0])
     left = 0.96 * np.exp(-waits_ms / 8) + 0.04 * np.exp(-waits_ms / 200)
-    assert settling_ms(waits_ms, left, exposure_ms=1) >= 120
+    assert settling_ms(waits_ms, left, exposure_ms=1) == pytest.approx(200 * np.log(2), rel=0.02)
 
 
 def test_offsets_orientations_and_responses_are_recovered(calibrated, found):

@@ -81,8 +81,13 @@ def settling_ms(waits_ms: NDArray[Any], left: NDArray[Any], exposure_ms: float) 
     unsettled_ms = float(waits_ms[left > 1.5 * SETTLED_SHARE].max(initial=0))
     start = [0, max(unsettled_ms / 3, 0.1)]
     delay_ms, time_constant_ms = optimize.least_squares(misfit, start, bounds=([-1e-3, 0.05], np.inf)).x
-    # Whatever the decay's form, a wait after which too much was seen is too short.
-    return max(float(delay_ms - time_constant_ms * math.log(SETTLED_SHARE)), unsettled_ms)
+    fitted_ms = float(delay_ms - time_constant_ms * math.log(SETTLED_SHARE))
+    if fitted_ms > unsettled_ms:
+        return fitted_ms
+    # The decay has a slower tail than the fit, so it is followed from one tried wait to the next.
+    tail = waits_ms >= unsettled_ms
+    falling = np.minimum.accumulate(np.log(np.maximum(left[tail], 1e-3)))
+    return float(np.interp(-math.log(SETTLED_SHARE), -falling, waits_ms[tail]))
 
 
 def _lag(imager: Imager, exposure_s: float) -> int:
