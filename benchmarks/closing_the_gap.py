@@ -58,6 +58,10 @@ def with_interval(share, images):
     return f"{share:.1%} ({100 * low:.1f} to {100 * high:.1f})"
 
 
+def default_parent():
+    return trained("mnist", "robust", seed=2)["name"]
+
+
 def calibrated(bench):
     return remembered(f"calibrate-{bench.stem}", lambda: timed_command("calibrate", "--bench", bench))
 
@@ -70,7 +74,7 @@ def case(name):
             "name"
         ]
     else:
-        parent = trained(dataset, "robust" if dataset == "mnist" else "smooth")["name"]
+        parent = default_parent() if dataset == "mnist" else trained(dataset, "smooth")["name"]
     calibration = calibrated(bench)
     adapt = ("adapt", "--mask", parent, "--name", f"adapted-{name}", "--bench", bench, *options)
     adapted = remembered(f"adapt-{name}", lambda: timed_command(*adapt))
@@ -101,11 +105,10 @@ def other_masks():
     bench = bench_file("sim-harsh", 101, 5)
     calibrated(bench)
     row("Mask", "No corrections", "All corrections", "The twin's prediction")
-    for recipe in ("baseline", "roughness", "robust"):
-        mask = trained("mnist", recipe)["name"]
+    for mask in (trained("mnist", "baseline")["name"], trained("mnist", "smooth")["name"], default_parent()):
         predicted = remembered(f"predict-{mask}", lambda mask=mask: labctl.predict(mask, bench, images=500))
         row(
-            recipe,
+            mask,
             f"{accuracy(mask, bench, 100, corrections='none'):.0%}",
             f"{accuracy(mask, bench, 500):.1%}",
             f"{predicted:.1%}",
@@ -121,7 +124,7 @@ def nominal_in_loop():
     # The same table, at the preset's own sampling, or this would take three times as long.
     bench = labctl.load_bench(bench_file("sim-harsh", 101, 5))
     bench = bench.changed(simulation=bench.simulation | {"samples_per_pixel": 3})
-    parent, train = labctl.load_mask(trained("mnist", "robust")["name"]), labctl.load_dataset("mnist").train
+    parent, train = labctl.load_mask(default_parent()), labctl.load_dataset("mnist").train
 
     def run():
         with labctl.connect(bench) as control, shutter_open(control):

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from labctl.api.adapting import adapt as adapt
     from labctl.api.adapting import explain as explain
     from labctl.api.adapting import predict as predict
+    from labctl.api.aligning import align as align
     from labctl.api.calibrating import calibrate as calibrate
     from labctl.api.calibrating import check_drift as check_drift
     from labctl.api.demo import demo as demo
@@ -17,7 +18,10 @@ if TYPE_CHECKING:
     from labctl.api.exchange import import_mask as import_mask
     from labctl.api.measuring import deploy as deploy
     from labctl.api.measuring import measure as measure
+    from labctl.api.table import doctor as doctor
+    from labctl.api.table import focus as focus
     from labctl.api.training import geometry_for as geometry_for
+    from labctl.api.training import save_network as save_network
     from labctl.api.training import train as train
     from labctl.campaign.export import export_campaign as export_campaign
     from labctl.campaign.report import report_campaign as report_campaign
@@ -32,9 +36,13 @@ if TYPE_CHECKING:
     from labctl.learning.roughness import roughness as roughness
     from labctl.learning.two_pi import two_pi_step as two_pi_step
     from labctl.optics.geometry import Geometry as Geometry
+    from labctl.progress import progress_bar as progress_bar
     from labctl.service.connection import connect as connect
+    from labctl.service.connection import observe as observe
     from labctl.store.catalogue import list_masks as list_masks
     from labctl.store.masks import load_mask as load_mask
+    from labctl.store.measurements import list_measurements as list_measurements
+    from labctl.store.measurements import load_measurement as load_measurement
 
 # Imported on first use, so that the command starts without numpy or torch.
 _MODULES = {
@@ -66,6 +74,14 @@ _MODULES = {
     "connect": "service.connection",
     "list_masks": "store.catalogue",
     "load_mask": "store.masks",
+    "align": "api.aligning",
+    "doctor": "api.table",
+    "focus": "api.table",
+    "progress_bar": "progress",
+    "observe": "service.connection",
+    "list_measurements": "store.measurements",
+    "load_measurement": "store.measurements",
+    "save_network": "api.training",
 }
 
 

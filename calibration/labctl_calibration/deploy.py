@@ -11,6 +11,7 @@ from labctl.devices.config import BenchConfig, FixedLayer
 from labctl.devices.control import BenchControl
 from labctl.devices.levels import blank_panels
 from labctl.errors import LabctlError
+from labctl.learning.recipes import RECIPES
 from labctl.shell import labctl_command
 from labctl.store.catalogue import free_name
 from labctl.store.mask import Mask
@@ -23,7 +24,7 @@ TOLERANCE = 1e-3
 def require_fit(mask: Mask, config: BenchConfig) -> None:
     if differences := list(_differences(mask, config)):
         words = ["train", "--dataset", mask.held_out.dataset if mask.held_out else "mnist"]
-        if isinstance(recipe := mask.origin.get("recipe"), str):
+        if (recipe := str(mask.origin.get("recipe"))) in RECIPES:
             words += ["--recipe", recipe]
         words += ["--name", free_name(f"{mask.name}-retrained"), "--bench", config.file or config.name]
         raise LabctlError(

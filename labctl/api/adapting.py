@@ -15,6 +15,7 @@ from labctl.api.measuring import fitting_bench, measure
 from labctl.api.training import scored_mask
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
+from labctl.displayed import Displayed
 from labctl.errors import LabctlError
 from labctl.files import home
 from labctl.learning.datasets import Dataset, Split, load_dataset
@@ -30,7 +31,7 @@ from labctl_calibration.photometer import Photometer
 
 
 @dataclass(frozen=True)
-class Adapted:
+class Adapted(Displayed):
     name: str
     parent: str
     bench: str

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from labctl.api.benches import BenchLike, config_of, opened
 from labctl.devices.adopted import table_key
+from labctl.devices.config import BenchConfig
+from labctl.displayed import Displayed
 from labctl.errors import LabctlError, did_you_mean
 from labctl.progress import Progress, no_progress
 from labctl.settings import first_difference
@@ -20,7 +22,7 @@ MAX_EFFORT = 100
 
 
 @dataclass(frozen=True)
-class Calibrated:
+class Calibrated(Displayed):
     bench: str
     simulated: bool
     # The bench's calibration now.
@@ -30,6 +32,7 @@ class Calibrated:
     frames: int
     flushed_frames: int
     seconds: float
+    config: BenchConfig = field(repr=False)
 
 
 def calibrate(
@@ -79,7 +82,9 @@ def calibrate(
     results = procedure.results
     frames, flushed = sum(each.frames for each in results), sum(each.flushed_frames for each in results)
     seconds = time.perf_counter() - started_s
-    return Calibrated(config.name, config.simulated, procedure.current, results, frames, flushed, seconds)
+    return Calibrated(
+        config.name, config.simulated, procedure.current, results, frames, flushed, seconds, config
+    )
 
 
 def check_drift(bench: BenchLike = "sim", acquisition_id: str = "") -> float:

@@ -8,7 +8,7 @@ from labctl.api.training import trained_mask
 from labctl.learning.datasets import load_dataset
 from labctl.learning.recipes import get_recipe
 from labctl.optics.geometry import Geometry
-from labctl.plots.demo import Row, comparison_figure
+from labctl.plots.deployments import comparison_figure
 from labctl.plots.saving import require_picture_path, save_figure
 from labctl.progress import Progress, no_progress
 from labctl.service.connection import connect
@@ -50,15 +50,12 @@ def demo(
             check = deploy(mask, bench, images=min(checked, len(digits.validation)), progress=progress)
             result = measure(mask, bench, images=min(tested, len(digits.test)), progress=progress)
             validation_accuracy[mask] = check.bench_accuracy
-            frame = check.example
-            rows.append(
-                Row(result, check.displayed_phase_rad, frame.counts, frame.label, frame.detector_corners_px)
-            )
+            rows.append((check, result))
 
     better = max(masks, key=validation_accuracy.__getitem__)
     stored = _store_beside_others(replace(better, name="run42"))
     save_figure(comparison_figure(rows), picture)
-    return Demo([row.measurement for row in rows], better.name, stored.name, picture)
+    return Demo([result for _, result in rows], better.name, stored.name, picture)
 
 
 def _store_beside_others(mask: Mask) -> Mask:

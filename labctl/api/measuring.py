@@ -1,12 +1,9 @@
 """Putting a mask on a bench, and measuring how much accuracy it loses there."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Literal
 
 from labctl.api.benches import BenchLike, config_of, opened
 from labctl.devices.config import BenchConfig
@@ -15,7 +12,7 @@ from labctl.learning.datasets import Dataset, load_dataset
 from labctl.progress import Progress, no_progress
 from labctl.store.mask import Mask
 from labctl.store.masks import load_mask
-from labctl.store.measurement import Measurement
+from labctl.store.measurement import Deployment, Example, Measurement
 from labctl.store.measurements import require_writable, save_measurement
 from labctl_calibration.corrections import Corrections, Level, level_called
 from labctl_calibration.deploy import require_fit, require_laser_on, show_mask, shutter_open
@@ -27,25 +24,6 @@ CHECK_IMAGES = 100
 MEASURE_IMAGES = 1000
 
 ImageCount = int | Literal["all"] | None
-
-
-@dataclass(frozen=True, eq=False)
-class Example:
-    """One of the checked images, and the whole camera frame that it gave."""
-
-    image: NDArray[np.uint8]
-    label: int
-    counts: NDArray[Any]
-    saturation_level: int
-    # (classes, 4, 2): the (row, column) of each detector's corners on the sensor, in order around it.
-    detector_corners_px: NDArray[np.float64]
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Deployment(Measurement):
-    # (layers, rows, columns), after offset, wrapping and quantisation.
-    displayed_phase_rad: NDArray[np.float32]
-    example: Example
 
 
 def deploy(
@@ -154,9 +132,13 @@ def _image_count(images: ImageCount, default: int) -> int | None:
     return images
 
 
-def _check_options(corrections: str, exposure_s: float | None, seed: int) -> Level:
+def require_exposure(exposure_s: float | None) -> None:
     if exposure_s is not None and not 0 < exposure_s < math.inf:
         raise LabctlError("The exposure must be above zero.")
+
+
+def _check_options(corrections: str, exposure_s: float | None, seed: int) -> Level:
+    require_exposure(exposure_s)
     if seed < 0:
         raise LabctlError(f"The seed must be 0 or more, not {seed}.")
     return level_called(corrections)

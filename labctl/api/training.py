@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labctl.devices.bench_file import load_bench
 from labctl.devices.config import BenchConfig
+from labctl.displayed import Displayed
 from labctl.errors import LabctlError
 from labctl.files import home
 from labctl.learning.datasets import Dataset, load_dataset
@@ -25,9 +26,12 @@ from labctl.store.mask import HeldOut, Mask
 from labctl.store.masks import save_mask
 from labctl.version import __version__
 
+if TYPE_CHECKING:
+    from labctl.learning.network import Network
+
 
 @dataclass(frozen=True)
-class Trained:
+class Trained(Displayed):
     """Accuracy and efficiency are the exact model's, on the test images."""
 
     name: str
@@ -36,6 +40,7 @@ class Trained:
     displayed_roughness: float
     efficiency: float
     seconds: float
+    test_images: int
     validation_accuracy: float
     roughness_before_two_pi: float
     dataset: str
@@ -77,6 +82,7 @@ def train(
         name=name,
         **mask.scores,
         seconds=time.perf_counter() - started,
+        test_images=len(data.test),
         validation_accuracy=float(right.mean()),
         roughness_before_two_pi=mask.origin["roughness_before_two_pi"],
         dataset=data.name,
@@ -91,8 +97,7 @@ def trained_mask(
     name: str, data: Dataset, recipe: Recipe, geometry: Geometry, seed: int, device: str, progress: Progress
 ) -> Iterator[Mask]:
     """The checkpoint stays until the block ends, so a failure to store the mask costs no training."""
-    if geometry.classes != (classes := len(data.class_names)):
-        raise LabctlError(f"{data.name} has {classes} classes, but there are {geometry.classes} detectors.")
+    _require_detectors(data, geometry)
 
     from labctl.learning.fitting import choose_device, fit
     from labctl.learning.tables import NominalTable
@@ -127,12 +132,28 @@ def trained_mask(
     checkpoint.unlink(missing_ok=True)
 
 
+def save_network(network: "Network", name: str, dataset: str | Path | Dataset | None = None) -> Mask:
+    """Stores a network from a training loop of one's own. `dataset` gives it images to be measured on."""
+    require_free_name(name)
+    data = dataset if dataset is None or isinstance(dataset, Dataset) else load_dataset(dataset)
+    if data:
+        _require_detectors(data, network.geometry)
+    phase_rad, held_out = network.phase_rad.detach().cpu().numpy(), HeldOut.of(data) if data else None
+    save_mask(mask := scored_mask(name, phase_rad, network.geometry, {"recipe": "own"}, held_out))
+    return mask
+
+
+def _require_detectors(data: Dataset, geometry: Geometry) -> None:
+    if geometry.classes != (classes := len(data.class_names)):
+        raise LabctlError(f"{data.name} has {classes} classes, but there are {geometry.classes} detectors.")
+
+
 def data_key(data: Dataset) -> str:
     digest = hashlib.sha256(repr((data.name, data.class_names)).encode())
     for split in (data.train, data.validation, data.test):
         digest.update(repr(split.images.shape).encode())
-        digest.update(np.ascontiguousarray(split.images))
-        digest.update(split.labels.astype("<i8"))
+        digest.update(np.ascontiguousarray(split.images).data)
+        digest.update(split.labels.astype("<i8").data)
     return digest.hexdigest()
 
 

@@ -4,8 +4,9 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Iterator
+from io import IOBase
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -99,7 +100,7 @@ def _write_netcdf(rows: Iterable[Row], output: BinaryIO) -> None:
     encoding = {
         key: {"zlib": True, "complevel": 1} for key in (*PER_IMAGE, "sim_confusion", "bench_confusion")
     }
-    dataset.to_netcdf(output, engine="h5netcdf", encoding=encoding)
+    dataset.to_netcdf(cast(IOBase, output), engine="h5netcdf", encoding=encoding)
 
 
 def _array(key: str, values: list[Any]) -> NDArray[Any]:
@@ -110,7 +111,7 @@ def _array(key: str, values: list[Any]) -> NDArray[Any]:
         shape = np.max([np.shape(value) for value in values], axis=0)
         padded = np.full((len(values), *shape), "" if is_text else -1, object if is_text else np.int32)
         for index, value in enumerate(values):
-            padded[(index, *map(slice, np.shape(value)))] = value
+            padded[index][tuple(slice(side) for side in np.shape(value))] = value
         return padded
     if isinstance(values[0], int | float):
         return np.array(values)

@@ -92,7 +92,7 @@ class _Planner:
     def __init__(self, file: CampaignFile) -> None:
         self._file, self._benches = file, load_benches(file)
         self._plan = Plan(file, {config.name: config for config in self._benches.values()})
-        self._trained = {
+        self._trained: dict[str, str] = {
             key: record["name"]
             for record in list_masks()
             if (key := record.get("origin", {}).get("training_key"))

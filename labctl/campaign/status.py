@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 
 from labctl.campaign.journal import Journal
+from labctl.displayed import Displayed
 
 MAX_FAILURES_LISTED = 20
 
@@ -30,7 +31,7 @@ class BenchState:
 
 
 @dataclass(frozen=True)
-class Status:
+class Status(Displayed):
     name: str
     file: str
     # "running", "paused", "stopped" or "finished".
@@ -76,12 +77,6 @@ def status_of(journal: Journal) -> Status:
     return Status(
         about["name"], about["file"], state, trainings, benches, total, done, failed, left_s, failures
     )
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 def _tally(journal: Journal, rows: str, *values: str, extra_s: float = 0) -> Tally:

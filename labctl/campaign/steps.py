@@ -17,12 +17,13 @@ from labctl.campaign.journal import Point, Step, reference_owner
 from labctl.campaign.predictors import facts_of
 from labctl.campaign.shift import Shift
 from labctl.campaign.stability import reference_change
-from labctl.campaign.status import duration, status_of
+from labctl.campaign.status import status_of
 from labctl.campaign.take import Take, run_take
 from labctl.campaign.training import Trainings
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
 from labctl.errors import LabctlError
+from labctl.progress import duration
 from labctl.store.catalogue import mask_paths
 from labctl.store.mask import Mask
 from labctl.store.masks import load_mask

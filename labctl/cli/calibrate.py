@@ -1,18 +1,14 @@
 """`labctl calibrate`, `labctl adapt` and `labctl calibrations`."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from labctl.cli.common import BenchOption, JsonOption, MaskOption, print_json, print_table, progress_bar
+from labctl.cli.common import BenchOption, JsonOption, MaskOption, print_blocks, print_json, print_table
 from labctl.errors import LabctlError
-
-if TYPE_CHECKING:
-    from labctl.devices.config import BenchConfig
-    from labctl.store.calibrations import StepResult
-    from labctl_calibration.calibration import Calibration
+from labctl.progress import progress_bar
+from labctl.views import facts
 
 app = typer.Typer()
 calibrations = typer.Typer(no_args_is_help=True, help="Look at past calibrations, and choose among them.")
@@ -59,14 +55,10 @@ def calibrate(
         )
     if json:
         results = [result.model_dump() | {"picture": str(result.picture)} for result in done.results]
-        print_json({**vars(done), "calibration": done.calibration.id, "results": results})
+        totals = {key: value for key, value in vars(done).items() if key != "config"}
+        print_json({**totals, "calibration": done.calibration.id, "results": results})
         return
-    print(
-        f"Bench {done.bench}{' (SIMULATED)' * done.simulated}: calibration {done.calibration.id}, from "
-        f"{done.frames} frames ({done.flushed_frames} more flushed) in {done.seconds:.0f} s"
-    )
-    _print_results(done.results)
-    _print_findings(done.calibration, config)
+    print_blocks(facts.calibrated(done))
     print(f"Pictures: {done.results[-1].picture.parent}")
 
 
@@ -103,12 +95,8 @@ def adapt(
     if json:
         print_json(asdict(done))
         return
-    print(
-        f"Mask {done.name}: {done.parent} adapted to bench {done.bench}{' (SIMULATED)' * done.simulated}, "
-        f"with {done.frames} frames in {done.seconds:.0f} s\nThe twin predicts "
-        f"{done.predicted_accuracy:.1%}. Next: "
-        f"{labctl_command('measure', '--mask', done.name, '--bench', bench)}"
-    )
+    print_blocks(facts.adapted(done))
+    print(f"Next: {labctl_command('measure', '--mask', done.name, '--bench', bench)}")
 
 
 app.add_typer(calibrations, name="calibrations")
@@ -123,7 +111,7 @@ def list_(json: JsonOption = False) -> None:
     if json:
         print_json({"results": [result.model_dump() for result in results]})
     elif results:
-        _print_results(results, with_bench=True)
+        print_table(*facts.step_results(results, with_bench=True))
     else:
         print("No calibrations yet: run `labctl calibrate`.")
 
@@ -141,7 +129,7 @@ def show(result_id: ResultArgument, json: JsonOption = False) -> None:
         values = calibration.model_dump(mode="json", exclude={"reference"})
         print_json({**result.model_dump(), "picture": str(picture), "values": values})
         return
-    _print_results([result], with_bench=True)
+    print_table(*facts.step_results([result], with_bench=True))
     print(
         f"Before and after: {result.quality}\nDepends on: {', '.join(result.depends_on) or 'no other step'}"
     )
@@ -166,45 +154,3 @@ def clear(bench: BenchOption = "sim") -> None:
 
     use_calibration(bench, None)
     print("The bench now has no calibration.")
-
-
-def _print_results(results: Sequence["StepResult"], with_bench: bool = False) -> None:
-    rows = (
-        (
-            result.id,
-            *[result.bench + " (simulated)" * result.simulated] * with_bench,
-            f"{result.before:.3g}",
-            f"{result.after:.3g}",
-            str(result.frames),
-            "yes" if result.adopted else "no: it is worse",
-        )
-        for result in results
-    )
-    print_table(("Result", *["Bench"] * with_bench, "Before", "After", "Frames", "Adopted"), rows)
-
-
-def _print_findings(calibration: "Calibration", config: "BenchConfig") -> None:
-    import math
-
-    if not calibration.timing:
-        return
-    header, rows = ["Plane", "Settles (ms)"], []
-    for index, region in enumerate(config.regions()):
-        row = [
-            f"{f'layer {index}' if index else 'input'} on {region.slm}",
-            f"{calibration.timing.settle_ms[region.slm]:g}",
-        ]
-        if calibration.layout:
-            plane, curve = calibration.layout.planes[index], index and calibration.responses.get(region.slm)
-            turns = [word for word in ("flip_rows", "flip_columns", "transposed") if getattr(plane, word)]
-            row += [
-                "{:+.2f}, {:+.2f}".format(*plane.position_px(config, region)),
-                f"{plane.rotation_deg:+.2f}°",
-                ", ".join(turns) or "as typed",
-                f"{curve.phase_rad[-1] / math.pi:+.2f}π" if curve else "",
-            ]
-        rows.append(row)
-    header += ["Offset (px)", "Rotation", "Orientation", "Stroke"] * bool(calibration.layout)
-    print()
-    print_table(header, rows)
-    print(f"The camera lags by {calibration.timing.discard_frames} frames.")

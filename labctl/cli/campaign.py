@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from labctl.cli.common import JsonOption, print_json, print_table, progress_bar
+from labctl.cli.common import JsonOption, print_blocks, print_json, print_table
 from labctl.errors import LabctlError
+from labctl.progress import duration, progress_bar
 from labctl.shell import labctl_command
+from labctl.views import facts
 
 if TYPE_CHECKING:
     from labctl.campaign.estimate import Estimate
@@ -74,27 +76,17 @@ def status(
 ) -> None:
     """Say how far campaigns have come."""
     from labctl.campaign.journal import Journal
-    from labctl.campaign.status import campaign_status, duration, status_of
+    from labctl.campaign.status import campaign_status, status_of
 
     if name is not None:
         found = campaign_status(name)
-        return print_json(asdict(found)) if json else _print_status(found)
+        return print_json(asdict(found)) if json else print_blocks(facts.campaign(found))
     campaigns = [status_of(journal) for journal in Journal.all()]
     if json:
         return print_json({"campaigns": list(map(asdict, campaigns))})
     if not campaigns:
         return print("No campaigns yet: run `labctl campaign run FILE`.")
-    rows = (
-        (
-            each.name + " (simulated)" * any(bench.simulated for bench in each.benches),
-            each.state,
-            f"{each.done:,} of {each.measurements:,}",
-            f"{each.failed:,}",
-            "" if each.state == "finished" else duration(each.seconds_left),
-        )
-        for each in campaigns
-    )
-    return print_table(("Campaign", "State", "Measured", "Failed", "Time left"), rows)
+    return print_table(*facts.Table.of(list(map(facts.campaign_row, campaigns))))
 
 
 @app.command()
@@ -141,7 +133,7 @@ def _attend(work: Callable[..., "Status"], options: dict[str, str | int | None],
     if json:
         print_json(asdict(ended))
     else:
-        _print_status(ended)
+        print_blocks(facts.campaign(ended))
     again = labctl_command("campaign", "resume", ended.name)
     for bench in ended.benches:
         if bench.trouble:
@@ -155,8 +147,6 @@ def _attend(work: Callable[..., "Status"], options: dict[str, str | int | None],
 
 
 def _print_estimate(estimate: "Estimate") -> None:
-    from labctl.campaign.status import duration
-
     lines = {
         "Trainings": f"{estimate.trainings:,}, and {estimate.reused_masks:,} masks reused",
         "Calibrations": f"up to {estimate.calibrations:,}" * bool(estimate.calibrations),
@@ -172,24 +162,3 @@ def _print_estimate(estimate: "Estimate") -> None:
     print(f"Of that time, training on one core takes {duration(estimate.training_seconds)}, and")
     for name, seconds in estimate.bench_seconds.items():
         print(f"  bench {name}{' (simulated)' * (name in estimate.simulated_benches)} {duration(seconds)}")
-
-
-def _print_status(status: "Status") -> None:
-    from labctl.campaign.status import duration
-
-    left = f", with about {duration(status.seconds_left)} left" * (status.state != "finished")
-    print(f"Campaign {status.name} is {status.state}{left}")
-    parts = [("Trainings", status.trainings, "")] * bool(status.trainings.total)
-    parts += [
-        (each.name + " (SIMULATED)" * each.simulated, each.steps, str(each.drifts)) for each in status.benches
-    ]
-    rows = (
-        (name, f"{tally.done:,} of {tally.total:,}", f"{tally.failed:,}", drifts)
-        for name, tally, drifts in parts
-    )
-    print_table(("", "Done", "Failed", "Drifts"), rows)
-    for bench in status.benches:
-        if bench.trouble:
-            print(f"Bench {bench.name}: {bench.trouble}")
-    for failure in status.failures:
-        print(f"Failed: {failure}")

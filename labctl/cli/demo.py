@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from labctl.cli.common import JsonOption, print_json, print_table, progress_bar
+from labctl.cli.common import JsonOption, print_json, print_table
+from labctl.progress import progress_bar
 
 app = typer.Typer()
 

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from labctl.cli.common import BenchOption, JsonOption, MaskOption, print_json, print_table, progress_bar
+from labctl.cli.common import BenchOption, JsonOption, MaskOption, print_blocks, print_json, print_table
 from labctl.errors import LabctlError
+from labctl.progress import progress_bar
+from labctl.views import facts
 
 if TYPE_CHECKING:
     from labctl.store.measurement import Measurement
@@ -14,8 +16,6 @@ if TYPE_CHECKING:
 app = typer.Typer()
 measurements = typer.Typer(no_args_is_help=True, help="Look at past measurements.")
 
-# A wider confusion matrix does not fit a terminal; --json has it at any size.
-MAX_PRINTED_CLASSES = 12
 # Apart from 1 and 2, which mean that nothing could be measured.
 LIMIT_MISSED = 3
 
@@ -50,7 +50,7 @@ def deploy(
     if json:
         print_json(result.report())
         return
-    _print_result(result)
+    print_blocks(facts.measurement(result))
     print("The mask stays up for as long as `labctl serve` runs this bench.")
 
 
@@ -90,11 +90,11 @@ def measure(
     if json:
         print_json(result.report() | ({"causes": causes} if explain else {}))
     else:
-        _print_result(result)
+        print_blocks(facts.measurement(result))
         if explain:
             print("\nThe gap by cause, each on top of those above it")
             print_table(("Cause", "Points"), ((cause, f"{100 * part:.1f}") for cause, part in causes.items()))
-        _print_confusion(result)
+        print_blocks(facts.confusion(result))
     _require_within(result, max_gap, min_accuracy)
 
 
@@ -121,20 +121,7 @@ def list_measurements(
     elif not found:
         print("No measurement matches." if mask or bench else "No measurements yet: run `labctl measure`.")
     else:
-        rows = (
-            (
-                str(entry.id),
-                entry.taken_at[:16].replace("T", " "),
-                entry.mask,
-                entry.bench + " (simulated)" * entry.simulated,
-                f"{entry.images:,} {entry.dataset} {entry.split}",
-                f"{entry.sim_accuracy:.1%}",
-                f"{entry.bench_accuracy:.1%}",
-                f"{100 * entry.gap:.1f}",
-            )
-            for entry in found
-        )
-        print_table(("Id", "Taken (UTC)", "Mask", "Bench", "Images", "In model", "On bench", "Gap"), rows)
+        print_table(*facts.Table.of(list(map(facts.measurement_row, found))))
         if len(found) == last:
             print(f"These are the newest {last}; --last 0 lists all.")
 
@@ -151,8 +138,8 @@ def show(
     if json:
         print_json({**result.report(), "provenance": result.provenance})
         return
-    _print_result(result)
-    _print_confusion(result)
+    print_blocks(facts.measurement(result))
+    print_blocks(facts.confusion(result))
 
 
 def _options(images: str | None, corrections: str, exposure_ms: float | None, seed: int) -> dict[str, Any]:
@@ -189,45 +176,3 @@ def _print_notes(result: "Measurement") -> None:
             "The table has drifted since its calibration. Run `labctl calibrate --refresh` on it.",
             file=sys.stderr,
         )
-
-
-def _print_result(result: "Measurement") -> None:
-    low, high = result.gap_interval
-    lines = {
-        "Images": f"{result.images:,} {result.split} images of the dataset {result.dataset}",
-        "Model accuracy": f"{result.sim_accuracy:.1%}" + " (its parent's)" * result.adapted,
-        "Bench accuracy": f"{result.bench_accuracy:.1%}",
-        "Gap": f"{100 * result.gap:.1f} points (95% interval {100 * low:.1f} to {100 * high:.1f})",
-        "Same prediction": f"{result.agreement:.1%} of images",
-        "Roughness": f"{result.roughness:,.0f} ({result.displayed_roughness:,.0f} as displayed)",
-        "Efficiency": f"{result.efficiency:.2%} of the input light reaches the right detector, in the model",
-        "Contrast": f"{result.sim_contrast:.1%} in the model, {result.bench_contrast:.1%} on the bench",
-        "Exposure": f"{result.exposure_s * 1e3:.3g} ms",
-        "Corrections": result.corrections + f" (calibration {result.calibration})" * bool(result.calibration),
-    }
-    if result.drift is not None:
-        lines["Drift"] = f"reference frames have changed by {result.drift:.0%} since the calibration"
-    counted = {
-        "Retaken": (result.retaken_images, "saturated or dark at first"),
-        "Too dark": (result.dark_images, "too faint to read, and scored as they fell"),
-        "Left out": (result.excluded_images, "that the mask has seen in training"),
-    }
-    lines |= {name: f"{count:,} {what}" for name, (count, what) in counted.items() if count}
-    simulated = " (SIMULATED)" * result.simulated
-    print(f"Measurement {result.id}: mask {result.mask} on bench {result.bench}{simulated}")
-    for name, text in lines.items():
-        print(f"  {name:<17}{text}")
-
-
-def _print_confusion(result: "Measurement") -> None:
-    if len(result.class_names) > MAX_PRINTED_CLASSES:
-        print("--json gives the confusion matrices.")
-        return
-    # Long names would not fit as headings, so the rows say which number is which.
-    headings = [name if len(name) <= 3 else str(label) for label, name in enumerate(result.class_names)]
-    rows = (
-        (name if name == heading else f"{heading} {name}", *(str(count or ".") for count in counts))
-        for name, heading, counts in zip(result.class_names, headings, result.bench_confusion, strict=True)
-    )
-    print(f"\nPredictions on the {'simulated ' * result.simulated}bench")
-    print_table(("True class", *headings), rows)

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from labctl.cli import calibrate, campaign, demo, deploy, exchange, masks, serve, table, train
+from labctl.cli import calibrate, campaign, demo, deploy, exchange, live, masks, serve, table, train
 from labctl.errors import LabctlError
 from labctl.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 masks.app.add_typer(exchange.app)
-for commands in (demo, train, deploy, calibrate, serve, table):
+for commands in (demo, train, deploy, calibrate, serve, table, live):
     app.add_typer(commands.app)
 app.add_typer(masks.app, name="masks")
 app.add_typer(campaign.app, name="campaign")

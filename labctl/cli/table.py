@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from labctl.cli.common import BenchOption, JsonOption, print_json, progress_bar
+from labctl.cli.common import BenchOption, JsonOption, print_json
+from labctl.progress import progress_bar
 
 app = typer.Typer()
 

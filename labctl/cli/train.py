@@ -7,8 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
-from labctl.cli.common import JsonOption, print_json, print_table, progress_bar
+from labctl.cli.common import JsonOption, print_blocks, print_json, print_table
 from labctl.errors import LabctlError, did_you_mean
+from labctl.progress import progress_bar
+from labctl.views import facts
 
 app = typer.Typer()
 
@@ -57,14 +59,7 @@ def train(
     if json:
         print_json(asdict(result))
         return
-    resumed = f", resumed at step {result.resumed_at_step}" * bool(result.resumed_at_step)
-    print(
-        f"Mask {result.name}: {result.recipe} on {result.dataset}, in {result.seconds:.0f} s{resumed}\n"
-        f"  Accuracy    {result.accuracy:.2%} of {len(data.test):,} test images, in the model\n"
-        f"  Roughness   {result.roughness:,.0f} ({result.roughness_before_two_pi:,.0f} before the 2π step, "
-        f"{result.displayed_roughness:,.0f} as displayed)\n"
-        f"  Efficiency  {result.efficiency:.2%} of the input light reaches the right detector"
-    )
+    print_blocks(facts.trained(result))
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """Show, settle, expose: a bench in this process."""
 
 import math
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from operator import methodcaller
@@ -11,7 +12,7 @@ from labctl.devices.batches import Chunker, new_acquisition_id
 from labctl.devices.checks import checked_frame, checked_number, checked_panel
 from labctl.devices.config import BenchConfig, Region, overlap
 from labctl.devices.control import BenchStatus, Frame, Pattern, Timing
-from labctl.devices.panel import Panel, PatternStore, box_of, checked_pattern
+from labctl.devices.panel import Panel, PatternStore, box_of, checked_pattern, previewed_box
 from labctl.devices.protocols import Camera, DisplayChanged, InterlockTripped, Levels, PowerMeter
 from labctl.devices.proxies import DeviceProxy, Instruments
 from labctl.devices.rack import Rack, capture_s
@@ -35,6 +36,7 @@ class Bench(Instruments):
         self.config = config
         # The newest frame, uncut, for those who watch.
         self.latest: Frame | None = None
+        self.latest_at_s = 0.0
         self._panels = {name: Panel(slm) for name, slm in config.slms.items()}
         self._layers = [(at.slm, config.box(at)) for at in config.layers if isinstance(at, Region)]
         self._uploads = PatternStore()
@@ -73,6 +75,10 @@ class Bench(Instruments):
         calibration = {"calibration": self._adopted.id, "calibration_set_aside": self._adopted.set_aside}
         return self._devices_status().model_copy(update=calibration)
 
+    def previews(self) -> list[Levels]:
+        """Of each SLM, for those who watch. One may catch a pattern half drawn."""
+        return [panel.preview(previewed_box(self.config, name)) for name, panel in self._panels.items()]
+
     def calibration(self) -> bytes | None:
         return self._adopted.document
 
@@ -95,6 +101,7 @@ class Bench(Instruments):
             shown={name: panel.pattern_ids if name in known else () for name, panel in self._panels.items()},
             label=self._label if all(slm in known for slm, _ in self._layers) else None,
             interlock=self.rack.interlock,
+            faults={name: fault for name, worker in self.rack.workers.items() if (fault := worker.fault)},
         )
 
     def clear_interlock(self) -> None:
@@ -175,7 +182,7 @@ class Bench(Instruments):
             tags = (self._sequence, shown, achieved_s, self._saturation_level, power_w)
             counts, saturated = readout(sensor, self._saturation_level)
             frames.append(Frame(counts, saturated, *tags))
-            self.latest = Frame(sensor, None, *tags)
+            self.latest_at_s, self.latest = time.monotonic(), Frame(sensor, None, *tags)
         for name, before in failures.items():
             self.rack.check(name)
             if self.rack.workers[name].failures != before:

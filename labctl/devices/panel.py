@@ -1,6 +1,7 @@
 """What one SLM shows, and the patterns that wait to be shown."""
 
 import hashlib
+import math
 from collections import OrderedDict
 
 import numpy as np
@@ -15,6 +16,9 @@ from labctl.optics.geometry import Box
 MAX_STORED_BYTES = 512 << 20
 MAX_STORED_PATTERNS = 100_000
 MAX_NAMED_PATTERNS = 256
+PREVIEW_PIXELS = 100_000
+# As a share of a plane's side: as far as a calibration may move it.
+PREVIEW_MARGIN = 1 / 6
 
 
 def box_of(pattern: Pattern) -> Box:
@@ -29,6 +33,16 @@ def checked_pattern(config: BenchConfig, pattern: Pattern) -> Pattern:
     if not box_of(pattern).lies_within(shape):
         raise DeviceError(f"{pattern.slm}: a pattern at {tuple(box_of(pattern))} is off the {shape} panel.")
     return pattern
+
+
+def previewed_box(config: BenchConfig, slm: str) -> Box:
+    """The part of a panel around its planes."""
+    shape = config.slms[slm].shape_px
+    boxes = np.array([config.box(at) for at in config.regions() if at.slm == slm] or [Box(0, 0, *shape)])
+    margin = math.ceil(PREVIEW_MARGIN * boxes[:, 2:].max())
+    first = np.maximum(boxes[:, :2].min(axis=0) - margin, 0)
+    last = np.minimum((boxes[:, :2] + boxes[:, 2:]).max(axis=0) + margin, shape)
+    return Box(*first.tolist(), *(last - first).tolist())
 
 
 class Panel:
@@ -52,6 +66,10 @@ class Panel:
         whole = [(name, other) for name, other in self._boxes.items() if not overlap(box, other)]
         self._boxes = dict([*whole[: MAX_NAMED_PATTERNS - 1], (pattern_id, box)])
         self.pattern_ids = tuple(self._boxes)
+
+    def preview(self, box: Box) -> Levels:
+        step = math.ceil(math.sqrt(box.height * box.width / PREVIEW_PIXELS))
+        return self.levels[box.slices][::step, ::step].copy()
 
 
 class PatternStore:

@@ -55,6 +55,8 @@ class DeviceWorker:
         self.name = name
         # Whatever was set on the device holds only as long as this count does.
         self.failures = 0
+        # What went wrong in the latest call, if anything did.
+        self.fault: str | None = None
         self._open_driver = open_driver
         self._timeout_s = timeout_s
         self._keep_if_sound = keep_if_sound
@@ -139,9 +141,11 @@ class DeviceWorker:
             self._retire(0)
             error = DeviceError(f"no answer in {timeout_s:.3g} s. Check its power and its cable.")
         if error is None:
+            self.fault = None
             return result
         self.failures += 1
         self._suspect = not isinstance(error, InterlockTripped)
         cause = str(error) if isinstance(error, LabctlError) else f"{type(error).__name__}: {error}"
         kind = type(error) if isinstance(error, DeviceError) else DeviceError
-        raise kind(f"{self.name}: {' '.join(cause.removeprefix(f'{self.name}: ').split())}") from error
+        self.fault = fault = " ".join(cause.removeprefix(f"{self.name}: ").split())
+        raise kind(f"{self.name}: {fault}") from error

@@ -1,6 +1,7 @@
 """A bench behind a service: driven under the lease, or watched without it."""
 
 import math
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -20,7 +21,7 @@ from labctl.service import messages
 from labctl.service.link import Link, Target
 from labctl.service.messages import Holder, Placement, ServiceRestarted, State
 from labctl.service.session import Session
-from labctl.service.wire import Received
+from labctl.service.wire import Array, Received
 from labctl.settings import first_difference
 
 # One chunk is exposed while the next waits, so the bench never idles for the network.
@@ -144,6 +145,8 @@ class Observer:
         self._config = config
         self._link = Link(target)
         self._seen = 0
+        # When the frame last returned was taken, on this PC's monotonic clock.
+        self.frame_taken_s = 0.0
 
     def close(self) -> None:
         self._link.close()
@@ -157,10 +160,15 @@ class Observer:
 
     def new_frame(self) -> Frame | None:
         """The whole sensor's newest frame, unless it has been returned before."""
-        for frame in _frames(self._link.ask(messages.Latest(seen=self._seen))):
-            self._seen = frame.sequence
+        reply = self._link.ask(messages.Latest(seen=self._seen))
+        for frame in _frames(reply):
+            self._seen, self.frame_taken_s = frame.sequence, time.monotonic() - reply.body.age_s
             return frame
         return None
+
+    def panels(self) -> dict[str, Array]:
+        """The grey levels around each SLM's planes, thinned out."""
+        return dict(zip(self._config.slms, self._link.ask(messages.Panels()).arrays, strict=False))
 
 
 def _checked(model: type[messages.Body], **values: Any) -> messages.Body:

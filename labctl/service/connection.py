@@ -11,7 +11,7 @@ from labctl.service.client import Observer, RemoteBench
 from labctl.service.hosting import Signpost
 from labctl.service.link import Target
 from labctl.service.messages import ServiceLost
-from labctl.service.private import private_service
+from labctl.service.private import SILENCE_S, private_service
 from labctl.shell import labctl_command
 
 BenchLike = str | Path | BenchConfig
@@ -36,6 +36,18 @@ def find_service(config: BenchConfig) -> Target | None:
         return None
     endpoint = Endpoint(address=signpost.last_address(), server_key=config.service.server_key)
     return target._replace(endpoint=endpoint, is_alive=signpost.is_running)
+
+
+def _find_private_service(config: BenchConfig) -> Target | None:
+    signpost = Signpost(config, private=True)
+    if not signpost.is_running():
+        return None
+    address, name = signpost.last_address(), f"The simulated bench {config.name}"
+
+    def is_alive() -> bool:
+        return signpost.is_running() and signpost.last_address() == address
+
+    return Target(Endpoint(address=address), name, "Its command has ended.", SILENCE_S, is_alive)
 
 
 def _no_service(config: BenchConfig) -> ServiceLost:
@@ -64,9 +76,9 @@ def connect(bench: BenchLike) -> Iterator[RemoteBench]:
 
 @contextmanager
 def observe(bench: BenchLike) -> Iterator[Observer]:
-    """Watches a running service, without the lease."""
+    """Watches a running service, or the one that a command has started for itself, without the lease."""
     config = _config(bench)
-    if (target := find_service(config)) is None:
+    if (target := find_service(config) or _find_private_service(config)) is None:
         raise _no_service(config)
     with closing(Observer(config, target)) as observer:
         yield observer

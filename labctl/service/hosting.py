@@ -21,8 +21,9 @@ from labctl.service.sockets import Listener
 class Signpost:
     """How clients on this PC find a bench's service. Its lock dies with the process, so it is never stale."""
 
-    def __init__(self, config: BenchConfig) -> None:
-        self._folder = config.state_dir
+    def __init__(self, config: BenchConfig, private: bool = False) -> None:
+        """The service of a single command has a `private` one, which only those who watch follow."""
+        self._folder = config.state_dir / ("private" if private else "")
         self._address_file = self._folder / "address"
         self.running = FileLock(self._folder / "service.lock", timeout=0, thread_local=False)
 

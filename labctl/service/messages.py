@@ -71,6 +71,12 @@ class Latest(Body):
     seen: int = 0
 
 
+class Panels(Body):
+    """One array for each SLM comes back: the levels around its planes, thinned out."""
+
+    op: Literal["panels"] = "panels"
+
+
 class Heartbeat(Body):
     op: Literal["heartbeat"] = "heartbeat"
 
@@ -142,7 +148,8 @@ class Call(Body):
 Driving = Upload | Show | Expose | Adopt | ConfirmLight | ClearInterlock | Call
 DRIVING = frozenset(get_args(Driving))
 Operation = Annotated[
-    Status | Latest | GetCalibration | Heartbeat | TakeLease | Release | Driving, Field(discriminator="op")
+    Status | Latest | Panels | GetCalibration | Heartbeat | TakeLease | Release | Driving,
+    Field(discriminator="op"),
 ]
 
 
@@ -202,6 +209,8 @@ class Frames(Body):
 
     kind: Literal["frames"] = "frames"
     frames: list[FrameTags]
+    # Of the frame that `latest` gives.
+    age_s: float = 0
 
 
 Answer = Annotated[Failure | Value | State | Pulse | Frames, Field(discriminator="kind")]

@@ -1,5 +1,6 @@
 """What a request does to a bench, or to a single device."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,7 +34,12 @@ class Operations:
 
     def latest(self, seen: int) -> Outcome:
         frame = self._bench.latest if self._bench else None
-        return _frames([frame] if frame and frame.sequence != seen else [])
+        if not (self._bench and frame) or frame.sequence == seen:
+            return _frames([])
+        return _frames([frame], time.monotonic() - self._bench.latest_at_s)
+
+    def previews(self) -> Sequence[Array]:
+        return self._bench.previews() if self._bench else []
 
     def calibration(self) -> Outcome:
         document = self._bench and self._bench.calibration()
@@ -102,7 +108,7 @@ def _pattern(at: Placement, levels: Array) -> Pattern:
     return Pattern(at.slm, levels, at.top_px, at.left_px)
 
 
-def _frames(frames: Sequence[Frame]) -> Outcome:
+def _frames(frames: Sequence[Frame], age_s: float = 0) -> Outcome:
     tags = [
         FrameTags(
             saturated=frame.saturated_by_region if any(frame.saturated_by_region or ()) else None,
@@ -114,4 +120,4 @@ def _frames(frames: Sequence[Frame]) -> Outcome:
         )
         for frame in frames
     ]
-    return Frames(frames=tags), [frame.counts for frame in frames]
+    return Frames(frames=tags, age_s=age_s), [frame.counts for frame in frames]

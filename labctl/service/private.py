@@ -8,10 +8,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
+from filelock import Timeout
+
 from labctl.devices.address import Endpoint
 from labctl.devices.bench import Bench
 from labctl.devices.config import BenchConfig
 from labctl.errors import LabctlError
+from labctl.service.hosting import Signpost
 from labctl.service.link import Target
 from labctl.service.server import Service
 from labctl.service.sockets import Listener
@@ -71,6 +74,11 @@ def _main() -> None:
                 parent.write(json.dumps({"error": str(error)}).encode() + b"\n")
                 return
             with bench, closing(Listener(Endpoint())) as listener, Service(bench, listener, LEASE_S):
+                signpost = Signpost(bench.config, private=True)
+                # Of several that run at once, the first is the one that is watched.
+                with signpost.door(), suppress(Timeout):
+                    signpost.running.acquire()
+                    signpost.publish(listener.address)
                 parent.write(json.dumps({"address": listener.address}).encode() + b"\n")
                 lifeline.read()
 

@@ -133,6 +133,8 @@ class Service:
                 answer = self._state(yours=lease is not None)
             case messages.Latest():
                 answer, parts = self._operations.latest(body.seen)
+            case messages.Panels():
+                answer, parts = Value(), self._operations.previews()
             case messages.GetCalibration():
                 answer, parts = self._operations.calibration()
             case messages.Heartbeat() if lease:

@@ -17,6 +17,7 @@ from labctl.store.catalogue import RECORD, reading
 
 FORMAT_VERSION = 1
 DOCUMENT = "calibration.json"
+ID_TIME = "%Y%m%d-%H%M%S"
 
 
 class StepResult(Settings):
@@ -47,7 +48,11 @@ class StepResult(Settings):
 
     @staticmethod
     def new_id(step: str) -> str:
-        return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{step}-{secrets.token_hex(2)}"
+        return f"{datetime.now(UTC):{ID_TIME}}-{step}-{secrets.token_hex(2)}"
+
+    @staticmethod
+    def time_of(result_id: str) -> datetime:
+        return datetime.strptime("-".join(result_id.split("-")[:2]), ID_TIME).replace(tzinfo=UTC)
 
     @property
     def picture(self) -> Path:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labctl.displayed import Displayed
 from labctl.errors import LabctlError
 from labctl.learning.datasets import Dataset, Split
 from labctl.learning.roughness import displayed_roughness, roughness
@@ -33,7 +34,7 @@ class HeldOut:
 
 
 @dataclass(frozen=True, eq=False)
-class Mask:
+class Mask(Displayed):
     name: str
     phase_rad: NDArray[np.float32]  # (layers, rows, columns)
     geometry: Geometry

@@ -6,6 +6,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from labctl.displayed import Displayed
+
 # At this relative change of the reference frames, a layer has moved by about a tenth of a neuron.
 DRIFT_LIMIT = 0.06
 
@@ -60,7 +62,7 @@ class MeasurementSummary:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Measurement(MeasurementSummary):
+class Measurement(MeasurementSummary, Displayed):
     class_names: tuple[str, ...]
     # The bench's settings, its devices' identities, seeds and versions.
     provenance: dict[str, Any]
@@ -109,3 +111,22 @@ class Measurement(MeasurementSummary):
         return np.bincount(self.labels * classes + predictions, minlength=classes**2).reshape(
             classes, classes
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """One of the checked images, and the whole camera frame that it gave."""
+
+    image: NDArray[np.uint8]
+    label: int
+    counts: NDArray[Any]
+    saturation_level: int
+    # (classes, 4, 2): the (row, column) of each detector's corners on the sensor, in order around it.
+    detector_corners_px: NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Deployment(Measurement):
+    # (layers, rows, columns), after offset, wrapping and quantisation.
+    displayed_phase_rad: NDArray[np.float32]
+    example: Example

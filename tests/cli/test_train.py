@@ -33,7 +33,7 @@ def test_train_list_and_show(run_labctl, tmp_path):
     ("arguments", "cause"),
     [
         (["--recipe", "smoth"], "Did you mean smooth"),
-        (["--set", "roughness=1"], "Did you mean roughness_weight"),
+        (["--set", "roughness=1"], "or roughness_weight?"),
         (["--set", "steps"], "KEY=VALUE"),
         (["--set", "learning_rate=0,3"], "learning_rate"),
         (["--steps", 0], "steps"),
@@ -48,7 +48,9 @@ def test_a_mistake_gives_one_line_and_stores_nothing(run_labctl, arguments, caus
 
 
 def test_a_bench_gives_the_geometry():
-    assert labctl.geometry_for(10, "sim").model_dump() == pytest.approx(labctl.Geometry().model_dump())
+    of_bench = labctl.geometry_for(10, "sim")
+    assert of_bench.distances_m == pytest.approx(labctl.Geometry().distances_m)
+    assert of_bench.changed(distances_m=labctl.Geometry().distances_m) == labctl.Geometry()
     folded = labctl.geometry_for(47, "sim-folded")
     assert (folded.shape, folded.classes) == ((150, 150), 47)
 
@@ -57,4 +59,4 @@ def test_a_bench_gives_the_geometry():
 def test_quick_commands_import_nothing_heavy(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "labctl", *arguments]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
-    assert not {line.split("|")[-1].strip() for line in lines} & {"numpy", "torch", "pydantic", "zmq"}
+    assert not {line.split("|")[-1].strip() for line in lines} & {"numpy", "torch", "matplotlib", "zmq"}

@@ -102,6 +102,7 @@ def test_a_printed_layer_must_be_the_masks_own(run, mask, tmp_path):
         return run({"images": 10}, layers=layers, simulation={"printed_phases": "print.npy"})
 
     assert misfit(printed(mask.layer_hash(1).upper()), mask) < 1e-3
+    np.save(tmp_path / "print.npy", mask.phase_rad[0])
     with pytest.raises(LabctlError, match=f"Layer 2 .* printed .* is {mask.layer_hash(1)}"):
         printed(mask.layer_hash(0))
 
@@ -338,6 +339,6 @@ def test_deploy_at_the_longest_exposure(tmp_path, mask):
         ({"corrections": "registration"}, "no registration calibration"),
     ],
 )
-def test_bad_options_are_refused(mask, options, cause):
+def test_bad_options_are_refused(run, options, cause):
     with pytest.raises(LabctlError, match=cause):
-        measure(mask, **options)
+        run(options)

@@ -13,21 +13,17 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from labctl.devices.config import BenchConfig, Region, Registration
-from labctl.devices.levels import input_pattern, layer_pattern
 from labctl.devices.registration import sensor_matrix
 from labctl.errors import LabctlError
 from labctl_calibration.calibration import CameraFacts
 from labctl_calibration.imager import Imager, no_light_error
 from labctl_calibration.layout import Layout, Placement, moved_region, rotation_matrix, within_panel
-from labctl_calibration.probing import even_input
+from labctl_calibration.probing import even_input, zone_plate
 
 Points = NDArray[np.float64]
 
 # As shares of the plane's size, from its centre.
 FOCI = np.array([(-0.2, -0.18), (-0.16, 0.2), (0.2, 0.15), (0.17, -0.2), (0.02, 0.05)])
-ZONES = 5
-# Short of π, so that the plate still works on a panel with twice the stroke that is typed.
-ZONE_STEP_RAD = 0.8 * math.pi
 EXPOSURE_SHARE = 1 / 12
 MAX_OFFSET_M = 1e-3
 LIT_SHARE = 0.12
@@ -90,21 +86,7 @@ def _footprint(imager: Imager, camera: CameraFacts) -> tuple[tuple[float, float]
 
 def _spots(imager: Imager, camera: CameraFacts, index: int, foci: Points, neuron_px: float) -> list[Points]:
     config, exposure_s = imager.config, imager.within_range(camera.exposure_s * EXPOSURE_SHARE)
-    zone_area = config.wavelength_nm * sum(config.distances_mm[index:]) / config.neuron_pitch_um**2
-    if not zone_area:
-        raise LabctlError(
-            "The last layer lies on the camera, where no phase can be seen. It cannot be located."
-        )
-    cells = np.moveaxis(np.indices(config.neurons), 0, -1) - (np.array(config.neurons) - 1) / 2
-    plates = []
-    for focus in foci:
-        zone = np.square(cells - focus).sum(axis=-1) / zone_area
-        marked = ((zone % 2 < 1) & (zone < ZONES)).astype(np.float32)
-        plates.append(
-            layer_pattern(config, index - 1, ZONE_STEP_RAD * marked)
-            if index
-            else input_pattern(config, marked)
-        )
+    plates = [zone_plate(config, index, focus) for focus in foci]
     imager.dark(exposure_s)
     imager.show([even_input(config, 1)])
     spots = []

@@ -1,33 +1,21 @@
 """Masks beside the camera frames that they give, one network a row."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Polygon
-from numpy.typing import NDArray
 
 from labctl.plots.masks import draw_phase
-from labctl.store.measurement import Measurement
+from labctl.store.measurement import Deployment, Measurement
 
 
-@dataclass(frozen=True, eq=False)
-class Row:
-    measurement: Measurement
-    displayed_phase_rad: NDArray[np.float32]
-    counts: NDArray[Any]
-    label: int
-    detector_corners_px: NDArray[np.float64]
-
-
-def comparison_figure(rows: Sequence[Row]) -> Figure:
-    layers = len(rows[0].displayed_phase_rad)
+def comparison_figure(rows: Sequence[tuple[Deployment, Measurement]]) -> Figure:
+    """Each row is headed by its measurement's figures."""
+    layers = len(rows[0][0].displayed_phase_rad)
     figure = Figure(figsize=(2.5 * (layers + 1), 3.1 * len(rows)), layout="constrained")
-    for band, row in zip(figure.subfigures(len(rows), squeeze=False).ravel(), rows, strict=True):
-        result = row.measurement
+    for band, (row, result) in zip(figure.subfigures(len(rows), squeeze=False).ravel(), rows, strict=True):
         band.suptitle(
             f"{result.mask}: roughness {result.roughness:,.0f}, {result.sim_accuracy:.1%} in the model, "
             f"{result.bench_accuracy:.1%} on the {'simulated ' * result.simulated}bench",
@@ -41,12 +29,12 @@ def comparison_figure(rows: Sequence[Row]) -> Figure:
     return figure
 
 
-def _draw_frame(axes: Axes, row: Row) -> None:
-    names = row.measurement.class_names
-    axes.set(xticks=[], yticks=[], title=f"Camera, for a {names[row.label]}")
-    axes.imshow(row.counts, cmap="gray", vmax=np.percentile(row.counts, 99.8))
-    for label, corners in enumerate(row.detector_corners_px):
-        colour = "lime" if label == row.label else "orange"
+def _draw_frame(axes: Axes, row: Deployment) -> None:
+    names, frame = row.class_names, row.example
+    axes.set(xticks=[], yticks=[], title=f"Camera, for a {names[frame.label]}".replace("$", r"\$"))
+    axes.imshow(frame.counts, cmap="gray", vmax=np.percentile(frame.counts, 99.8))
+    for label, corners in enumerate(frame.detector_corners_px):
+        colour = "lime" if label == frame.label else "orange"
         axes.add_patch(Polygon(corners[:, ::-1], fill=False, edgecolor=colour, linewidth=0.9))
         top, left = corners.min(axis=0)
         axes.text(left, top - 2, names[label], color=colour, fontsize=8, parse_math=False)

@@ -1,0 +1,96 @@
+"""Results as HTML, for Jupyter."""
+
+import base64
+import io
+from collections.abc import Iterable, Sequence
+from functools import singledispatch
+from html import escape
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from labctl.api.adapting import Adapted
+from labctl.api.calibrating import Calibrated, draw_result
+from labctl.api.training import Trained
+from labctl.campaign.status import Status
+from labctl.plots.campaign import STYLE, confusion_figure
+from labctl.plots.deployments import comparison_figure
+from labctl.plots.masks import mask_figure
+from labctl.store.mask import Mask
+from labctl.store.masks import load_mask
+from labctl.store.measurement import Deployment, Measurement
+from labctl.views import facts
+from labctl.views.facts import Block, Table
+
+DPI, SMALL_PRINT_DPI = 72, 130
+
+Part = Block | Figure | bytes
+
+
+def html(result: object) -> str:
+    return "".join(map(_html, _parts(result)))
+
+
+@singledispatch
+def _parts(result: object) -> Sequence[Part]:
+    raise TypeError(type(result))
+
+
+@_parts.register
+def _(result: Trained) -> Sequence[Part]:
+    return [*facts.trained(result), mask_figure(load_mask(result.name))]
+
+
+@_parts.register
+def _(result: Mask) -> Sequence[Part]:
+    return [*facts.mask(result), mask_figure(result)]
+
+
+@_parts.register
+def _(result: Measurement) -> Sequence[Part]:
+    with matplotlib.rc_context(STYLE):
+        figure = confusion_figure([(result.bench + " (simulated)" * result.simulated, [result])])
+        return [*facts.measurement(result), _png(figure, SMALL_PRINT_DPI)]
+
+
+@_parts.register
+def _(result: Deployment) -> Sequence[Part]:
+    return [*facts.measurement(result), comparison_figure([(result, result)])]
+
+
+@_parts.register
+def _(result: Calibrated) -> Sequence[Part]:
+    return [*facts.calibrated(result), *(draw_result(each).read_bytes() for each in result.results)]
+
+
+@_parts.register
+def _(result: Adapted) -> Sequence[Part]:
+    return [*facts.adapted(result), mask_figure(load_mask(result.name))]
+
+
+@_parts.register
+def _(result: Status) -> Sequence[Part]:
+    return facts.campaign(result)
+
+
+def _html(part: Part) -> str:
+    if isinstance(part, Figure):
+        part = _png(part, DPI)
+    if isinstance(part, bytes):
+        return f'<img style="max-width:100%" src="data:image/png;base64,{base64.b64encode(part).decode()}">'
+    if isinstance(part, str):
+        return f"<p><b>{escape(part)}</b></p>"
+    if isinstance(part, Table):
+        rows = [_cells("th", part.header), *(_cells("td", row) for row in part.rows)]
+    else:
+        rows = [_cells("th", [name]) + _cells("td", [text]) for name, text in part.items()]
+    return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
+
+
+def _png(figure: Figure, dpi: int) -> bytes:
+    figure.savefig(png := io.BytesIO(), format="png", dpi=dpi)
+    return png.getvalue()
+
+
+def _cells(tag: str, texts: Iterable[str]) -> str:
+    return "".join(f'<{tag} style="text-align:left">{escape(text)}</{tag}>' for text in texts)

@@ -1,0 +1,60 @@
+"""Camera frames and panels, cut down to what a screen can show."""
+
+import base64
+import math
+from functools import cache
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from labctl.devices.protocols import Levels
+from labctl.optics.geometry import Box
+from labctl.settings import Settings
+
+MAX_SIDE_PX = 800
+MAX_ZOOM = 64
+
+
+class View(Settings):
+    # The number of the frame that the page has. It is answered once there is another.
+    after: int = 0
+    zoom: float = Field(1, ge=1, le=MAX_ZOOM)
+    # The middle of the view, as shares of the sensor's height and width.
+    down: float = Field(0.5, ge=0, le=1)
+    across: float = Field(0.5, ge=0, le=1)
+    log: bool = False
+
+    def box(self, shape: tuple[int, ...]) -> Box:
+        height, width = (math.ceil(side / self.zoom) for side in shape)
+        top, left = (
+            min(max(round(middle * side - size / 2), 0), side - size)
+            for middle, side, size in zip((self.down, self.across), shape, (height, width), strict=True)
+        )
+        return Box(top, left, height, width)
+
+
+def shades(counts: Levels, dark: int, saturation_level: int, log: bool) -> NDArray[np.uint8]:
+    """From 0 for the dark level to 254, and 255 for a saturated pixel."""
+    if (step := math.ceil(max(counts.shape) / MAX_SIDE_PX)) > 1:
+        # The brightest of each block, so that no spot and no saturated pixel falls between the samples.
+        counts = np.asarray(cv2.dilate(counts, np.ones((step, step)), anchor=(0, 0)))[::step, ::step]
+    span = max(1, saturation_level - dark)
+    table = np.concatenate([np.zeros(saturation_level - span, np.uint8), _ramp(span, log)])
+    return table.take(counts, mode="clip")
+
+
+@cache
+def _ramp(span: int, log: bool) -> NDArray[np.uint8]:
+    values = np.log1p(np.arange(span + 1)) if log else np.arange(span + 1)
+    ramp: NDArray[np.uint8] = np.rint(254 * values / values[-1]).astype(np.uint8)
+    ramp[-1] = 255
+    return ramp
+
+
+def panel_picture(levels: NDArray[Any], top_level: int) -> str:
+    """As a data URL."""
+    png = cv2.imencode(".png", cv2.convertScaleAbs(levels, alpha=255 / top_level))[1]
+    return "data:image/png;base64," + base64.b64encode(png.tobytes()).decode()

@@ -1,0 +1,62 @@
+// The large figure, a bar for each class, and the histogram.
+
+import { byId, html, redraw, setText, threeDigits } from "./dom.js";
+
+const ARROWS = "→↘↓↙←↖↑↗";
+const MAX_NAMED_BARS = 50;
+let names = [];
+let best = null;
+let last = null;
+
+// Each gives its value, or null if the frame has none, and the words under it.
+const QUANTITIES = {
+  offAxis: {
+    better: Math.min,
+    read({ off_axis_um: value, spot }, axis) {
+      const eighths = spot && Math.round((4 * Math.atan2(spot[0] - axis[0], spot[1] - axis[1])) / Math.PI);
+      return [value, spot ? `µm ${ARROWS.at(eighths)}` : "no light"];
+    },
+  },
+  peak: { better: Math.max, read: ({ peak_per_ms: value }) => [value, value === null ? "no light" : "counts/ms"] },
+  winner: {
+    better: Math.max,
+    read: (frame) => (winnerOf(frame) < 0 ? [null, "no reading"] : [100 * Math.max(...frame.shares), `% on ${names[winnerOf(frame)]}`]),
+  },
+};
+
+const winnerOf = ({ shares, spot }) => (spot ? shares.indexOf(Math.max(...shares)) : -1);
+const large = (value) => (value < 1e5 ? value.toFixed(value < 100 ? 1 : 0) : `${threeDigits(value / 1e3)}k`);
+
+export function setClasses(classNames) {
+  names = classNames;
+  const bar = (name) => html("div", { title: name }, html("i"), html("span", {}, names.length > MAX_NAMED_BARS ? "" : name));
+  redraw("bars", names, () => names.map(bar));
+}
+
+export function showMeters(frame, axis) {
+  last = [frame, axis];
+  const quantity = QUANTITIES[byId("quantity").value];
+  const [value, unit] = axis ? quantity.read(frame, axis) : [null, ""];
+  // A clipped peak would set a false best.
+  if (value !== null && !frame.saturated) best = quantity.better(best ?? value, value);
+  setText("figure", value === null ? "–" : large(value));
+  setText("unit", unit);
+  setText("best", best === null ? "" : `· best ${large(best)}`);
+
+  const [winner, highest] = [winnerOf(frame), Math.max(...frame.shares)];
+  [...byId("bars").children].forEach((bar, index) => {
+    bar.classList.toggle("winner", index === winner);
+    bar.firstChild.style.transform = `scaleY(${winner < 0 ? 0 : (frame.shares[index] ?? 0) / highest})`;
+  });
+
+  const tallest = Math.log1p(Math.max(...frame.histogram));
+  const steps = frame.histogram.map((count) => `V${(1 - Math.log1p(count) / tallest).toFixed(3)}h1`);
+  byId("histogram").firstChild.setAttribute("d", `M0 1${steps.join("")}V1z`);
+  setText("full-scale", `${frame.saturation_level} counts`);
+}
+
+byId("reset").onclick = byId("quantity").onchange = () => {
+  best = null;
+  if (last) showMeters(...last);
+};
+byId("fill-screen").onclick = () => (document.fullscreenElement ? document.exitFullscreen() : byId("meter").requestFullscreen());

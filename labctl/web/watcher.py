@@ -1,0 +1,137 @@
+"""One connection to the bench for all open pages. It asks the service only when a page does."""
+
+import threading
+import time
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from labctl.devices.config import BenchConfig
+from labctl.devices.control import BenchStatus, Frame
+from labctl.devices.panel import previewed_box
+from labctl.errors import LabctlError
+from labctl.service.client import Observer
+from labctl.service.connection import observe
+from labctl.store.calibrations import StepResult, load_result
+from labctl.web.pictures import View, panel_picture, shades
+from labctl.web.readings import Scene
+from labctl_calibration.alignment import LABEL_PREFIX
+from labctl_calibration.calibration import Calibration
+
+FRAMES_PER_S = 30
+# A simulated bench runs as fast as the processor lets it, so whatever the page takes is the bench's loss.
+SPARING_FRAMES_PER_S = 1
+WAIT_S, POLL_S, IDLE_POLL_S = 1, 0.008, 0.1
+
+
+class Watcher:
+    def __init__(self, config: BenchConfig) -> None:
+        self._config = config
+        self._turn = threading.Lock()
+        self._connection = ExitStack()
+        self._observer: Observer | None = None
+        self._scene: Scene | None = None
+        self._scene_key: object = None
+        self._calibration: dict[str, Any] | None = None
+        self._panels: tuple[object, list[dict[str, Any]]] = (None, [])
+        self._sparing = False
+        self._newest: tuple[Frame, dict[str, Any]] | None = None
+        self._next_ask_s = self._arrived_s = 0.0
+
+    def close(self) -> None:
+        with self._turn:
+            self._disconnect()
+
+    def state(self) -> dict[str, Any]:
+        """Connects, or connects again, if it must."""
+        about = {"name": self._config.name, "simulated": self._config.simulated}
+        with self._turn:
+            try:
+                self._observer = self._observer or self._connection.enter_context(observe(self._config))
+                return about | self._state(self._observer)
+            except LabctlError as error:
+                self._disconnect()
+                return about | {"trouble": str(error)}
+
+    def picture(self, view: View) -> tuple[dict[str, Any], bytes] | None:
+        """Waits a moment for a frame that the page does not have."""
+        end_s = time.monotonic() + WAIT_S
+        while (newest := self._look()) is None or newest[1]["number"] == view.after:
+            if time.monotonic() > end_s:
+                return None
+            time.sleep(min(max(self._next_ask_s - time.monotonic(), 0), IDLE_POLL_S))
+        frame, facts = newest
+        box = view.box(frame.counts.shape)
+        pixels = shades(frame.counts[box.slices], facts["dark"], frame.saturation_level, view.log)
+        place = {"sensor": frame.counts.shape, "box": box, "shape": pixels.shape}
+        return facts | place | {"age_s": time.monotonic() - self._arrived_s}, pixels.tobytes()
+
+    def _look(self) -> tuple[Frame, dict[str, Any]] | None:
+        with self._turn:
+            if (now_s := time.monotonic()) < self._next_ask_s:
+                return self._newest
+            pause_s = IDLE_POLL_S if self._sparing or now_s - self._arrived_s > WAIT_S else POLL_S
+            try:
+                frame = self._observer and self._observer.new_frame()
+            except LabctlError:
+                frame = None
+                self._disconnect()
+            if frame and self._observer and self._scene:
+                # Unlike a sequence number, it never repeats when the service or this server starts again.
+                self._newest = frame, self._scene.read(frame) | {"number": time.time_ns() // 1000}
+                self._arrived_s = self._observer.frame_taken_s
+                pause_s = 1 / (SPARING_FRAMES_PER_S if self._sparing else FRAMES_PER_S)
+            self._next_ask_s = now_s + pause_s
+            return self._newest
+
+    def _disconnect(self) -> None:
+        self._connection.close()
+        self._observer = self._scene_key = None
+        self._panels = None, []
+
+    def _state(self, observer: Observer) -> dict[str, Any]:
+        status, holder = observer.status()
+        key = (status.label, status.calibration, status.calibration_set_aside, status.camera_shape)
+        if self._scene is None or key != self._scene_key:
+            calibration = Calibration.from_document(observer.calibration())
+            self._scene, self._scene_key = Scene(status, calibration), key
+            self._calibration = _described(calibration)
+        if status.shown != self._panels[0]:
+            self._panels = status.shown, _panels(status, observer)
+        self._sparing = self._config.simulated and not (status.label or "").startswith(LABEL_PREFIX)
+        return {
+            "holder": holder and holder.model_dump(),
+            "label": status.label,
+            "interlock": status.interlock,
+            "sparing": self._sparing,
+            "devices": [
+                {"name": name, "model": identity.get("model", ""), "fault": status.faults.get(name)}
+                for name, identity in status.identities.items()
+            ],
+            "panels": self._panels[1],
+            "scene": self._scene.description,
+            "calibration": self._calibration,
+            "calibration_set_aside": status.calibration_set_aside,
+        }
+
+
+def _panels(status: BenchStatus, observer: Observer) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": name,
+            "picture": panel_picture(levels, status.config.slms[name].top_level),
+            "box": previewed_box(status.config, name),
+        }
+        for name, levels in observer.panels().items()
+    ]
+
+
+def _described(calibration: Calibration) -> dict[str, Any] | None:
+    if not calibration.results:
+        return None
+    steps = []
+    for step, result_id in calibration.results.items():
+        steps.append({"step": step, "made": StepResult.time_of(result_id).isoformat()})
+        # The results lie on the PC that made them, which may be another.
+        with suppress(LabctlError):
+            steps[-1] |= load_result(result_id).model_dump(include={"quality", "before", "after"})
+    return {"id": calibration.id, "steps": steps}
