@@ -54,7 +54,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "sparse-smooth": {"sparsity": "block", "roughness_weight": 0.3, "smoothness_weight": 0.1},
     "accurate": {
         "start": "flat",
-        "steps": 420,
+        "steps": 680,
         "learning_rate": 0.3,
         "basis_size": (40, 168),
         "distortion": 0.02,

@@ -30,10 +30,14 @@ def _toml(value):
     return f"[{', '.join(map(_toml, value))}]" if isinstance(value, list) else json.dumps(value)
 
 
+def toml_text(values):
+    return "".join(f"{key} = {_toml(value)}\n" for key, value in values.items())
+
+
 def bench_file(folder, name="table", **changes):
     """An ideal table of 40 x 40 neurons, with changes merged in as a user's own file would."""
     for stem, values in (("small", SMALL), (name, {"extends": "small.toml", **changes})):
-        (folder / f"{stem}.toml").write_text("".join(f"{key} = {_toml(v)}\n" for key, v in values.items()))
+        (folder / f"{stem}.toml").write_text(toml_text(values))
     return folder / f"{name}.toml"
 
 
