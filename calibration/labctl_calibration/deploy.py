@@ -23,7 +23,7 @@ TOLERANCE = 1e-3
 
 def require_fit(mask: Mask, config: BenchConfig) -> None:
     if differences := list(_differences(mask, config)):
-        words = ["train", "--dataset", mask.held_out.dataset if mask.held_out else "mnist"]
+        words = ["train", "--dataset", mask.held_out.source if mask.held_out else "mnist"]
         if (recipe := str(mask.origin.get("recipe"))) in RECIPES:
             words += ["--recipe", recipe]
         words += ["--name", free_name(f"{mask.name}-retrained"), "--bench", config.file or config.name]

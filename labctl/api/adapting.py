@@ -189,7 +189,7 @@ def _with_images(mask: Mask, dataset: str | Path | Dataset | None) -> tuple[Mask
     if dataset is None and mask.held_out is None:
         raise LabctlError(f"Mask {mask.name} came without images. Say which to train on with --dataset.")
     try:
-        source = dataset or (mask.held_out.dataset if mask.held_out else "")
+        source = dataset or (mask.held_out.source if mask.held_out else "")
         data = source if isinstance(source, Dataset) else load_dataset(source)
     except LabctlError as error:
         if dataset:

@@ -105,7 +105,7 @@ def trained_mask(
 
     device = choose_device(device)
     held_out = HeldOut.of(data)
-    key = training_key(data_key(data), recipe, geometry, seed)
+    key = training_key(data.content_hash(), recipe, geometry, seed)
     digest = hashlib.sha256(repr((__version__, name, key)).encode()).hexdigest()
     checkpoint = home() / "checkpoints" / f"{digest[:32]}.pt"
     table = NominalTable(geometry, data.train.images.shape[1:], recipe, device)
@@ -146,15 +146,6 @@ def save_network(network: "Network", name: str, dataset: str | Path | Dataset | 
 def _require_detectors(data: Dataset, geometry: Geometry) -> None:
     if geometry.classes != (classes := len(data.class_names)):
         raise LabctlError(f"{data.name} has {classes} classes, but there are {geometry.classes} detectors.")
-
-
-def data_key(data: Dataset) -> str:
-    digest = hashlib.sha256(repr((data.name, data.class_names)).encode())
-    for split in (data.train, data.validation, data.test):
-        digest.update(repr(split.images.shape).encode())
-        digest.update(np.ascontiguousarray(split.images).data)
-        digest.update(split.labels.astype("<i8").data)
-    return digest.hexdigest()
 
 
 def training_key(of_data: str, recipe: Recipe, geometry: Geometry, seed: int) -> str:

@@ -171,6 +171,26 @@ class Journal:
         (row,) = self.rows("SELECT * FROM campaign")
         return {**row, "contents": json.loads(row["contents"])}
 
+    def follow_file(self, file: Path) -> None:
+        """For a campaign whose folder has moved, perhaps to another PC: paths inside it move along."""
+        old_folder = re.sub(r"[^/\\]*$", "", self.about()["file"], count=1)
+
+        def moved(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: moved(each) for key, each in value.items()}
+            if isinstance(value, list):
+                return list(map(moved, value))
+            if isinstance(value, str) and value.startswith(old_folder):
+                return str(file.absolute().parent.joinpath(*re.split(r"[/\\]", value[len(old_folder) :])))
+            return value
+
+        with self._transaction() as database:
+            database.create_function("moved", 1, lambda text: json.dumps(moved(json.loads(text))))
+            database.execute("UPDATE benches SET config = moved(config), candidates = moved(candidates)")
+            database.execute("UPDATE trainings SET training = moved(training)")
+            database.execute("UPDATE steps SET point = moved(point)")
+            database.execute("UPDATE campaign SET file = ?", (str(file.absolute()),))
+
     def reopen(self, benches_at_once: int | None) -> None:
         """What failed in an earlier run gets another chance."""
         with self._transaction() as database:

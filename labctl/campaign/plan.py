@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from labctl.api.training import data_key, geometry_for, training_key
+from labctl.api.training import geometry_for, training_key
 from labctl.campaign.file import CampaignFile, Choice, require_few_enough
 from labctl.campaign.journal import Point
 from labctl.devices.bench_file import load_bench, preset_names
@@ -154,7 +154,12 @@ class _Planner:
         geometry = self._geometries[config.name, data.classes]
         key = training_key(data.key, recipe, geometry, seed)
         if key not in self._trained:
-            stem = "".join(each if each.isalnum() else "-" for each in data.name[:40]).strip("-") or "own"
+            stem = (
+                "".join(each if each.isalnum() else "-" for each in data.name.partition("#")[0][:40]).strip(
+                    "-"
+                )
+                or "own"
+            )
             name = self._trained[key] = free_name(f"{stem}-{recipe.name}-{key[:8]}")
             self._plan.trainings[name] = Training(
                 mask=name, key=key, dataset=source, recipe=recipe, geometry=geometry, seed=seed
@@ -180,7 +185,7 @@ class _Planner:
             images = RELEASES[release].test_count * classes // len(all_classes)
             return Data(source, source, classes, images, images * 28 * 28)
         held_out_bytes = data.validation.images.nbytes + data.test.images.nbytes + 8 * len(data.train)
-        return Data(data.name, data_key(data), len(data.class_names), len(data.test), held_out_bytes)
+        return Data(data.name, data.content_hash(), len(data.class_names), len(data.test), held_out_bytes)
 
     def _existing_mask(self, typed: str, config: BenchConfig, source: str | None) -> tuple[str, bool]:
         if (typed, config.name, source) not in self._existing:

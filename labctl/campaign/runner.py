@@ -71,6 +71,8 @@ def run_campaign(
                 f"Campaign {name} exists, and was started from other settings: {changed}. To start another, "
                 "add --name. It reuses the masks that are trained."
             )
+        elif not Path(journal.about()["file"]).exists():
+            journal.follow_file(campaign.path)
         _work(Shift(journal, progress, log), scheduler, device, benches_at_once)
     return status_of(journal)
 
@@ -94,7 +96,7 @@ def resume_campaign(
     with journal.held(about["name"]):
         path = Path(about["file"])
         if not path.exists():
-            log(f"{path} is gone, so the campaign goes on as it was started.")
+            log(f"{path} is gone, so it goes on as it was started. If it has moved, run it there.")
         elif not as_started:
             try:
                 changed = changes(about["contents"], contents_of(read_campaign(path)))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.api.training import data_key, trained_mask, training_key
+from labctl.api.training import trained_mask, training_key
 from labctl.campaign.plan import Training
 from labctl.campaign.shift import Shift, one_line, raise_if_fatal
 from labctl.errors import LabctlError
@@ -98,7 +98,7 @@ class Trainings:
         with self._loading:
             if source not in self._datasets:
                 data = load_dataset(source)
-                self._datasets[source] = data, data_key(data)
+                self._datasets[source] = data, data.content_hash()
             return self._datasets[source]
 
 

@@ -26,11 +26,20 @@ class HeldOut:
     test: Split
     # Fingerprints of the training images, to refuse them in a measurement.
     trained_on: NDArray[np.uint64]
+    # Where a user's own images lay. It stays in this workspace.
+    path: str | None = None
 
     @classmethod
     def of(cls, dataset: Dataset) -> "HeldOut":
         trained_on = dataset.train.fingerprints()
-        return cls(dataset.name, dataset.class_names, dataset.validation, dataset.test, trained_on)
+        return cls(
+            dataset.name, dataset.class_names, dataset.validation, dataset.test, trained_on, dataset.path
+        )
+
+    @property
+    def source(self) -> str:
+        """What --dataset takes to load it again."""
+        return self.path or self.dataset
 
 
 @dataclass(frozen=True, eq=False)

@@ -93,6 +93,7 @@ def _save_held_out(held_out: HeldOut) -> dict[str, Any]:
             file.write(content.getbuffer())
     return {
         "dataset": held_out.dataset,
+        "path": held_out.path,
         "class_names": held_out.class_names,
         "train_images": len(held_out.trained_on),
         "validation_images": len(held_out.validation),
@@ -109,4 +110,5 @@ def _load_held_out(data: dict[str, Any]) -> HeldOut:
         validation, test = (
             Split(arrays[f"{s}_images"], arrays[f"{s}_labels"]) for s in ("validation", "test")
         )
-        return HeldOut(data["dataset"], tuple(data["class_names"]), validation, test, arrays["trained_on"])
+        names, trained_on = tuple(data["class_names"]), arrays["trained_on"]
+    return HeldOut(data["dataset"], names, validation, test, trained_on, data.get("path"))

@@ -4,6 +4,7 @@ import errno
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import labctl
@@ -114,6 +115,25 @@ def test_a_changed_file_is_named_and_never_followed(tmp_path, masks):
     assert labctl.resume_campaign("study").state == "finished"
     file.unlink()
     assert labctl.resume_campaign("study").state == "finished"
+
+
+def test_a_campaign_with_its_own_images_moves_to_another_pc(tmp_path, home, monkeypatch):
+    (first := tmp_path / "PC ünö").mkdir()
+    table(first)
+    digits = labctl.load_dataset("demo").test
+    np.savez(first / "cells.npz", images=digits.images[:200], labels=digits.labels[:200])
+    sweep = {"dataset": "cells.npz", "recipe": "baseline", "seed": [0, 1], "steps": 2, "two_pi": "none"}
+    with pytest.raises(Crash):
+        labctl.run_campaign(campaign_file(first, **sweep), progress=crash_at(0))
+    second = first.rename(tmp_path / "PC 2")
+    monkeypatch.setenv("LABCTL_HOME", str(home.rename(tmp_path / "moved")))
+    assert labctl.run_campaign(second / "study.toml").done == 2
+    (dataset,) = {result.measurement.dataset for result in results()}
+    assert dataset.startswith("cells.npz#")
+    assert labctl.plan_campaign(second / "study.toml").trainings == 0
+    labctl.export_mask(results()[0].measurement.mask, tmp_path / "shared.npz")
+    with np.load(tmp_path / "shared.npz") as shared:
+        assert tmp_path.name not in str(shared["labctl_record"])
 
 
 def test_while_it_runs_others_may_read_it_but_not_take_it(tmp_path, served, masks, run_labctl):

@@ -63,3 +63,13 @@ class Dataset:
     test: Split
     # What was changed or left out on the way in, as sentences for the user.
     notes: tuple[str, ...] = ()
+    # Where a user's own images were read from.
+    path: str | None = None
+
+    def content_hash(self) -> str:
+        digest = hashlib.sha256(repr(self.class_names).encode())
+        for split in (self.train, self.validation, self.test):
+            digest.update(repr(split.images.shape).encode())
+            digest.update(np.ascontiguousarray(split.images).data)
+            digest.update(split.labels.astype("<i8").data)
+        return digest.hexdigest()

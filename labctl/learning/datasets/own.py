@@ -1,6 +1,8 @@
 """What users' own images need before training: 8-bit grey levels, one size, and splits that share nothing."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -53,7 +55,7 @@ def assemble(
     parts: dict[Role, tuple[list[Array], NDArray[np.int64]]],
     notes: list[str],
 ) -> Dataset:
-    """`parts` has the grey images and labels of each split that the source names."""
+    """`name` is the source's path. `parts` has the grey images and labels of each split that it names."""
     if not 2 <= len(class_names) <= MAX_CLASSES:
         raise LabctlError(f"{name} needs from 2 to {MAX_CLASSES} classes, and has {len(class_names):,}.")
     everything = [image for images, _ in parts.values() for image in images]
@@ -86,7 +88,9 @@ def assemble(
             f"Class {class_names[untrained[0]]!r} of {name} has no image left for training once validation "
             "and test images are set aside. Add different images to it."
         )
-    return Dataset(name, tuple(class_names), train, validation, test, tuple(notes))
+    data = Dataset(name, tuple(class_names), train, validation, test, tuple(notes), path=name)
+    # The same wherever the files lie, and different for other images under the same file name.
+    return replace(data, name=f"{Path(name).name}#{data.content_hash()[:6]}")
 
 
 def require_room(name: object, images: int, pixels: int) -> None:
