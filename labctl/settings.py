@@ -1,5 +1,6 @@
 """Settings that people type: immutable, checked, and refused with the key's name."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -45,13 +46,16 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_TOML_BYTES:
             raise LabctlError(f"{path} is over {MAX_TOML_BYTES:,} bytes, too large for a settings file.")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise LabctlError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise LabctlError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        raise LabctlError(f"{path} is not valid TOML: {error}.") from error
+        # Quoted with escapes, so that a pasted non-breaking space shows.
+        at = re.search(r"at line (\d+)", str(error))
+        line = " It reads: " + repr(text.split("\n")[int(at[1]) - 1][:120]) if at else ""
+        raise LabctlError(f"{path} is not valid TOML: {error}.{line}") from error
 
 
 def first_difference(ours: Any, theirs: Any, key: str = "") -> str | None:

@@ -118,3 +118,11 @@ def test_keys_are_private_stable_and_checked(home, run_labctl):
         with pytest.raises(LabctlError, match=message):
             keys.allow(name, key)
     assert keys.clients() == {"gpu 1.lab": "ab" * 32}
+
+
+@pytest.mark.parametrize("line", ["wavelength_nm = 632,8", "wavelength_nm =\xa0532"])
+def test_a_line_that_is_not_toml_is_quoted(tmp_path, line):
+    (tmp_path / "b.toml").write_bytes(f'extends = "sim"\r\n{line}\r\n'.encode())
+    with pytest.raises(LabctlError) as refusal:
+        load_bench(tmp_path / "b.toml")
+    assert str(refusal.value).endswith(repr(line))
