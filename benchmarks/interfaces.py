@@ -126,7 +126,9 @@ def served(scale):
         scene = Scene(bench.status().model_copy(update={"camera_shape": shape}), Calibration())
     counts = np.random.default_rng(0).integers(0, 4000, shape, np.uint16)
     frame = Frame(counts, None, 1, {}, 0.01, 4095, None)
-    drawing_s = min(seconds(lambda: (scene.read(frame), shades(counts, 64, 4095, True))) for _ in range(5))
+    drawing_s = min(
+        seconds(lambda: (scene.read(frame), shades(counts, 64, 4095, 4095, True))) for _ in range(5)
+    )
     with serve_bench(config), serve_page(config) as address:
         urlopen(address).close()
         return {

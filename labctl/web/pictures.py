@@ -2,7 +2,6 @@
 
 import base64
 import math
-from functools import cache
 from typing import Any
 
 import cv2
@@ -36,22 +35,16 @@ class View(Settings):
         return Box(top, left, height, width)
 
 
-def shades(counts: Levels, dark: int, saturation_level: int, log: bool) -> NDArray[np.uint8]:
-    """From 0 for the dark level to 254, and 255 for a saturated pixel."""
+def shades(counts: Levels, dark: int, white: int, saturation_level: int, log: bool) -> NDArray[np.uint8]:
+    """From 0 for `dark` to 254 for `white`, and 255 for a saturated pixel."""
     if (step := math.ceil(max(counts.shape) / MAX_SIDE_PX)) > 1:
         # The brightest of each block, so that no spot and no saturated pixel falls between the samples.
         counts = np.asarray(cv2.dilate(counts, np.ones((step, step)), anchor=(0, 0)))[::step, ::step]
-    span = max(1, saturation_level - dark)
-    table = np.concatenate([np.zeros(saturation_level - span, np.uint8), _ramp(span, log)])
-    return table.take(counts, mode="clip")
-
-
-@cache
-def _ramp(span: int, log: bool) -> NDArray[np.uint8]:
-    values = np.log1p(np.arange(span + 1)) if log else np.arange(span + 1)
-    ramp: NDArray[np.uint8] = np.rint(254 * values / values[-1]).astype(np.uint8)
-    ramp[-1] = 255
-    return ramp
+    above, span = np.arange(-dark, saturation_level - dark + 1).clip(0), max(1, white - dark)
+    table = np.log1p(above) / math.log1p(span) if log else above / span
+    table = np.rint(254 * table.clip(max=1)).astype(np.uint8)
+    table[-1] = 255
+    return np.asarray(table.take(counts, mode="clip"))
 
 
 def panel_picture(levels: NDArray[Any], top_level: int) -> str:

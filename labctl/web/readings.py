@@ -79,11 +79,12 @@ class Scene:
         smooth = cv2.medianBlur(binned, 3)
         peak = int(smooth.max()) - dark
         if peak <= MIN_SPOT_SHARE * frame.saturation_level:
-            return {"peak_per_ms": None, "spot": None, "off_axis_um": None}
+            return {"white": frame.saturation_level, "peak_per_ms": None, "spot": None, "off_axis_um": None}
         moments = cv2.moments((smooth.astype(np.float32) - (dark + peak / 2)).clip(0))
         spot = [(moments[axis] / moments["m00"] + 0.5) * step - 0.5 for axis in ("m01", "m10")]
         off_px = math.dist(spot, self._registration.centre_px)
         return {
+            "white": dark + peak,
             "peak_per_ms": peak / (frame.exposure_s * 1e3),
             "spot": spot,
             "off_axis_um": off_px / self._registration.pixels_per_neuron * self._config.neuron_pitch_um,

@@ -61,7 +61,10 @@ class Watcher:
             time.sleep(min(max(self._next_ask_s - time.monotonic(), 0), IDLE_POLL_S))
         frame, facts = newest
         box = view.box(frame.counts.shape)
-        pixels = shades(frame.counts[box.slices], facts["dark"], frame.saturation_level, view.log)
+        top = frame.saturation_level
+        pixels = shades(
+            frame.counts[box.slices], facts["dark"], top if view.log else facts["white"], top, view.log
+        )
         place = {"sensor": frame.counts.shape, "box": box, "shape": pixels.shape}
         return facts | place | {"age_s": time.monotonic() - self._arrived_s}, pixels.tobytes()
 

@@ -43,7 +43,7 @@ def test_a_mask_is_seen_with_its_detectors_and_the_class_that_the_model_gives(pa
     # The last frame stays, and can still be looked into.
     linear = page.evaluate(MEAN_SHADE)
     page.check("#log")
-    until(page, f"{MEAN_SHADE} > {2 * linear}")
+    until(page, f"{MEAN_SHADE} > {1.5 * linear}")
     page.locator("#zoom").fill("2")
     expect(page.locator("#frame")).to_have_attribute("width", "12")
     expect(page.locator("#overlay")).to_have_attribute("viewBox", "17.5 17.5 12 12")

@@ -62,7 +62,7 @@ def test_watching_takes_no_lease_and_no_frame(address, config):
 def test_one_saturated_pixel_of_a_large_sensor_survives_shrinking(log):
     counts = np.full((3001, 4003), 64, np.uint16)
     counts[1234, 2347], counts[-1, -1] = 4095, 4094
-    picture = shades(counts, 64, 4095, log)
+    picture = shades(counts, 64, 4095, 4095, log)
     assert max(picture.shape) <= MAX_SIDE_PX
     assert (np.count_nonzero(picture == 255), np.count_nonzero(picture), picture[-1, -1]) == (1, 2, 254)
 

@@ -2,6 +2,9 @@
 
 import { setScene } from "./camera.js";
 import { age, byId, html, redraw, setNotice, setTable, setText, threeDigits } from "./dom.js";
+import { forgetBest } from "./meters.js";
+
+let label;
 
 export function showBench(bench) {
   if (bench.name) {
@@ -13,6 +16,8 @@ export function showBench(bench) {
   setNotice("interlock", bench.interlock && `Latched dark: ${bench.interlock} Make the table safe, then run labctl clear-interlock.`);
   const { holder } = bench;
   setText("holder", bench.trouble ? "" : holder ? `Held by ${holder.name}, for ${age(holder.held_s)}` : "Nobody holds the bench");
+  if (label !== bench.label) forgetBest();
+  label = bench.label;
   setText("label", bench.label ? `– ${bench.label}` : "");
   redraw("panels", bench.panels ?? [], (panels) => (panels.length ? panels.map(panel) : [html("p", { class: "note" }, "Not known.")]));
   const devices = (bench.devices ?? []).map(({ name, model, fault }) => ({ Device: name, Model: model, Health: fault ?? "ok" }));

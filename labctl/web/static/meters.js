@@ -55,8 +55,12 @@ export function showMeters(frame, axis) {
   setText("full-scale", `${frame.saturation_level} counts`);
 }
 
-byId("reset").onclick = byId("quantity").onchange = () => {
+export function forgetBest() {
   best = null;
+}
+
+byId("reset").onclick = byId("quantity").onchange = () => {
+  forgetBest();
   if (last) showMeters(...last);
 };
 byId("fill-screen").onclick = () => (document.fullscreenElement ? document.exitFullscreen() : byId("meter").requestFullscreen());
