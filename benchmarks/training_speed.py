@@ -179,7 +179,7 @@ def race(mnist, cap_s):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["default", "cases", "race"])
-    parser.add_argument("--cap-s", type=float, default=160, help="how long the peer may train")
+    parser.add_argument("--cap-s", type=float, default=240, help="how long the peer may train")
     arguments, data = parser.parse_args(), load_dataset("mnist")
     parts = {
         "default": partial(default_geometry, data.test),

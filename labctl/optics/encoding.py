@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from labctl.optics.geometry import Geometry
 
@@ -26,5 +27,8 @@ def resize_matrices(geometry: Geometry, image_shape: tuple[int, ...]) -> list[ND
 
 def input_amplitude(images: NDArray[np.uint8], geometry: Geometry) -> NDArray[np.float32]:
     """(..., height, width) grey images as amplitudes from 0 to 1 on the mask's grid."""
-    rows, columns = resize_matrices(geometry, images.shape[-2:])
-    return np.asarray(rows @ (images / np.float32(255)) @ columns.T, np.float32)
+    # Sparse, since a dense product leaves BLAS threads spinning on the cores that the bench needs.
+    rows, columns = map(csr_array, resize_matrices(geometry, images.shape[-2:]))
+    scaled = images.reshape(-1, *images.shape[-2:]) / np.float32(255)
+    resized = np.array([rows @ (columns @ image.T).T for image in scaled], np.float32)
+    return resized.reshape(*images.shape[:-2], *geometry.shape)

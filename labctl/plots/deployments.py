@@ -31,7 +31,7 @@ def comparison_figure(rows: Sequence[tuple[Deployment, Measurement]]) -> Figure:
 
 def _draw_frame(axes: Axes, row: Deployment) -> None:
     names, frame = row.class_names, row.example
-    axes.set(xticks=[], yticks=[], title=f"Camera, for a {names[frame.label]}".replace("$", r"\$"))
+    axes.set(xticks=[], yticks=[], title=f"Camera: class {names[frame.label]}".replace("$", r"\$"))
     axes.imshow(frame.counts, cmap="gray", vmax=np.percentile(frame.counts, 99.8))
     for label, corners in enumerate(frame.detector_corners_px):
         colour = "lime" if label == frame.label else "orange"

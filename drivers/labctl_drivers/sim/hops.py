@@ -19,8 +19,8 @@ from labctl_drivers.sim.grid import Field, Grid, Pair, cells_to_cover
 
 MAX_SAMPLES = 20_000_000
 MAX_THREADS = 4
-# A block of padded lines should stay in a core's own cache.
-BLOCK_LINES = 48
+# Few enough to stay in the cache, and enough that the threads seldom wait for the interpreter.
+BLOCK_LINES = 80
 # Transforms are quickest at lengths that are rich in twos.
 LENGTH_STEP = 8
 # The single transform repeats its output periodically. Light may cross at most this share of the period.
