@@ -39,7 +39,8 @@ def shades(counts: Levels, dark: int, white: int, saturation_level: int, log: bo
     """From 0 for `dark` to 254 for `white`, and 255 for a saturated pixel."""
     if (step := math.ceil(max(counts.shape) / MAX_SIDE_PX)) > 1:
         # The brightest of each block, so that no spot and no saturated pixel falls between the samples.
-        counts = np.asarray(cv2.dilate(counts, np.ones((step, step)), anchor=(0, 0)))[::step, ::step]
+        brightest = cv2.dilate(counts, np.ones((step, step), np.uint8), anchor=(0, 0))
+        counts = brightest[::step, ::step].astype(np.uint16)
     above, span = np.arange(-dark, saturation_level - dark + 1).clip(0), max(1, white - dark)
     table = np.log1p(above) / math.log1p(span) if log else above / span
     table = np.rint(254 * table.clip(max=1)).astype(np.uint8)
