@@ -149,7 +149,7 @@ def timings(scale, chosen):
             for title, (words, call) in rows(scale, *prepare(scale)).items()
             if not chosen or any(word in title for word in chosen)
         }
-        found |= served(scale)
+        found |= {} if chosen else served(scale)
         os.chdir(Path(folder).parent)
     return found
 

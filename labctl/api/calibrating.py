@@ -116,10 +116,10 @@ def use_calibration(bench: BenchLike, result_id: str | None) -> None:
 
 
 def draw_result(result: StepResult) -> Path:
-    from labctl.plots.calibration import step_figure
-    from labctl.plots.saving import save_figure
-
     if not result.picture.exists():
+        from labctl.plots.calibration import step_figure
+        from labctl.plots.saving import save_figure
+
         calibration = Calibration.from_document(load_document(result.id))
         save_figure(step_figure(result, calibration, load_arrays(result.id)), result.picture)
     return result.picture

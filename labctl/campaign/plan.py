@@ -22,7 +22,7 @@ from labctl.learning.recipes import Recipe, get_recipe
 from labctl.optics.geometry import Geometry
 from labctl.settings import Settings
 from labctl.store.calibrations import list_results
-from labctl.store.catalogue import free_name, list_masks
+from labctl.store.catalogue import free_name, list_masks, mask_paths
 from labctl.store.masks import load_mask
 from labctl_calibration.corrections import calibrate_command, level_called
 from labctl_calibration.deploy import require_fit
@@ -97,6 +97,7 @@ class _Planner:
             for record in list_masks()
             if (key := record.get("origin", {}).get("training_key"))
         }
+        self._mask_paths = mask_paths()
         self._data: dict[str, Data] = {}
         self._geometries: dict[tuple[str, int], Geometry] = {}
         self._existing: dict[tuple[str, str, str | None], tuple[str, bool]] = {}
@@ -160,7 +161,7 @@ class _Planner:
                 )
                 or "own"
             )
-            name = self._trained[key] = free_name(f"{stem}-{recipe.name}-{key[:8]}")
+            name = self._trained[key] = free_name(f"{stem}-{recipe.name}-{key[:8]}", self._mask_paths)
             self._plan.trainings[name] = Training(
                 mask=name, key=key, dataset=source, recipe=recipe, geometry=geometry, seed=seed
             )

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import starmap
 from typing import Annotated, Any
 
 import typer
@@ -17,24 +18,19 @@ def print_json(result: Mapping[str, Any]) -> None:
     print(json.dumps(result, allow_nan=False))
 
 
-def print_table(
-    header: Sequence[str], rows: Iterable[Sequence[str]], title: str | None = None, numbers: bool = True
-) -> None:
-    """With `numbers`, all columns but the first are set to the right."""
-    from rich.box import SIMPLE_HEAD
-    from rich.console import Console
-    from rich.table import Table as Grid
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numbers: bool = True) -> None:
+    """With `numbers`, all columns but the first are set to the right. rich's own take 1 ms a row."""
+    from rich.cells import cell_len
 
-    table = Grid(box=SIMPLE_HEAD, title=title, title_justify="left", show_edge=False, pad_edge=False)
-    for index, heading in enumerate(header):
-        table.add_column(heading, justify="right" if index and numbers else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*row)
-    # Names are users' text, so brackets and colons in them are not markup.
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 200
-    console.print(table)
+    lines = [header, *rows]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+
+    def padded(index: int, cell: str) -> str:
+        space = " " * (widths[index] - cell_len(cell))
+        return space + cell if index and numbers else cell + space
+
+    heading, *body = ("   ".join(starmap(padded, enumerate(line))).rstrip() for line in lines)
+    print("\n".join([heading, "-" * cell_len(heading), *body]))
 
 
 def print_blocks(blocks: Iterable[Block]) -> None:

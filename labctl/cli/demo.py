@@ -36,8 +36,8 @@ def demo(
         )
         for row in result.measurements
     )
-    title = f"\n{result.measurements[0].images:,} test digits on the SIMULATED bench sim"
-    print_table(("Mask", "Roughness", "Model accuracy", "Bench accuracy", "Gap"), rows, title)
+    print(f"\n{result.measurements[0].images:,} test digits on the SIMULATED bench sim")
+    print_table(("Mask", "Roughness", "Model accuracy", "Bench accuracy", "Gap"), rows)
     print(f"\n{result.better} did better on the validation digits, and is stored as {result.stored_as}.")
     if result.stored_as != "run42":
         print("The mask run42 that was already here is unchanged.")

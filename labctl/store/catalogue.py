@@ -47,9 +47,9 @@ def require_free_name(name: str) -> None:
         raise LabctlError(f"A mask called {name!r} exists, and masks never change. Choose another name.")
 
 
-def free_name(stem: str) -> str:
-    """`stem`, or else the first of `stem-2`, `stem-3`, ... that no mask has."""
-    taken, name, number = mask_paths(), stem, 1
+def free_name(stem: str, paths: dict[str, Path] | None = None) -> str:
+    """`stem`, or else the first of `stem-2`, `stem-3`, ... that no mask has. `paths` saves a listing."""
+    taken, name, number = mask_paths() if paths is None else paths, stem, 1
     while name.casefold() in taken:
         number += 1
         name = f"{stem}-{number}"
