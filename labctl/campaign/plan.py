@@ -155,12 +155,8 @@ class _Planner:
         geometry = self._geometries[config.name, data.classes]
         key = training_key(data.key, recipe, geometry, seed)
         if key not in self._trained:
-            stem = (
-                "".join(each if each.isalnum() else "-" for each in data.name.partition("#")[0][:40]).strip(
-                    "-"
-                )
-                or "own"
-            )
+            without_hash = data.name.partition("#")[0]
+            stem = "".join(each if each.isalnum() else "-" for each in without_hash[:40]).strip("-") or "own"
             name = self._trained[key] = free_name(f"{stem}-{recipe.name}-{key[:8]}", self._mask_paths)
             self._plan.trainings[name] = Training(
                 mask=name, key=key, dataset=source, recipe=recipe, geometry=geometry, seed=seed

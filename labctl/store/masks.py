@@ -111,4 +111,4 @@ def _load_held_out(data: dict[str, Any]) -> HeldOut:
             Split(arrays[f"{s}_images"], arrays[f"{s}_labels"]) for s in ("validation", "test")
         )
         names, trained_on = tuple(data["class_names"]), arrays["trained_on"]
-    return HeldOut(data["dataset"], names, validation, test, trained_on, data.get("path"))
+    return HeldOut(data["dataset"], names, validation, test, trained_on, data["path"])

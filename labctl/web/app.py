@@ -1,12 +1,12 @@
 """The page's server: on loopback, for its own origin, and with no request that changes anything."""
 
 import json
+import mimetypes
 import socket
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from threading import Thread
-from typing import Any
 
 import uvicorn
 from starlette.applications import Starlette
@@ -53,16 +53,9 @@ class OwnOriginOnly:
         await (self._app if headers.get("origin", own) == own else refusal)(scope, receive, send_safely)
 
 
-class Script(StaticFiles):
-    def file_response(self, full_path: Any, *arguments: Any, **options: Any) -> Response:
-        response = super().file_response(full_path, *arguments, **options)
-        # Windows' registry may call it plain text, which a browser refuses to run.
-        if Path(full_path).suffix == ".js":
-            response.headers["Content-Type"] = "text/javascript"
-        return response
-
-
 def make_app(watcher: Watcher) -> Starlette:
+    # Windows' registry may call a script plain text, which a browser refuses to run.
+    mimetypes.add_type("text/javascript", ".js")
     workspace = Workspace()
 
     def bench(request: Request) -> Response:
@@ -86,7 +79,7 @@ def make_app(watcher: Watcher) -> Starlette:
             Route("/api/bench", bench),
             Route("/api/frame", frame),
             Route("/api/workspace", stored),
-            Mount("/", Script(directory=STATIC, html=True)),
+            Mount("/", StaticFiles(directory=STATIC, html=True)),
         ],
         middleware=[
             Middleware(TrustedHostMiddleware, allowed_hosts=[LOOPBACK, "localhost"], www_redirect=False),

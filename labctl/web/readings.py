@@ -28,6 +28,7 @@ class Scene:
 
     def __init__(self, status: BenchStatus, calibration: Calibration) -> None:
         self._camera, self._config = calibration.camera, status.config
+        self._hot = tuple(np.array(self._camera.hot_pixels if self._camera else (), np.intp).reshape(-1, 2).T)
         corrections = Corrections(status, calibration, "none" if status.calibration_set_aside else "all")
         self._registration = corrections.layout.camera
         self._detectors: DetectorMap | None = None
@@ -51,7 +52,6 @@ class Scene:
         tally = cv2.calcHist([frame.counts], [0], None, [top + 1], [0, top + 1]).ravel().astype(np.int64)
         darkest = int(np.searchsorted(tally.cumsum(), DARKEST_SHARE * tally.sum()))
         dark = round(self._camera.dark_level) if self._camera else darkest
-        hot = np.array(self._camera.hot_pixels if self._camera else (), np.intp).reshape(-1, 2)
         shares: list[float] = []
         if self._detectors:
             light = self._detectors.readings(self._sums(frame.counts, top)[0])
@@ -63,7 +63,7 @@ class Scene:
             "exposure_ms": frame.exposure_s * 1e3,
             "saturation_level": top,
             "dark": dark,
-            "saturated": int(tally[top] - np.count_nonzero(frame.counts[tuple(hot.T)] >= top)),
+            "saturated": int(tally[top] - np.count_nonzero(frame.counts[self._hot] >= top)),
             "histogram": np.add.reduceat(tally, edges).tolist(),
             "shares": shares,
             **self._spot(frame, dark),
