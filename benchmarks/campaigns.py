@@ -86,7 +86,7 @@ def scale(folder, options):
     journal = Journal.called("large")
     start(journal, "large", make_plan(read_campaign(file)))
     real, rng = labctl.measure(name, "sim-ideal", images=1000), np.random.default_rng(0)
-    settings, steps = labctl.load_mask(name).origin["settings"], []
+    settings, steps = labctl.load_mask(name).origin.settings, []
     # In one transaction each, since ten thousand would take minutes.
     with store._database() as database:
         for number in range(options.measurements):

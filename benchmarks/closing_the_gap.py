@@ -17,14 +17,15 @@ from runs import remembered, row, timed_command, trained
 from scipy.stats import binomtest
 
 import labctl
+from labctl.acquire.corrections import Corrections
+from labctl.acquire.light import shutter_open
 from labctl.learning.losses import cross_entropy
+from labctl.measuring.deploy import show_mask
+from labctl.measuring.exposure import set_exposure
+from labctl.measuring.photometer import Photometer
 from labctl.optics.wrapping import fit_to_stroke
+from labctl.store.calibration import Calibration
 from labctl.store.mask import Mask
-from labctl_calibration.calibration import Calibration
-from labctl_calibration.corrections import Corrections
-from labctl_calibration.deploy import show_mask, shutter_open
-from labctl_calibration.exposure import set_exposure
-from labctl_calibration.photometer import Photometer
 from tests.calibration.tables import offset_error_px, response_error_rad
 
 IMAGES = 3000

@@ -26,13 +26,13 @@ from labctl.devices.control import Frame
 from labctl.learning.datasets import load_dataset
 from labctl.service.hosting import serve_bench
 from labctl.store import measurements as store
+from labctl.store.calibration import Calibration
 from labctl.store.calibrations import list_results, save_result
 from labctl.store.catalogue import mask_path
 from labctl.store.masks import save_mask
 from labctl.web.app import serve_page
 from labctl.web.pictures import shades
 from labctl.web.readings import Scene
-from labctl_calibration.calibration import Calibration
 from tests.measuring.tables import mask_for
 
 

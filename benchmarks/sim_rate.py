@@ -11,14 +11,14 @@ import time
 
 import numpy as np
 
+from labctl.acquire.corrections import Corrections
 from labctl.devices.bench import Bench
 from labctl.devices.bench_file import load_bench
 from labctl.devices.control import BenchControl
 from labctl.devices.levels import layer_pattern
 from labctl.learning.datasets import load_dataset
+from labctl.measuring.photometer import Photometer
 from labctl.service.connection import connect
-from labctl_calibration.corrections import Corrections
-from labctl_calibration.photometer import Photometer
 
 ROUNDS = 3
 

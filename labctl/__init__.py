@@ -7,6 +7,8 @@ from labctl.errors import LabctlError as LabctlError
 from labctl.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from labctl.analysis.export import export_campaign as export_campaign
+    from labctl.analysis.report import report_campaign as report_campaign
     from labctl.api.adapting import adapt as adapt
     from labctl.api.adapting import explain as explain
     from labctl.api.adapting import predict as predict
@@ -23,8 +25,6 @@ if TYPE_CHECKING:
     from labctl.api.training import geometry_for as geometry_for
     from labctl.api.training import save_network as save_network
     from labctl.api.training import train as train
-    from labctl.campaign.export import export_campaign as export_campaign
-    from labctl.campaign.report import report_campaign as report_campaign
     from labctl.campaign.runner import plan_campaign as plan_campaign
     from labctl.campaign.runner import resume_campaign as resume_campaign
     from labctl.campaign.runner import run_campaign as run_campaign
@@ -58,8 +58,8 @@ _MODULES = {
     "measure": "api.measuring",
     "geometry_for": "api.training",
     "train": "api.training",
-    "export_campaign": "campaign.export",
-    "report_campaign": "campaign.report",
+    "export_campaign": "analysis.export",
+    "report_campaign": "analysis.report",
     "plan_campaign": "campaign.runner",
     "resume_campaign": "campaign.runner",
     "run_campaign": "campaign.runner",

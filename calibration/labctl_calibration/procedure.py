@@ -8,17 +8,17 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from labctl.acquire.corrections import calibrate_command
+from labctl.acquire.drift import take_reference
+from labctl.acquire.imager import Imager
+from labctl.acquire.probes import Probes
 from labctl.devices.adopted import table_key
 from labctl.devices.control import BenchControl
 from labctl.errors import LabctlError
 from labctl.progress import Progress
+from labctl.store.calibration import STEPS, Calibration, Step
 from labctl.store.calibrations import StepResult, load_arrays, load_result, save_result
 from labctl.version import __version__
-from labctl_calibration.calibration import STEPS, Calibration, Step
-from labctl_calibration.corrections import calibrate_command
-from labctl_calibration.drift import take_reference
-from labctl_calibration.imager import Imager
-from labctl_calibration.probes import Probes
 from labctl_calibration.steps.camera import calibrate_camera
 from labctl_calibration.steps.optics import PLANS, OpticalSteps
 from labctl_calibration.steps.outcome import Outcome

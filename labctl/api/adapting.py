@@ -9,25 +9,27 @@ from typing import Any
 
 import numpy as np
 
+from labctl.acquire.corrections import Corrections, calibrate_command, level_called
+from labctl.acquire.light import require_laser_on, shutter_open
+from labctl.api.adaptation_images import with_training_images
 from labctl.api.benches import BenchLike, opened
 from labctl.api.calibrating import require_effort
 from labctl.api.measuring import fitting_bench, measure
-from labctl.api.training import scored_mask
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
 from labctl.displayed import Displayed
 from labctl.errors import LabctlError
 from labctl.files import home
-from labctl.learning.datasets import Dataset, Split, load_dataset
+from labctl.learning.datasets import Dataset, Split
+from labctl.measuring.deploy import show_mask
+from labctl.measuring.images import draw_sample
+from labctl.measuring.photometer import Photometer
 from labctl.progress import Progress, no_progress
 from labctl.store.catalogue import require_free_name
-from labctl.store.mask import HeldOut, Mask
+from labctl.store.mask import Mask
 from labctl.store.masks import load_mask, save_mask
 from labctl.store.measurement import Measurement
-from labctl_calibration.corrections import Corrections, calibrate_command, level_called
-from labctl_calibration.deploy import require_laser_on, show_mask, shutter_open
-from labctl_calibration.images import draw_sample
-from labctl_calibration.photometer import Photometer
+from labctl.store.origin import AdaptedOrigin
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Adapted(Displayed):
 
 def adapt(
     mask: Mask | str,
-    bench: BenchLike = "sim",
+    bench: BenchLike = None,
     *,
     name: str,
     dataset: str | Path | Dataset | None = None,
@@ -69,7 +71,7 @@ def adapt(
     with opened(bench, config) as control:
         corrections = twin_corrections(control, config)
     shown_rad = corrections.layers(parent)[1]
-    parent, train = _with_images(parent, dataset)
+    parent, train = with_training_images(parent, dataset)
     assert parent.held_out
 
     from labctl_calibration.twin import adaptation
@@ -80,20 +82,18 @@ def adapt(
     phase_rad = adaptation.through_twin(
         corrections, parent.geometry, shown_rad, train, effort, seed, checkpoints, progress
     )
-    origin = {
-        "recipe": "adapted",
-        "parent": parent.name,
-        "parent_hash": parent.content_hash,
-        "bench": config.name,
-        "simulated": config.simulated,
-        "calibration": calibration.id,
-        "table": corrections.table,
-        "placements": [plane.model_dump(mode="json") for plane in corrections.layout.planes[1:]],
-        "seed": seed,
-        "effort": effort,
-    }
-    trained_on = np.union1d(parent.held_out.trained_on, train.fingerprints())
-    held_out = replace(parent.held_out, trained_on=trained_on) if dataset else parent.held_out
+    origin = AdaptedOrigin(
+        parent=parent.name,
+        parent_hash=parent.content_hash,
+        bench=config.name,
+        simulated=config.simulated,
+        calibration=calibration.id,
+        table=corrections.table,
+        placements=corrections.layout.planes[1:],
+        seed=seed,
+        effort=effort,
+    )
+    held_out = parent.held_out
     adapted = Mask(name, phase_rad, parent.geometry, origin, held_out, parent.readings)
     if in_loop:
         with opened(bench, config) as control:
@@ -110,7 +110,7 @@ def adapt(
     # Rounded to the panels' levels.
     adapted = replace(adapted, phase_rad=corrections.layers(replace(adapted, phase_rad=phase_rad))[1])
     predicted = twin_accuracy(corrections, adapted, held_out.test)
-    save_mask(replace(adapted, origin=origin | {"frames": frames, "predicted_accuracy": predicted}))
+    save_mask(replace(adapted, origin=origin.changed(frames=frames, predicted_accuracy=predicted)))
     shutil.rmtree(checkpoints, ignore_errors=True)
     seconds = time.perf_counter() - started_s
     return Adapted(
@@ -120,7 +120,7 @@ def adapt(
 
 def predict(
     mask: Mask | str,
-    bench: BenchLike = "sim",
+    bench: BenchLike = None,
     dataset: str | Path | Dataset | None = None,
     images: int | None = None,
     seed: int = 0,
@@ -151,7 +151,7 @@ def measure_and_explain(
 
 def explain(
     measurement: Measurement,
-    bench: BenchLike = "sim",
+    bench: BenchLike = None,
     dataset: str | Path | Dataset | None = None,
     progress: Progress = no_progress,
 ) -> dict[str, float]:
@@ -182,31 +182,3 @@ def twin_accuracy(corrections: Corrections, mask: Mask, split: Split) -> float:
 
     readings = predicted_readings(corrections, mask.geometry, corrections.layers(mask)[1], split)
     return float(np.mean(with_noise(readings, corrections, mask.geometry).argmax(axis=1) == split.labels))
-
-
-def _with_images(mask: Mask, dataset: str | Path | Dataset | None) -> tuple[Mask, Split]:
-    """The mask with held-out images, and training images that are not among them."""
-    if dataset is None and mask.held_out is None:
-        raise LabctlError(f"Mask {mask.name} came without images. Say which to train on with --dataset.")
-    try:
-        source = dataset or (mask.held_out.source if mask.held_out else "")
-        data = source if isinstance(source, Dataset) else load_dataset(source)
-    except LabctlError as error:
-        if dataset:
-            raise
-        raise LabctlError(
-            f"Adapting needs the training images; --dataset says where they are. {error}"
-        ) from error
-    if len(data.class_names) != mask.geometry.classes:
-        raise LabctlError(
-            f"{data.name} has {len(data.class_names)} classes, but mask {mask.name} has "
-            f"{mask.geometry.classes} detectors."
-        )
-    if mask.held_out is None:
-        mask = scored_mask(mask.name, mask.phase_rad, mask.geometry, mask.origin, HeldOut.of(data))
-    assert mask.held_out
-    held = np.concatenate([split.fingerprints() for split in (mask.held_out.validation, mask.held_out.test)])
-    train = data.train.take(np.flatnonzero(~np.isin(data.train.fingerprints(), held)))
-    if not len(train):
-        raise LabctlError(f"Every training image of {data.name} is one that mask {mask.name} is judged on.")
-    return mask, train

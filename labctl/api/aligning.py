@@ -2,20 +2,20 @@
 
 from collections.abc import Generator
 
+from labctl.acquire.corrections import Corrections, level_called
+from labctl.acquire.light import require_laser_on
+from labctl.acquire.patterns import even_input, plain_beam
 from labctl.api.benches import BenchLike, config_of, opened
 from labctl.api.measuring import fitting_bench, require_exposure
 from labctl.devices.control import Frame
+from labctl.diagnostics.alignment import LABEL_PREFIX, stream, target_pattern
 from labctl.errors import LabctlError
 from labctl.optics.encoding import input_amplitude
 from labctl.store.mask import Mask
-from labctl_calibration.alignment import LABEL_PREFIX, stream, target_pattern
-from labctl_calibration.corrections import Corrections, level_called
-from labctl_calibration.deploy import require_laser_on
-from labctl_calibration.probing import even_input, plain_beam
 
 
 def align(
-    bench: BenchLike = "sim",
+    bench: BenchLike = None,
     pattern: str | None = None,
     plane: int | None = None,
     *,

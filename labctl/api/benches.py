@@ -3,19 +3,24 @@
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from labctl.devices.bench_file import load_bench
+from labctl.devices.choice import chosen_bench
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
 from labctl.service.connection import connect
 
-BenchLike = str | Path | BenchConfig | BenchControl
+BenchLike = str | Path | BenchConfig | BenchControl | None
 
 
 def config_of(bench: BenchLike) -> BenchConfig:
-    if isinstance(bench, str | Path):
-        return load_bench(bench)
-    return bench if isinstance(bench, BenchConfig) else bench.status().config
+    if isinstance(bench, str | Path | BenchConfig | None):
+        return chosen_bench(bench)
+    return bench.status().config
+
+
+def is_open(bench: BenchLike) -> bool:
+    """Whether the caller has opened this bench already, and so holds its lease."""
+    return not isinstance(bench, str | Path | BenchConfig | None)
 
 
 def opened(bench: BenchLike, config: BenchConfig) -> AbstractContextManager[BenchControl]:
-    return connect(config) if isinstance(bench, str | Path | BenchConfig) else nullcontext(bench)
+    return connect(config) if isinstance(bench, str | Path | BenchConfig | None) else nullcontext(bench)

@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from labctl.acquire.corrections import calibrate_command
+from labctl.acquire.light import require_laser_on
+from labctl.acquire.patterns import plain_beam
 from labctl.api.benches import BenchLike, config_of, opened
 from labctl.devices.adopted import table_key
 from labctl.devices.config import BenchConfig
@@ -12,11 +15,8 @@ from labctl.displayed import Displayed
 from labctl.errors import LabctlError, did_you_mean
 from labctl.progress import Progress, no_progress
 from labctl.settings import first_difference
+from labctl.store.calibration import STEPS, Calibration, Step
 from labctl.store.calibrations import StepResult, load_arrays, load_document, load_result
-from labctl_calibration.calibration import STEPS, Calibration, Step
-from labctl_calibration.corrections import calibrate_command
-from labctl_calibration.deploy import require_laser_on
-from labctl_calibration.probing import plain_beam
 
 MAX_EFFORT = 100
 
@@ -36,7 +36,7 @@ class Calibrated(Displayed):
 
 
 def calibrate(
-    bench: BenchLike = "sim",
+    bench: BenchLike = None,
     steps: Sequence[str] = (),
     *,
     refresh: bool = False,
@@ -52,8 +52,8 @@ def calibrate(
     `refresh` follows a table that has drifted, in a few frames. `refit` fits the twin again to its stored
     frames, and takes none. `response_tables` gives a CSV file for each SLM whose phase the lab has measured.
     """
+    from labctl.exchange.response_table import read_response_table
     from labctl_calibration.procedure import Procedure
-    from labctl_calibration.response_table import read_response_table
     from labctl_calibration.twin.responses import POINTS
 
     started_s, config = time.perf_counter(), config_of(bench)
@@ -87,9 +87,9 @@ def calibrate(
     )
 
 
-def check_drift(bench: BenchLike = "sim", acquisition_id: str = "") -> float:
+def check_drift(bench: BenchLike = None, acquisition_id: str = "") -> float:
     """How much two reference frames have changed since the calibration. Past `DRIFT_LIMIT`, refresh it."""
-    from labctl_calibration.drift import measure_drift
+    from labctl.acquire.drift import measure_drift
 
     config = config_of(bench)
     with opened(bench, config) as control:

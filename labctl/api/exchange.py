@@ -13,18 +13,19 @@ from labctl.api.training import scored_mask
 from labctl.devices.bench_file import load_bench
 from labctl.devices.config import BenchConfig
 from labctl.errors import LabctlError
+from labctl.exchange.import_settings import ImportSettings
+from labctl.exchange.importing import geometry_of, phases_of, read_source
+from labctl.exchange.mask_files import expand
+from labctl.exchange.mask_npz import write_npz
+from labctl.exchange.panels import layers_by_slm, panel_levels, write_picture
+from labctl.exchange.printed import Material, relief_um, write_stl
 from labctl.files import write_atomically
 from labctl.learning.datasets import Dataset, load_dataset
+from labctl.measuring.deploy import require_fit
 from labctl.settings import read_toml
-from labctl.store.import_settings import ImportSettings
-from labctl.store.importing import geometry_of, phases_of, read_source
 from labctl.store.mask import HeldOut, Mask
-from labctl.store.mask_files import expand
-from labctl.store.mask_npz import write_npz
 from labctl.store.masks import load_mask, require_free_name, save_mask
-from labctl.store.panels import layers_by_slm, panel_levels, write_picture
-from labctl.store.printed import Material, relief_um, write_stl
-from labctl_calibration.deploy import require_fit
+from labctl.store.origin import AdaptedOrigin, ImportedFrom, Origin
 
 PANEL_SUFFIXES = (".png", ".bmp")
 PRINT_SUFFIXES = (".stl", ".tif", ".tiff", ".png")
@@ -72,15 +73,15 @@ def import_mask(
             f"{held_out.dataset} has {classes} classes, but the mask has {layout.classes} detectors."
         )
 
-    imported = {
-        "files": [path.name for path in paths],
-        "simulator": source.peer.name if source.peer else None,
-        "settings": stated.model_dump(mode="json", exclude_defaults=True),
-    }
-    mask = Mask(name, phase_rad, layout, {"imported": imported}, held_out)
+    imported = ImportedFrom(
+        files=tuple(path.name for path in paths),
+        simulator=source.peer.name if source.peer else None,
+        settings=stated.model_dump(mode="json", exclude_defaults=True),
+    )
+    mask = Mask(name, phase_rad, layout, Origin(imported=imported), held_out)
     unchanged = mask.content_hash == extras.content_hash
     if unchanged:
-        mask = replace(mask, origin=mask.origin | extras.origin)
+        mask = replace(mask, origin=extras.origin.changed(imported=extras.origin.imported or imported))
     if unchanged and dataset is None and extras.readings:
         mask = replace(mask, readings=extras.readings)
     else:
@@ -105,10 +106,10 @@ def export_mask(
     plan: Plan
     if suffix == ".npz" and not (bench or material):
         plan = iter([(Exported(path, "phases in radians, with their geometry"), partial(write_npz, mask))])
-    elif mask.adapted:
+    elif isinstance(mask.origin, AdaptedOrigin):
         raise LabctlError(
             f"Mask {mask.name} is right only through its table's calibration, which `labctl deploy` applies. "
-            f"Export its phases as .npz, or export its parent, {mask.origin['parent']}."
+            f"Export its phases as .npz, or export its parent, {mask.origin.parent}."
         )
     elif suffix in PANEL_SUFFIXES and not material:
         plan = _panel_plan(mask, path, _config(bench or "sim"))

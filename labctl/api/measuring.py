@@ -5,20 +5,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+from labctl.acquire.corrections import Corrections, Level, level_called
+from labctl.acquire.light import require_laser_on, shutter_open
 from labctl.api.benches import BenchLike, config_of, opened
 from labctl.devices.config import BenchConfig
 from labctl.errors import LabctlError
 from labctl.learning.datasets import Dataset, load_dataset
+from labctl.measuring.deploy import require_fit, show_mask
+from labctl.measuring.images import draw_sample
+from labctl.measuring.photometer import Photometer
+from labctl.measuring.run import run_sample
 from labctl.progress import Progress, no_progress
 from labctl.store.mask import Mask
 from labctl.store.masks import load_mask
 from labctl.store.measurement import Deployment, Example, Measurement
 from labctl.store.measurements import require_writable, save_measurement
-from labctl_calibration.corrections import Corrections, Level, level_called
-from labctl_calibration.deploy import require_fit, require_laser_on, show_mask, shutter_open
-from labctl_calibration.images import draw_sample
-from labctl_calibration.photometer import Photometer
-from labctl_calibration.run import run_sample
 
 CHECK_IMAGES = 100
 MEASURE_IMAGES = 1000
@@ -28,7 +29,7 @@ ImageCount = int | Literal["all"] | None
 
 def deploy(
     mask: Mask | str,
-    bench: BenchLike = "sim",
+    bench: BenchLike = None,
     dataset: str | Path | Dataset | None = None,
     images: ImageCount = None,
     *,
@@ -68,7 +69,7 @@ def deploy(
 
 def measure(
     mask: Mask | str,
-    bench: BenchLike = "sim",
+    bench: BenchLike = None,
     dataset: str | Path | Dataset | None = None,
     images: ImageCount = None,
     *,
@@ -104,7 +105,7 @@ def drift_under(mask: Mask, photometer: Photometer) -> float | None:
     bench, corrections = photometer.bench, photometer.corrections
     if corrections.level == "none" or not corrections.calibration.reference:
         return None
-    from labctl_calibration.drift import measure_drift
+    from labctl.acquire.drift import measure_drift
 
     name = photometer.acquisition_id and f"{photometer.acquisition_id}/drift"
     try:

@@ -3,20 +3,19 @@
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 
-from labctl.devices.bench_file import load_bench
+from labctl.acquire.light import require_laser_on
+from labctl.api.benches import BenchLike, config_of, is_open, opened
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
 from labctl.devices.rack import Rack
+from labctl.diagnostics.doctor import check_optically, check_registration
+from labctl.diagnostics.findings import Finding
+from labctl.diagnostics.focus import Focus, find_focus
 from labctl.errors import LabctlError
 from labctl.progress import Progress, no_progress
-from labctl.service.connection import connect, find_service
+from labctl.service.connection import find_service
 from labctl.shell import labctl_command
-from labctl_calibration.deploy import require_laser_on
-from labctl_calibration.doctor import check_optically, check_registration
-from labctl_calibration.findings import Finding
-from labctl_calibration.focus import Focus, find_focus
 
 
 @dataclass(frozen=True)
@@ -29,13 +28,13 @@ class Checkup:
         return sum(finding.verdict == verdict for finding in self.findings)
 
 
-def doctor(bench: str | Path | BenchConfig = "sim", *, progress: Progress = no_progress) -> Checkup:
+def doctor(bench: BenchLike = None, *, progress: Progress = no_progress) -> Checkup:
     """Checks each device and then, through the bench's service, the light. A fault is a finding."""
-    config = bench if isinstance(bench, BenchConfig) else load_bench(bench)
+    config = config_of(bench)
     findings: list[Finding] = []
-    if config.simulated or find_service(config):
+    if config.simulated or is_open(bench) or find_service(config):
         try:
-            with connect(config) as control:
+            with opened(bench, config) as control:
                 # One by one, so that a failure keeps what was found before it.
                 for finding in _check_served(control, progress):
                     findings.append(finding)
@@ -51,7 +50,7 @@ def doctor(bench: str | Path | BenchConfig = "sim", *, progress: Progress = no_p
 
 
 def focus(
-    bench: str | Path | BenchConfig = "sim",
+    bench: BenchLike = None,
     from_m: float | None = None,
     to_m: float | None = None,
     *,
@@ -59,8 +58,8 @@ def focus(
     progress: Progress = no_progress,
 ) -> Focus:
     """Moves the camera's stage to the detector plane."""
-    config = bench if isinstance(bench, BenchConfig) else load_bench(bench)
-    with connect(config) as control:
+    config = config_of(bench)
+    with opened(bench, config) as control:
         require_laser_on(control, config)
         return find_focus(control, from_m, to_m, home=home, progress=progress)
 

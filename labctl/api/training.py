@@ -22,8 +22,10 @@ from labctl.learning.roughness import roughness
 from labctl.optics.geometry import Geometry, default_detectors
 from labctl.progress import Progress, no_progress
 from labctl.store.catalogue import require_free_name
+from labctl.store.identity import training_key
 from labctl.store.mask import HeldOut, Mask
 from labctl.store.masks import save_mask
+from labctl.store.origin import Origin, TrainedOrigin
 from labctl.version import __version__
 
 if TYPE_CHECKING:
@@ -78,17 +80,18 @@ def train(
     with trained_mask(name, data, recipe, geometry, seed, device, progress) as mask:
         save_mask(mask)
     right = mask.readings["validation"].argmax(axis=1) == data.validation.labels
+    assert isinstance(mask.origin, TrainedOrigin)
     return Trained(
         name=name,
         **mask.scores,
         seconds=time.perf_counter() - started,
         test_images=len(data.test),
         validation_accuracy=float(right.mean()),
-        roughness_before_two_pi=mask.origin["roughness_before_two_pi"],
+        roughness_before_two_pi=mask.origin.roughness_before_two_pi,
         dataset=data.name,
         recipe=recipe.name,
         seed=seed,
-        resumed_at_step=mask.origin["resumed_at_step"],
+        resumed_at_step=mask.origin.resumed_at_step,
     )
 
 
@@ -116,16 +119,16 @@ def trained_mask(
     before = wrap_where_smoother(fitted.phase_rad, recipe.neighbours)
     phase = two_pi_step(before, recipe.two_pi, recipe.neighbours, seed)
     progress(finishing, 1, 2)
-    origin = {
-        "recipe": recipe.name,
-        "settings": recipe.model_dump(mode="json", exclude={"name"}),
-        "seed": seed,
-        "training_key": key,
-        "method": fitted.method,
-        "device": device,
-        "resumed_at_step": fitted.resumed_at_step,
-        "roughness_before_two_pi": float(roughness(before)),
-    }
+    origin = TrainedOrigin(
+        recipe=recipe.name,
+        settings=recipe.model_dump(mode="json", exclude={"name"}),
+        seed=seed,
+        training_key=key,
+        method=fitted.method,
+        device=device,
+        resumed_at_step=fitted.resumed_at_step,
+        roughness_before_two_pi=float(roughness(before)),
+    )
     mask = scored_mask(name, phase, geometry, origin, held_out, device)
     progress(finishing, 2, 2)
     yield mask
@@ -139,20 +142,13 @@ def save_network(network: "Network", name: str, dataset: str | Path | Dataset | 
     if data:
         _require_detectors(data, network.geometry)
     phase_rad, held_out = network.phase_rad.detach().cpu().numpy(), HeldOut.of(data) if data else None
-    save_mask(mask := scored_mask(name, phase_rad, network.geometry, {"recipe": "own"}, held_out))
+    save_mask(mask := scored_mask(name, phase_rad, network.geometry, Origin(recipe="own"), held_out))
     return mask
 
 
 def _require_detectors(data: Dataset, geometry: Geometry) -> None:
     if geometry.classes != (classes := len(data.class_names)):
         raise LabctlError(f"{data.name} has {classes} classes, but there are {geometry.classes} detectors.")
-
-
-def training_key(of_data: str, recipe: Recipe, geometry: Geometry, seed: int) -> str:
-    """Equal for two trainings just when their data and settings are, so that one can stand for the other."""
-    # A default of 0 and a typed 0.0 are one setting.
-    settings = recipe.changed().model_dump_json(), geometry.changed().model_dump_json()
-    return hashlib.sha256(repr((of_data, settings, seed)).encode()).hexdigest()
 
 
 def geometry_for(classes: int, bench: str | Path | BenchConfig | None = None, **changes: Any) -> Geometry:
@@ -170,7 +166,7 @@ def scored_mask(
     name: str,
     phase_rad: NDArray[np.float32],
     geometry: Geometry,
-    origin: dict[str, Any],
+    origin: Origin,
     held_out: HeldOut | None,
     device: str = "cpu",
 ) -> Mask:

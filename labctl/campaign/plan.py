@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from labctl.api.training import geometry_for, training_key
+from labctl.acquire.corrections import calibrate_command, level_called
+from labctl.api.training import geometry_for
 from labctl.campaign.file import CampaignFile, Choice, require_few_enough
 from labctl.campaign.journal import Point
 from labctl.devices.bench_file import load_bench, preset_names
@@ -19,14 +20,14 @@ from labctl.learning.datasets.catalogue import RELEASES, SELECTIONS
 from labctl.learning.datasets.download import DownloadError
 from labctl.learning.datasets.public import is_public
 from labctl.learning.recipes import Recipe, get_recipe
+from labctl.measuring.deploy import require_fit
+from labctl.measuring.images import draw_sample
 from labctl.optics.geometry import Geometry
 from labctl.settings import Settings
 from labctl.store.calibrations import list_results
 from labctl.store.catalogue import free_name, list_masks, mask_paths
+from labctl.store.identity import training_key
 from labctl.store.masks import load_mask
-from labctl_calibration.corrections import calibrate_command, level_called
-from labctl_calibration.deploy import require_fit
-from labctl_calibration.images import draw_sample
 
 # If the first cannot be trained or read, the next takes its place.
 REFERENCE_CANDIDATES = 3

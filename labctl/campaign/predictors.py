@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labctl.measuring.images import Sample
 from labctl.store.catalogue import mask_path, read_record
 from labctl.store.mask import Mask
-from labctl_calibration.images import Sample
 
 PREDICTORS = {
     "roughness": "Roughness",
@@ -24,7 +24,7 @@ def facts_of(
     mask: Mask, displayed_rad: NDArray[np.float32], sample: Sample, twin_accuracy: float | None
 ) -> dict[str, Any]:
     """The predictors that a measurement does not hold itself, and how the mask was trained."""
-    labels, origin = sample.split.labels, mask.origin
+    labels, origin = sample.split.labels, mask.origin.document()
     sim_accuracy = float(np.mean(sample.sim_readings.argmax(axis=1) == labels))
     return {
         "two_pi_jumps": jump_share(displayed_rad),

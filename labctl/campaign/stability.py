@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from labctl.acquire.imager import Imager
+from labctl.acquire.light import require_laser_on
+from labctl.acquire.patterns import even_input, plain_beam, probe_range_s
 from labctl.devices.control import BenchControl
 from labctl.devices.protocols import InterlockTripped
 from labctl.errors import LabctlError
+from labctl.measuring.readout import MIN_REFERENCE_SHARE
 from labctl.store.measurement import Measurement
-from labctl_calibration.deploy import require_laser_on
-from labctl_calibration.imager import Imager
-from labctl_calibration.probing import even_input, plain_beam, probe_range_s
-from labctl_calibration.readout import MIN_REFERENCE_SHARE
 
 # The plane may cover as little as a thousandth of the sensor. Noise alone reaches about 3 deviations there.
 BRIGHT_PERCENTILE, MIN_DEVIATIONS = 99.9, 6

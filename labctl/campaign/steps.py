@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labctl.acquire.corrections import Corrections, level_called
 from labctl.api.adapting import adapt, twin_accuracy, twin_corrections
 from labctl.api.calibrating import calibrate
 from labctl.campaign.journal import Point, Step, reference_owner
@@ -23,15 +24,15 @@ from labctl.campaign.training import Trainings
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
 from labctl.errors import LabctlError
+from labctl.measuring.images import Sample, draw_sample
 from labctl.progress import duration
+from labctl.store.calibration import STEPS, Calibration
 from labctl.store.catalogue import mask_paths
 from labctl.store.mask import Mask
 from labctl.store.masks import load_mask
 from labctl.store.measurement import Measurement
 from labctl.store.measurements import load_measurements, save_measurement
-from labctl_calibration.calibration import STEPS, Calibration
-from labctl_calibration.corrections import Corrections, level_called
-from labctl_calibration.images import Sample, draw_sample
+from labctl.store.origin import AdaptedOrigin
 
 # A mask that was adapted before a refresh needs only this share of the effort to follow it.
 READAPTING_SHARE = 0.2
@@ -214,7 +215,7 @@ class BenchSteps:
         calibration = twin_corrections(bench, self._config).calibration.id
         source, effort = load_mask(step.adapted_mask or step.point.mask), self._options.effort
         if step.adapted_mask:
-            if source.origin["calibration"] == calibration:
+            if isinstance(source.origin, AdaptedOrigin) and source.origin.calibration == calibration:
                 return source
             effort *= READAPTING_SHARE
         job = repr((source.content_hash, step.point.training_data, calibration, effort))

@@ -9,19 +9,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from labctl.acquire.corrections import Corrections
+from labctl.acquire.light import require_laser_on, shutter_open
 from labctl.api.measuring import drift_under
 from labctl.campaign.journal import Journal
 from labctl.devices.control import BenchControl
+from labctl.measuring.deploy import show_mask
+from labctl.measuring.exposure import Exposure, set_exposure
+from labctl.measuring.gap import paired_interval
+from labctl.measuring.images import Sample
+from labctl.measuring.photometer import Photometer, Reading
+from labctl.measuring.readout import Readout, dark_allowance, joined, read_images
+from labctl.measuring.run import Run, scored, timestamp
 from labctl.store.mask import Mask
 from labctl.store.measurement import Measurement
-from labctl_calibration.corrections import Corrections
-from labctl_calibration.deploy import require_laser_on, show_mask, shutter_open
-from labctl_calibration.exposure import Exposure, set_exposure
-from labctl_calibration.gap import paired_interval
-from labctl_calibration.images import Sample
-from labctl_calibration.photometer import Photometer, Reading
-from labctl_calibration.readout import Readout, dark_allowance, joined, read_images
-from labctl_calibration.run import Run, scored, timestamp
 
 READOUT_ARRAYS = ("counts_per_s", "exposures_s", "powers_w")
 

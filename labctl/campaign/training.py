@@ -5,26 +5,26 @@ import platform
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from importlib.metadata import version
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.api.training import trained_mask, training_key
+from labctl.api.training import trained_mask
 from labctl.campaign.plan import Training
 from labctl.campaign.shift import Shift, one_line, raise_if_fatal
 from labctl.errors import LabctlError
 from labctl.learning.datasets import Dataset, load_dataset
 from labctl.progress import no_progress
 from labctl.store.catalogue import mask_paths, read_record
+from labctl.store.identity import training_key
 from labctl.store.mask import HeldOut, Mask
 from labctl.store.masks import save_mask
+from labctl.store.origin import Origin
 from labctl.version import __version__
 
 # Phases, origin and readings: all of a mask that the runner does not have already.
-Learned = tuple[NDArray[np.float32], dict[str, Any], dict[str, NDArray[np.float32]]]
+Learned = tuple[NDArray[np.float32], Origin, dict[str, NDArray[np.float32]]]
 Remote = Callable[[Training, Dataset], Learned]
 
 POLL_S = 0.1
@@ -108,7 +108,5 @@ def train_on_worker(training: Training, data: Dataset, device: str, runner_versi
         raise LabctlError(f"A worker has labctl {__version__}, but the runner has {runner_version}.")
     job = (training.mask, data, training.recipe, training.geometry, training.seed)
     with trained_mask(*job, device, no_progress) as mask:
-        mask = replace(
-            mask, origin=mask.origin | {"worker": {"host": platform.node(), "torch": version("torch")}}
-        )
-    return mask.phase_rad, mask.origin, mask.readings
+        origin = mask.origin.changed(worker={"host": platform.node(), "torch": version("torch")})
+    return mask.phase_rad, origin, mask.readings

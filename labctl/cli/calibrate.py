@@ -5,7 +5,15 @@ from typing import Annotated
 
 import typer
 
-from labctl.cli.common import BenchOption, JsonOption, MaskOption, print_blocks, print_json, print_table
+from labctl.cli.common import (
+    BenchOption,
+    JsonOption,
+    MaskOption,
+    bench_words,
+    print_blocks,
+    print_json,
+    print_table,
+)
 from labctl.errors import LabctlError
 from labctl.progress import progress_bar
 from labctl.views import facts
@@ -21,7 +29,7 @@ def calibrate(
     steps: Annotated[
         list[str] | None, typer.Argument(help="Any of camera, timing, registration, response and twin (all).")
     ] = None,
-    bench: BenchOption = "sim",
+    bench: BenchOption = None,
     refresh: Annotated[bool, typer.Option("--refresh", help="Follow a drift, in a few frames.")] = False,
     refit: Annotated[bool, typer.Option("--refit", help="Fit the twin again to its stored frames.")] = False,
     response_table: Annotated[
@@ -34,9 +42,9 @@ def calibrate(
 ) -> None:
     """Measure the camera, the timing, where each plane lies and its response, and fit a twin of the table."""
     from labctl.api import calibrating
-    from labctl.devices.bench_file import load_bench
+    from labctl.devices.choice import chosen_bench
 
-    config, tables = load_bench(bench), {}
+    config, tables = chosen_bench(bench), {}
     for entry in response_table or ():
         slm, equals, path = entry.partition("=")
         if not equals:
@@ -66,7 +74,7 @@ def calibrate(
 def adapt(
     mask: MaskOption,
     name: Annotated[str | None, typer.Option(help="What to call the new mask (MASK-adapted).")] = None,
-    bench: BenchOption = "sim",
+    bench: BenchOption = None,
     dataset: Annotated[
         str | None, typer.Option(help="Where the training images are, if not by name.")
     ] = None,
@@ -96,7 +104,7 @@ def adapt(
         print_json(asdict(done))
         return
     print_blocks(facts.adapted(done))
-    print(f"Next: {labctl_command('measure', '--mask', done.name, '--bench', bench)}")
+    print(f"Next: {labctl_command('measure', '--mask', done.name, *bench_words(bench))}")
 
 
 app.add_typer(calibrations, name="calibrations")
@@ -120,8 +128,8 @@ def list_(json: JsonOption = False) -> None:
 def show(result_id: ResultArgument, json: JsonOption = False) -> None:
     """Show one result, and what it depends on."""
     from labctl.api.calibrating import draw_result
+    from labctl.store.calibration import Calibration
     from labctl.store.calibrations import load_document, load_result
-    from labctl_calibration.calibration import Calibration
 
     result = load_result(result_id)
     picture, calibration = draw_result(result), Calibration.from_document(load_document(result.id))
@@ -139,7 +147,7 @@ def show(result_id: ResultArgument, json: JsonOption = False) -> None:
 
 
 @calibrations.command()
-def use(result_id: ResultArgument, bench: BenchOption = "sim") -> None:
+def use(result_id: ResultArgument, bench: BenchOption = None) -> None:
     """Give the bench the calibration that it had with this result."""
     from labctl.api.calibrating import use_calibration
 
@@ -148,7 +156,7 @@ def use(result_id: ResultArgument, bench: BenchOption = "sim") -> None:
 
 
 @calibrations.command()
-def clear(bench: BenchOption = "sim") -> None:
+def clear(bench: BenchOption = None) -> None:
     """Go back to the bench file as it is typed. Stored results stay."""
     from labctl.api.calibrating import use_calibration
 

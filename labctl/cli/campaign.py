@@ -96,7 +96,7 @@ def report(
     json: JsonOption = False,
 ) -> None:
     """Write one HTML page with the results so far, and its figures as PNG and PDF."""
-    from labctl.campaign.report import report_campaign
+    from labctl.analysis.report import report_campaign
 
     written = report_campaign(name, out)
     if json:
@@ -115,7 +115,7 @@ def export(
     json: JsonOption = False,
 ) -> None:
     """Write the measurements so far as CSV or netCDF."""
-    from labctl.campaign.export import export_campaign
+    from labctl.analysis.export import export_campaign
 
     rows = export_campaign(name, file, overwrite=overwrite)
     if json:

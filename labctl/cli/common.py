@@ -9,9 +9,14 @@ import typer
 
 from labctl.views.facts import Block, Table
 
-BenchOption = Annotated[str, typer.Option("--bench", help="A preset's name or a bench file.")]
+BenchOption = Annotated[str | None, typer.Option("--bench", help="A preset's name or a bench file.")]
 MaskOption = Annotated[str, typer.Option("--mask", help="A mask's name.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def bench_words(bench: str | None) -> list[str]:
+    """Returns the words by which a suggested command gets the same bench as this one."""
+    return ["--bench", bench] if bench else []
 
 
 def print_json(result: Mapping[str, Any]) -> None:

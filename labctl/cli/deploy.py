@@ -32,7 +32,7 @@ SeedOption = Annotated[int, typer.Option(help="Draws the sample of images.")]
 @app.command()
 def deploy(
     mask: MaskOption,
-    bench: BenchOption = "sim",
+    bench: BenchOption = None,
     dataset: DatasetOption = None,
     images: Annotated[str | None, typer.Option(help="How many validation images (100), or all.")] = None,
     corrections: CorrectionsOption = "all",
@@ -57,7 +57,7 @@ def deploy(
 @app.command()
 def measure(
     mask: MaskOption,
-    bench: BenchOption = "sim",
+    bench: BenchOption = None,
     dataset: DatasetOption = None,
     images: Annotated[str | None, typer.Option(help="How many test images (1000), or all.")] = None,
     corrections: CorrectionsOption = "all",

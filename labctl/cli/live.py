@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from labctl.cli.common import BenchOption
+from labctl.cli.common import BenchOption, bench_words
 from labctl.cli.deploy import CorrectionsOption
 from labctl.errors import LabctlError
 from labctl.shell import labctl_command
@@ -17,17 +17,17 @@ app = typer.Typer()
 
 @app.command()
 def ui(
-    bench: BenchOption = "sim",
+    bench: BenchOption = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="On loopback. 0 takes a free one.")] = 8642,
     browser: Annotated[bool, typer.Option(help="Open the page in the default browser.")] = True,
 ) -> None:
     """Watch the camera, the SLMs, the devices and the workspace in a browser."""
     import webbrowser
 
-    from labctl.devices.bench_file import load_bench
+    from labctl.devices.choice import chosen_bench
     from labctl.web.app import serve_page
 
-    with serve_page(load_bench(bench), port) as address, suppress(KeyboardInterrupt):
+    with serve_page(chosen_bench(bench), port) as address, suppress(KeyboardInterrupt):
         print(f"The page is at {address} until Ctrl-C.", flush=True)
         if browser:
             webbrowser.open(address)
@@ -40,7 +40,7 @@ def align(
     pattern: Annotated[str | None, typer.Argument(help="spot (the default), cross or beam.")] = None,
     plane: Annotated[int | None, typer.Option(help="0 for the input, or a layer's number (1).")] = None,
     mask: Annotated[str | None, typer.Option(help="Show this mask and one image, not a pattern.")] = None,
-    bench: BenchOption = "sim",
+    bench: BenchOption = None,
     corrections: CorrectionsOption = "all",
     exposure_ms: Annotated[float | None, typer.Option(help="Keep this, and do not follow the light.")] = None,
     seconds: Annotated[float | None, typer.Option(help="Stop after this long, not at Ctrl-C.")] = None,
@@ -55,7 +55,7 @@ def align(
     with suppress(KeyboardInterrupt), closing(frames):
         for count, _ in enumerate(frames, 1):
             if count == 1:
-                started_s, watch = time.monotonic(), labctl_command("ui", "--bench", bench)
+                started_s, watch = time.monotonic(), labctl_command("ui", *bench_words(bench))
                 print(f"The light is on. Ctrl-C stops. Watch with: {watch}", file=sys.stderr, flush=True)
             if seconds and time.monotonic() - started_s > seconds:
                 break

@@ -23,7 +23,7 @@ class Switch(StrEnum):
 
 @app.command()
 def serve(
-    bench: BenchOption = "sim",
+    bench: BenchOption = None,
     only: Annotated[
         list[str] | None,
         typer.Option(metavar="DEVICE", help="Serve just this device, at its own address. May be repeated."),
@@ -35,11 +35,11 @@ def serve(
     import time
     from contextlib import ExitStack
 
-    from labctl.devices.bench_file import load_bench
+    from labctl.devices.choice import chosen_bench
     from labctl.service.awake import keep_awake
     from labctl.service.hosting import serve_bench, serve_device
 
-    config = load_bench(bench)
+    config = chosen_bench(bench)
     for name in only or ():
         if name in config.devices() and not config.devices()[name].address:
             raise LabctlError(f"{name} has no address in the bench file, so no other PC could reach it.")
@@ -67,7 +67,7 @@ def serve(
 
 
 @app.command()
-def status(bench: BenchOption = "sim", as_json: JsonOption = False) -> None:
+def status(bench: BenchOption = None, as_json: JsonOption = False) -> None:
     """Say who holds a running bench, and what it shows."""
     from labctl.service.connection import observe
 
@@ -86,7 +86,7 @@ def status(bench: BenchOption = "sim", as_json: JsonOption = False) -> None:
 
 @app.command()
 def watch(
-    bench: BenchOption = "sim",
+    bench: BenchOption = None,
     frames: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
     image: Annotated[Path | None, typer.Option(help="Keep the newest frame's counts in this PNG.")] = None,
 ) -> None:
@@ -120,7 +120,7 @@ def watch(
 @app.command()
 def laser(
     switch: Annotated[Switch | None, typer.Argument(case_sensitive=False, show_default=False)] = None,
-    bench: BenchOption = "sim",
+    bench: BenchOption = None,
     power_mw: Annotated[float | None, typer.Option(help="Up to the bench file's max_power_mw.")] = None,
 ) -> None:
     """Switch the laser, set its power, or read both. Nothing else ever switches it on."""
@@ -141,7 +141,7 @@ def laser(
 
 
 @app.command()
-def clear_interlock(bench: BenchOption = "sim") -> None:
+def clear_interlock(bench: BenchOption = None) -> None:
     """End the latch of an interlock or key trip, once you have made the table safe."""
     from labctl.service.connection import connect
 

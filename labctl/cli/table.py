@@ -46,7 +46,7 @@ def init(
 
 
 @app.command()
-def doctor(bench: BenchOption = "sim", json: JsonOption = False) -> None:
+def doctor(bench: BenchOption = None, json: JsonOption = False) -> None:
     """Check each device, then the light: every SLM, the lag of frames, and the exposure."""
     from dataclasses import asdict
 
@@ -70,7 +70,7 @@ def doctor(bench: BenchOption = "sim", json: JsonOption = False) -> None:
 
 @app.command()
 def focus(
-    bench: BenchOption = "sim",
+    bench: BenchOption = None,
     from_mm: Annotated[float | None, typer.Option(help="Start here, not at the start of the travel.")] = None,
     to_mm: Annotated[float | None, typer.Option(help="Stop here, not at the end of the travel.")] = None,
     home: Annotated[bool, typer.Option("--home", help="Home the stage first, as after power-up.")] = False,
@@ -78,9 +78,9 @@ def focus(
 ) -> None:
     """Move the camera's stage to the detector plane."""
     from labctl.api import table
-    from labctl.devices.bench_file import load_bench
+    from labctl.devices.choice import chosen_bench
 
-    config = load_bench(bench)
+    config = chosen_bench(bench)
     with progress_bar() as progress:
         found = table.focus(
             bench, from_mm and from_mm / 1e3, to_mm and to_mm / 1e3, home=home, progress=progress

@@ -61,6 +61,9 @@ class SlmConfig(DeviceConfig):
     pitch_um: PositiveFloat
     bits: int = Field(8, ge=1, le=16)
     settle_ms: float = Field(300, ge=0, le=60_000)
+    # For a panel that spreads its picture over time, as a DMD in video mode does. Every exposure then lasts a
+    # whole number of these periods.
+    frame_period_ms: Annotated[float, Field(gt=0, le=1000)] | None = None
     # The level that gives 2π at the bench's wavelength. None means one past the top level.
     two_pi_level: PositiveFloat | None = None
     phase_sign: Literal[1, -1] = 1

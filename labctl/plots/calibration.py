@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from labctl.store.calibration import Calibration
 from labctl.store.calibrations import StepResult
-from labctl_calibration.calibration import Calibration
 from labctl_calibration.steps.timing import SETTLED_SHARE
 
 Arrays = dict[str, NDArray[Any]]

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from labctl.devices.address import Endpoint
-from labctl.devices.bench_file import load_bench
+from labctl.devices.choice import chosen_bench
 from labctl.devices.config import BenchConfig
 from labctl.service.client import Observer, RemoteBench
 from labctl.service.hosting import Signpost
@@ -14,11 +14,7 @@ from labctl.service.messages import ServiceLost
 from labctl.service.private import SILENCE_S, private_service
 from labctl.shell import labctl_command
 
-BenchLike = str | Path | BenchConfig
-
-
-def _config(bench: BenchLike) -> BenchConfig:
-    return bench if isinstance(bench, BenchConfig) else load_bench(bench)
+BenchLike = str | Path | BenchConfig | None
 
 
 def _serve_command(config: BenchConfig) -> str:
@@ -56,9 +52,9 @@ def _no_service(config: BenchConfig) -> ServiceLost:
 
 
 @contextmanager
-def connect(bench: BenchLike) -> Iterator[RemoteBench]:
+def connect(bench: BenchLike = None) -> Iterator[RemoteBench]:
     """Holds the lease, and closes the shutter at the end. A simulated bench with no service gets its own."""
-    config = _config(bench)
+    config = chosen_bench(bench)
     with ExitStack() as stack:
         target = find_service(config)
         if target is None:
@@ -75,9 +71,9 @@ def connect(bench: BenchLike) -> Iterator[RemoteBench]:
 
 
 @contextmanager
-def observe(bench: BenchLike) -> Iterator[Observer]:
+def observe(bench: BenchLike = None) -> Iterator[Observer]:
     """Watches a running service, or the one that a command has started for itself, without the lease."""
-    config = _config(bench)
+    config = chosen_bench(bench)
     if (target := find_service(config) or _find_private_service(config)) is None:
         raise _no_service(config)
     with closing(Observer(config, target)) as observer:

@@ -14,6 +14,7 @@ from labctl.learning.datasets import Dataset, Split
 from labctl.learning.roughness import displayed_roughness, roughness
 from labctl.optics.geometry import Geometry
 from labctl.optics.printing import layer_hash
+from labctl.store.origin import AdaptedOrigin, Origin
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +48,7 @@ class Mask(Displayed):
     name: str
     phase_rad: NDArray[np.float32]  # (layers, rows, columns)
     geometry: Geometry
-    # How it came to be: recipe, seed and settings, or the file that it was imported from.
-    origin: dict[str, Any] = field(default_factory=dict)
+    origin: Origin = field(default_factory=Origin)
     held_out: HeldOut | None = None
     # For "validation" and "test", the exact model's (images, classes) readings, as shares of the input light.
     readings: dict[str, NDArray[np.float32]] = field(default_factory=dict)
@@ -89,7 +89,7 @@ class Mask(Displayed):
     @property
     def adapted(self) -> bool:
         """Whether it was made for one table. Its `readings`, and so its accuracy, are then its parent's."""
-        return "calibration" in self.origin
+        return isinstance(self.origin, AdaptedOrigin)
 
     def layer_hash(self, layer: int) -> str:
         return layer_hash(self.phase_rad[layer])

@@ -27,6 +27,7 @@ from labctl.store.catalogue import (
     require_free_name,
 )
 from labctl.store.mask import HeldOut, Mask
+from labctl.store.origin import parse_origin
 from labctl.version import __version__
 
 __all__ = ["load_mask", "require_free_name", "save_mask"]
@@ -40,7 +41,7 @@ def save_mask(mask: Mask) -> None:
         "created": datetime.now(UTC).isoformat(timespec="milliseconds"),
         **mask.scores,
         "geometry": mask.geometry.model_dump(),
-        "origin": mask.origin,
+        "origin": mask.origin.document(),
         "data": mask.held_out and _save_held_out(mask.held_out),
         "versions": {
             "labctl": __version__,
@@ -66,7 +67,7 @@ def load_mask(name: str) -> Mask:
             record["name"],
             arrays["phase"],
             Geometry.parse(record["geometry"], str(path)),
-            record["origin"],
+            parse_origin(record["origin"], str(path)),
             record["data"] and _load_held_out(record["data"]),
             {key.removesuffix("_readings"): arrays[key] for key in arrays if key.endswith("_readings")},
         )

@@ -73,8 +73,7 @@ def _insert(database: sqlite3.Connection, measurement: Measurement, key: str | N
     row = measurement.summary()
     del row["id"]
     row["gap_low"], row["gap_high"] = row.pop("gap_interval")
-    # A mask made in Python may have anything in its origin, which must not cost a finished measurement.
-    parts = {name: json.dumps(getattr(measurement, name), default=str).encode() for name in JSON_PARTS}
+    parts = {name: json.dumps(getattr(measurement, name)).encode() for name in JSON_PARTS}
     for name in ARRAYS:
         np.save(buffer := io.BytesIO(), getattr(measurement, name), allow_pickle=False)
         parts[name] = buffer.getvalue()

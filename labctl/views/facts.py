@@ -47,9 +47,10 @@ def trained(result: "Trained") -> list[Block]:
 
 def mask(mask: "Mask") -> list[Block]:
     scores, geometry = mask.scores, mask.geometry
+    origin = mask.origin.document()
     lines = {
-        "Recipe": mask.origin.get("recipe", "imported"),
-        "Seed": str(mask.origin.get("seed", "-")),
+        "Recipe": origin.get("recipe", "imported"),
+        "Seed": str(origin.get("seed", "-")),
         "Dataset": mask.held_out.dataset if mask.held_out else "-",
         "Accuracy": _share(scores["accuracy"], 2) + " (its parent's)" * mask.adapted,
         "Roughness": f"{scores['roughness']:,.0f} ({scores['displayed_roughness']:,.0f} as displayed)",
@@ -60,8 +61,8 @@ def mask(mask: "Mask") -> list[Block]:
         "Content hash": mask.content_hash,
     }
     if mask.adapted:
-        bench = mask.origin["bench"] + " (simulated)" * mask.origin["simulated"]
-        lines["Recipe"] = f"{mask.origin['parent']} adapted to bench {bench}"
+        bench = origin["bench"] + " (simulated)" * origin["simulated"]
+        lines["Recipe"] = f"{origin['parent']} adapted to bench {bench}"
     return [f"Mask {mask.name}", lines]
 
 

@@ -6,15 +6,15 @@ from typing import Any
 import cv2
 import numpy as np
 
+from labctl.acquire.corrections import Corrections
 from labctl.devices.control import BenchStatus, Frame
 from labctl.devices.readout import Readout
+from labctl.diagnostics.alignment import LABEL_PREFIX
 from labctl.errors import LabctlError
+from labctl.measuring.detectors import DetectorMap
 from labctl.optics.geometry import Geometry
+from labctl.store.calibration import Calibration
 from labctl.store.catalogue import mask_path, read_record
-from labctl_calibration.alignment import LABEL_PREFIX
-from labctl_calibration.calibration import Calibration
-from labctl_calibration.corrections import Corrections
-from labctl_calibration.detectors import DetectorMap
 
 HISTOGRAM_BINS = 64
 # With no calibration, the dark level is taken to be that of the darkest pixels.

@@ -8,14 +8,14 @@ from typing import Any
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchStatus, Frame
 from labctl.devices.panel import previewed_box
+from labctl.diagnostics.alignment import LABEL_PREFIX
 from labctl.errors import LabctlError
 from labctl.service.client import Observer
 from labctl.service.connection import observe
+from labctl.store.calibration import Calibration
 from labctl.store.calibrations import StepResult, load_result
 from labctl.web.pictures import View, panel_picture, shades
 from labctl.web.readings import Scene
-from labctl_calibration.alignment import LABEL_PREFIX
-from labctl_calibration.calibration import Calibration
 
 FRAMES_PER_S = 30
 # A simulated bench runs as fast as the processor lets it, so whatever the page takes is the bench's loss.

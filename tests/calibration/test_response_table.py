@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from labctl import LabctlError
-from labctl_calibration.response_table import read_response_table
+from labctl.exchange.response_table import read_response_table
 from tests.calibration.tables import small
 
 LEVELS = np.arange(0, 256, 15)

@@ -8,12 +8,12 @@ import pytest
 
 import labctl
 from labctl import LabctlError
+from labctl.acquire.imager import Imager
+from labctl.acquire.patterns import plain_beam
 from labctl.devices.bench import Bench
 from labctl.devices.registration import to_sensor
+from labctl.store.calibration import STEPS, Calibration, CameraFacts
 from labctl.store.calibrations import list_results, load_document
-from labctl_calibration.calibration import STEPS, Calibration, CameraFacts
-from labctl_calibration.imager import Imager
-from labctl_calibration.probing import plain_beam
 from labctl_calibration.steps.spots import locate_planes
 from labctl_calibration.steps.timing import settling_ms
 from labctl_drivers.sim.devices import SimCamera, SimSlm

@@ -12,9 +12,9 @@ from labctl import LabctlError
 from labctl.api.calibrating import use_calibration
 from labctl.devices.bench import Bench
 from labctl.learning.datasets import Split
+from labctl.store.calibration import Calibration
 from labctl.store.calibrations import list_results
 from labctl.store.measurement import DRIFT_LIMIT
-from labctl_calibration.calibration import Calibration
 from tests.calibration.tables import SIDE, merged, small
 
 
@@ -35,7 +35,7 @@ def test_the_bare_table_is_near_chance_and_calibrating_and_adapting_close_the_ga
     assert (child.adapted, child.sim_accuracy) == (True, parent.sim_accuracy)
     assert adapted.frames == 0 < looped.frames
     origin = labctl.load_mask("a").origin
-    assert (origin["parent"], origin["calibration"]) == ("m", adapted.calibration)
+    assert (origin.parent, origin.calibration) == ("m", adapted.calibration)
 
     with pytest.raises(LabctlError, match="only through its table's calibration"):
         labctl.export_mask("a", "never written.png", bench=calibrated)

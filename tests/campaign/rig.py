@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from labctl.analysis.results import results_of
 from labctl.campaign.journal import Journal
-from labctl.campaign.results import results_of
 from labctl.devices.bench_file import load_bench
 from labctl.store.masks import save_mask
 from labctl.store.measurements import database_path, list_measurements, load_measurements

@@ -137,7 +137,7 @@ def test_on_drift_it_recalibrates_adapts_again_and_retakes(tmp_path, calibrated,
         assert result.measurement.calibration == after != before
         assert result.facts["twin_gap"] == pytest.approx(result.measurement.gap, abs=0.2)
     origin = labctl.load_mask(adapted.measurement.mask).origin
-    assert (origin["calibration"], origin["effort"]) == (after, pytest.approx(0.01))
+    assert (origin.calibration, origin.effort) == (after, pytest.approx(0.01))
     assert adapted.measurement.sim_accuracy == parent.measurement.sim_accuracy
     assert labctl.report_campaign("study").rankings[0].masks == 1
 

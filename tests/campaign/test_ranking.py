@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from labctl.analysis.ranking import held_out_error, rank
 from labctl.campaign.predictors import decision_margin, jump_share
-from labctl.campaign.ranking import held_out_error, rank
 from labctl.plots.campaign import pareto_front
 
 

@@ -61,7 +61,7 @@ class Page(HTMLParser):
 
 
 def test_the_page_stands_alone_pools_nothing_and_keeps_names_as_text(made_up, tmp_path, monkeypatch):
-    monkeypatch.setattr("labctl.campaign.report.PRINT_DPI", 40)
+    monkeypatch.setattr("labctl.analysis.report.PRINT_DPI", 40)
     report = labctl.report_campaign(NAME, tmp_path / "my réport")
     firsts = [(each.masks, each.scores[0].predictor, each.scores[0].correlation) for each in report.rankings]
     assert firsts == [(12, "roughness", pytest.approx(-1)), (12, "roughness", pytest.approx(1))]

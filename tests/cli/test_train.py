@@ -20,7 +20,7 @@ def test_train_list_and_show(run_labctl, tmp_path):
     assert "Training sparse-roughness" in trained.stderr
     mask = labctl.load_mask("run42")
     assert (mask.geometry.layers, mask.geometry.propagation) == (1, "fresnel")
-    assert mask.origin["settings"]["neighbours"] == 4
+    assert mask.origin.settings["neighbours"] == 4
     assert f"{result['accuracy']:.2%}" in run_labctl("masks", "list").stdout
     assert mask.content_hash in run_labctl("masks", "show", "run42", "--picture", "m.png").stdout
     assert (tmp_path / "m.png").read_bytes().startswith(b"\x89PNG")

@@ -11,6 +11,7 @@ from labctl.devices.bench_file import load_bench
 from labctl.learning.datasets import Split, load_dataset
 from labctl.optics.encoding import input_amplitude
 from labctl.store.mask import HeldOut, Mask
+from labctl.store.origin import Origin
 from labctl_drivers.sim.devices import SimCamera
 
 SMALL = {
@@ -56,10 +57,10 @@ def mask_for(geometry, images=120, name="probe"):
         split.take(split.sample_indices(n)) for split, n in ((demo.validation, 40), (demo.test, images))
     )
     held_out = HeldOut("demo", demo.class_names, *splits, demo.train.fingerprints())
-    readings = scored_mask(name, phase, geometry, {}, held_out).readings
+    readings = scored_mask(name, phase, geometry, Origin(), held_out).readings
     splits = (Split(getattr(held_out, s).images, readings[s].argmax(axis=1)) for s in ("validation", "test"))
     held_out = HeldOut("demo", demo.class_names, *splits, held_out.trained_on)
-    return Mask(name, phase, geometry, {"recipe": "roughness"}, held_out, readings)
+    return Mask(name, phase, geometry, Origin(recipe="roughness"), held_out, readings)
 
 
 def misfit(measurement, mask):

@@ -4,8 +4,8 @@ from matplotlib.path import Path
 
 from labctl import LabctlError
 from labctl.devices.config import Registration
+from labctl.measuring.detectors import BOX_BUDGET, DetectorMap
 from labctl.optics.geometry import Geometry, default_detectors
-from labctl_calibration.detectors import BOX_BUDGET, DetectorMap
 
 GEOMETRY = Geometry(shape=(40, 60), detectors=default_detectors((40, 60), 10))
 

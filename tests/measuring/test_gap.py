@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from labctl_calibration.gap import paired_interval
+from labctl.measuring.gap import paired_interval
 
 
 def interval(lost, gained, same):

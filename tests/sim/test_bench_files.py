@@ -9,9 +9,9 @@ from labctl.devices.bench import Bench
 from labctl.devices.bench_file import load_bench, preset_names
 from labctl.devices.new_bench import write_bench_file
 from labctl.devices.registry import driver_for
+from labctl.diagnostics.doctor import check_registration
 from labctl.errors import LabctlError
 from labctl.optics.geometry import Geometry
-from labctl_calibration.doctor import check_registration
 from labctl_drivers.sim.settings import LightSettings, SensorSettings, Simulation
 
 ROOT = Path(__file__).parents[2]

@@ -6,9 +6,9 @@ import pytest
 from labctl.api.table import doctor
 from labctl.devices.bench import Bench
 from labctl.devices.levels import layer_pattern
+from labctl.diagnostics.doctor import check_optically, check_registration
+from labctl.diagnostics.focus import find_focus
 from labctl.errors import LabctlError
-from labctl_calibration.doctor import check_optically, check_registration
-from labctl_calibration.focus import find_focus
 from tests.sim.tables import NO_HIDDEN_ERRORS, frame_of, lit, scene, small
 
 

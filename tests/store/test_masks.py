@@ -10,12 +10,15 @@ from labctl import LabctlError, geometry_for, list_masks, load_dataset, load_mas
 from labctl.api.training import scored_mask
 from labctl.store.mask import HeldOut, Mask
 from labctl.store.masks import save_mask
+from labctl.store.origin import Origin
 
 GEOMETRY = geometry_for(10, shape=(20, 20), distances_m=(0.02,) * 3)
 
 
 def make(name, seed=0):
-    return Mask(name, np.random.default_rng(seed).normal(size=(2, 20, 20)), GEOMETRY, {"seed": seed})
+    return Mask(
+        name, np.random.default_rng(seed).normal(size=(2, 20, 20)), GEOMETRY, Origin(recipe=str(seed))
+    )
 
 
 def rewrite_record(path, **changes):
@@ -29,11 +32,11 @@ def rewrite_record(path, **changes):
 
 def test_a_mask_comes_back_whole_and_masks_share_their_images(home):
     held_out = HeldOut.of(load_dataset("demo"))
-    mask = scored_mask("Größe_1", make("m").phase_rad, GEOMETRY, {"seed": 3}, held_out)
+    mask = scored_mask("Größe_1", make("m").phase_rad, GEOMETRY, Origin(recipe="own"), held_out)
     save_mask(mask)
     save_mask(replace(mask, name="twin"))
     loaded = load_mask("größe_1")
-    assert (loaded.name, loaded.geometry, loaded.origin) == (mask.name, GEOMETRY, {"seed": 3})
+    assert (loaded.name, loaded.geometry, loaded.origin) == (mask.name, GEOMETRY, Origin(recipe="own"))
     assert (loaded.content_hash, loaded.scores) == (mask.content_hash, mask.scores)
     assert np.array_equal(loaded.readings["validation"], mask.readings["validation"])
     assert np.array_equal(loaded.held_out.test.images, held_out.test.images)
@@ -54,7 +57,7 @@ def test_of_many_writers_of_one_name_only_one_wins():
     with ThreadPoolExecutor(6) as pool:
         attempts = [pool.submit(save_mask, make("Run" if seed % 2 else "run", seed)) for seed in range(6)]
     (winner,) = (seed for seed, attempt in enumerate(attempts) if attempt.exception() is None)
-    assert load_mask("run").origin["seed"] == winner
+    assert load_mask("run").origin.recipe == str(winner)
 
 
 @pytest.mark.parametrize(

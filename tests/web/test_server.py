@@ -9,10 +9,10 @@ import pytest
 import labctl
 from labctl.devices.bench import Bench
 from labctl.devices.control import Frame
+from labctl.store.calibration import Calibration
 from labctl.web.app import serve_page
 from labctl.web.pictures import MAX_SIDE_PX, shades
 from labctl.web.readings import Scene
-from labctl_calibration.calibration import Calibration
 from tests.campaign.rig import table
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import ndimage
 
+from labctl.acquire.imager import Imager, Picture, no_light_error, saturated_error
+from labctl.acquire.patterns import even_input, probe_range_s
 from labctl.errors import LabctlError
-from labctl_calibration.calibration import Calibration, CameraFacts
-from labctl_calibration.imager import Imager, Picture, no_light_error, saturated_error
-from labctl_calibration.probing import even_input, probe_range_s
+from labctl.store.calibration import Calibration, CameraFacts
 from labctl_calibration.steps.outcome import Outcome
 
 # Probes bunch the light up, and must have room for that.

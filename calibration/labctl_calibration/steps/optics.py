@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from labctl.acquire.imager import Imager
+from labctl.acquire.probes import Probes, Texture, take_probes
 from labctl.devices.config import BenchConfig
+from labctl.devices.layout import Layout
 from labctl.errors import LabctlError
 from labctl.progress import Progress
-from labctl_calibration.calibration import Calibration
-from labctl_calibration.imager import Imager
-from labctl_calibration.layout import Layout
-from labctl_calibration.probes import Probes, Texture, take_probes
+from labctl.store.calibration import Calibration
 from labctl_calibration.steps.outcome import Outcome
 from labctl_calibration.steps.spots import locate_planes
 from labctl_calibration.twin.fitting import (

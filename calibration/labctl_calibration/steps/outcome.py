@@ -3,7 +3,7 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from labctl_calibration.calibration import Calibration
+from labctl.store.calibration import Calibration
 
 # Two scorings of one table differ by about this share.
 SCORING_NOISE = 0.1

@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from labctl.acquire.imager import Imager, no_light_error
+from labctl.acquire.patterns import even_input, zone_plate
 from labctl.devices.config import BenchConfig, Region, Registration
+from labctl.devices.layout import Layout, Placement, moved_region, rotation_matrix, within_panel
 from labctl.devices.registration import sensor_matrix
 from labctl.errors import LabctlError
-from labctl_calibration.calibration import CameraFacts
-from labctl_calibration.imager import Imager, no_light_error
-from labctl_calibration.layout import Layout, Placement, moved_region, rotation_matrix, within_panel
-from labctl_calibration.probing import even_input, zone_plate
+from labctl.store.calibration import CameraFacts
 
 Points = NDArray[np.float64]
 

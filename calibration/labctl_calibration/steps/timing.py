@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize
 
+from labctl.acquire.imager import Imager
+from labctl.acquire.patterns import even_input
+from labctl.acquire.probes import smooth_noise
 from labctl.devices.config import Region
 from labctl.devices.control import Pattern, Timing
 from labctl.devices.levels import drive_pattern, input_pattern
 from labctl.errors import LabctlError
-from labctl_calibration.calibration import Calibration, CameraFacts
-from labctl_calibration.imager import Imager
-from labctl_calibration.probes import smooth_noise
-from labctl_calibration.probing import even_input
+from labctl.store.calibration import Calibration, CameraFacts
 from labctl_calibration.steps.outcome import Outcome
 
 SETTLED_SHARE = 0.02

@@ -7,17 +7,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from labctl.acquire.corrections import Corrections
 from labctl.errors import LabctlError
 from labctl.learning.datasets import Split
 from labctl.learning.fitting import fit
 from labctl.learning.recipes import Recipe
 from labctl.learning.roughness import roughness
 from labctl.learning.trainer import Trainer
+from labctl.measuring.exposure import set_exposure
+from labctl.measuring.photometer import Photometer
 from labctl.optics.geometry import Geometry
 from labctl.progress import Progress
-from labctl_calibration.corrections import Corrections
-from labctl_calibration.exposure import set_exposure
-from labctl_calibration.photometer import Photometer
 from labctl_calibration.twin.table import TwinTable, as_shown
 
 Phases = NDArray[np.float32]

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from labctl.acquire.corrections import Corrections
 from labctl.learning.datasets import Split
 from labctl.optics.wrapping import fit_to_stroke
 from labctl.progress import Progress
 from labctl.store.mask import Mask
 from labctl.store.measurement import Measurement
-from labctl_calibration.corrections import Corrections
 from labctl_calibration.twin.model import Detail
 from labctl_calibration.twin.table import (
     PREDICTION_SAMPLES,

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.func import functional_call
 
-from labctl_calibration.probes import Probes
+from labctl.acquire.probes import Probes
 from labctl_calibration.twin.model import Detail, Twin
 from labctl_calibration.twin.sampling import centres, gaussian_rows
 

@@ -10,11 +10,11 @@ from scipy import fft
 from torch import Tensor, nn
 from torch.nn import functional
 
+from labctl.acquire.probes import window_of
 from labctl.devices.config import BenchConfig
+from labctl.devices.layout import Layout
 from labctl.learning.scoring import transmission_of
 from labctl.optics.kernels import Hop
-from labctl_calibration.layout import Layout
-from labctl_calibration.probes import window_of
 from labctl_calibration.twin.responses import Responses
 from labctl_calibration.twin.sampling import banded, centres, cubic, gaussian_rows, turned
 

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from labctl.devices.config import BenchConfig, Region
 from labctl.learning.scoring import transmission_of
-from labctl_calibration.calibration import Curve
+from labctl.store.calibration import Curve
 from labctl_calibration.twin.sampling import looked_up
 
 POINTS = 256

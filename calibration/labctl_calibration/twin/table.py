@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from scipy import fft
 from torch import Tensor
 
+from labctl.acquire.corrections import Corrections
 from labctl.learning.datasets import Split
 from labctl.learning.scoring import read_along
 from labctl.optics.geometry import Geometry
 from labctl.optics.kernels import Hop
 from labctl.optics.light_path import LightPath
-from labctl_calibration.corrections import Corrections
 from labctl_calibration.twin.model import Detail, Twin
 from labctl_calibration.twin.sampling import centres, looked_up
 

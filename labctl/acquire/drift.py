@@ -1,0 +1,44 @@
+"""Whether a table is still as it was calibrated, from two frames of a fixed probe."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labctl.acquire.imager import Imager
+from labctl.acquire.probes import Texture, take_probes
+from labctl.devices.control import BenchControl
+from labctl.store.calibration import Calibration, Reference
+
+PROBE, INPUTS, SEED = Texture(1.5, 0.6), 2, 1
+BIN = 2
+
+
+def take_reference(imager: Imager, calibration: Calibration) -> Reference:
+    first, again = _frames(imager, calibration), _frames(imager, calibration)
+    return Reference(frames=np.rint(first).astype(int).tolist(), repeatability=_difference(first, again))
+
+
+def measure_drift(bench: BenchControl, calibration: Calibration, acquisition_id: str = "") -> float:
+    """The relative change of the reference frames, beyond their noise. It leaves a probe on the panels."""
+    assert calibration.reference
+    now = _frames(Imager(bench, calibration.timing, acquisition_id), calibration)
+    changed = _difference(np.array(calibration.reference.frames, np.float64), now)
+    return float(np.sqrt(max(0, changed**2 - calibration.reference.repeatability**2)))
+
+
+def _frames(imager: Imager, calibration: Calibration) -> NDArray[np.float64]:
+    assert calibration.camera
+    assert calibration.layout
+    (frames,) = take_probes(imager, calibration.camera, calibration.layout, [PROBE], INPUTS, SEED).frames
+    rows, columns = (side // BIN for side in frames.shape[1:])
+    blocks = frames[:, : rows * BIN, : columns * BIN].reshape(INPUTS, rows, BIN, columns, BIN)
+    # Zero marks a bin that is saturated or off the sensor.
+    return np.asarray(np.nan_to_num(blocks.sum((2, 4), dtype=np.float64)).reshape(INPUTS, -1))
+
+
+def _difference(first: NDArray[np.float64], second: NDArray[np.float64]) -> float:
+    """Apart from their brightness."""
+    both = (np.rint(first) != 0) & (np.rint(second) != 0)
+    one, other = (
+        each / np.linalg.norm(each, axis=1, keepdims=True) for each in (first * both, second * both)
+    )
+    return float(np.nan_to_num(np.linalg.norm(one - other, axis=1), nan=1).mean())

@@ -1,0 +1,1 @@
+"""Help with setting up a table: the doctor, the search for the focus, and alignment."""

@@ -1,0 +1,151 @@
+"""Finding the detector plane, as the focus of a lens that the last layer shows."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from labctl.acquire.patterns import even_input, plain_beam, probe_range_s
+from labctl.devices.config import BenchConfig, FixedLayer
+from labctl.devices.control import BenchControl, Pattern
+from labctl.devices.levels import layer_pattern
+from labctl.devices.protocols import Stage
+from labctl.errors import LabctlError
+from labctl.progress import Progress, no_progress
+
+POSITIONS_A_SCAN = 13
+MAX_SCANS = 4
+EXPOSURE_STEPS = 10
+# The sharpest position must beat the bluntest of the first scan by this factor.
+MIN_PEAK_RATIO = 1.2
+MIN_SPOT_TO_NOISE = 15
+
+
+@dataclass(frozen=True)
+class Focus:
+    position_m: float
+    start_m: float
+    # Each position tried, and the spot's sharpness there as a share of the best.
+    scan: tuple[tuple[float, float], ...]
+
+
+def find_focus(
+    bench: BenchControl,
+    from_m: float | None = None,
+    to_m: float | None = None,
+    *,
+    home: bool = False,
+    progress: Progress = no_progress,
+) -> Focus:
+    """Searches the whole travel by default. The stage ends at the focus or, with none, where it was."""
+    config, stage = bench.status().config, bench.stage
+    if stage is None:
+        raise LabctlError(f"Bench {config.name} has no [stage] to move the camera with.")
+    lens = _lens(config)
+    nearest_m, farthest_m = stage.travel_m
+    low_m, high_m = nearest_m if from_m is None else from_m, farthest_m if to_m is None else to_m
+    if not nearest_m <= low_m < high_m <= farthest_m:
+        raise LabctlError(
+            f"The search from {low_m * 1e3:g} to {high_m * 1e3:g} mm must run upwards within the stage's "
+            f"travel, {nearest_m * 1e3:g} to {farthest_m * 1e3:g} mm."
+        )
+    if home:
+        stage.home()
+    start_m = stage.position_m()
+    with plain_beam(bench):
+        bench.show([bench.upload(lens)])
+        try:
+            position_m, scan = _search(_Spot(bench, config), stage, low_m, high_m, _depth_m(config), progress)
+        except LabctlError:
+            with suppress(LabctlError):
+                stage.move_to(start_m)
+            raise
+    # From below, as in the scans, so that backlash is the same.
+    stage.move_to(max(low_m, position_m - (high_m - low_m) / 100))
+    stage.move_to(position_m)
+    best = max(scan.values())
+    return Focus(position_m, start_m, tuple((at_m, scan[at_m] / best) for at_m in sorted(scan)))
+
+
+class _Spot:
+    def __init__(self, bench: BenchControl, config: BenchConfig) -> None:
+        self._bench = bench
+        self._inputs = even_input(config, 0), even_input(config, 1)
+        self._shortest_s, self._longest_s = probe_range_s(bench)
+        self._exposure_s = math.sqrt(self._shortest_s * self._longest_s)
+
+    def sharpness(self) -> float:
+        """The sum of squared intensities, which for a given power is greatest where the spot is smallest."""
+        for _ in range(EXPOSURE_STEPS):
+            dark, lit = self._bench.acquire(self._inputs, self._exposure_s)
+            # Hot pixels say nothing of the light.
+            sound = dark.counts < dark.saturation_level / 2
+            light = (lit.counts.astype(np.float32) - dark.counts) * sound
+            saturated = not sound.any() or lit.counts[sound].max() >= lit.saturation_level
+            factor = 1 / 6 if saturated else lit.saturation_level / 2 / max(light.max(), 1)
+            wanted_s = min(max(self._exposure_s * min(factor, 30), self._shortest_s), self._longest_s)
+            if wanted_s == self._exposure_s or 0.6 < factor < 2:
+                break
+            self._exposure_s = float(wanted_s)
+        if saturated:
+            raise LabctlError(
+                f"The spot saturates the camera at {lit.exposure_s * 1e3:.3g} ms. Lower the laser's power, "
+                "or add a filter."
+            )
+        # Light only adds, so the negative differences are noise alone.
+        noise_energy = 2 * float(np.square(np.minimum(light, 0)).sum())
+        if light.max() <= MIN_SPOT_TO_NOISE * math.sqrt(noise_energy / light.size):
+            raise LabctlError("The camera sees no spot. `labctl doctor` checks the light's path.")
+        power = lit.power_w if lit.power_w and lit.power_w > 0 else 1
+        return (float(np.square(light).sum()) - noise_energy) / (lit.exposure_s * power) ** 2
+
+
+def _search(
+    spot: _Spot, stage: Stage, low_m: float, high_m: float, depth_m: float, progress: Progress
+) -> tuple[float, dict[float, float]]:
+    scan: dict[float, float] = {}
+    for round_ in range(MAX_SCANS):
+        positions_m = np.linspace(low_m, high_m, POSITIONS_A_SCAN)
+        for done, position_m in enumerate(positions_m.tolist(), 1):
+            stage.move_to(position_m)
+            scan[position_m] = spot.sharpness()
+            progress(f"Scan {round_ + 1}", done, POSITIONS_A_SCAN)
+        sharpness = np.array([scan[position_m] for position_m in positions_m])
+        best = int(sharpness.argmax())
+        if round_ == 0 and sharpness[best] < MIN_PEAK_RATIO * sharpness.min():
+            raise LabctlError(
+                f"The spot hardly changes between {low_m * 1e3:g} and {high_m * 1e3:g} mm. Search a wider "
+                "range, and check the last SLM's phase_sign and that the camera moves along the beam."
+            )
+        if round_ == 0 and best in (0, POSITIONS_A_SCAN - 1):
+            raise LabctlError(
+                f"The spot is sharpest at the end of the search, {positions_m[best] * 1e3:g} mm, so the "
+                "focus lies there or beyond. Search further or move the stage's base that way, and check "
+                "the last of distances_mm and the last SLM's phase_sign."
+            )
+        if positions_m[1] - positions_m[0] < depth_m / 2:
+            break
+        low_m, high_m = positions_m[max(best - 1, 0)], positions_m[min(best + 1, POSITIONS_A_SCAN - 1)]
+    # The peak is symmetric but its top may be flat, where the spot is smaller than a pixel.
+    weights = np.maximum(sharpness - max(sharpness[0], sharpness[-1], sharpness[best] / 2), 0)
+    return float(np.average(positions_m, weights=weights) if weights.any() else positions_m[best]), scan
+
+
+def _lens(config: BenchConfig) -> Pattern:
+    if any(isinstance(layer, FixedLayer) for layer in config.layers):
+        raise LabctlError(
+            "A printed layer scatters the plain beam that focusing needs. Take it out of the beam and out of "
+            "a copy of the bench file, and focus with that."
+        )
+    if not (distance_m := config.distances_mm[-1] / 1e3):
+        raise LabctlError("The last of distances_mm is 0, so no lens on the last layer can mark the plane.")
+    rows, columns = ((np.arange(n) - (n - 1) / 2) * config.neuron_pitch_um / 1e6 for n in config.neurons)
+    extra_m = np.sqrt(rows[:, None] ** 2 + columns**2 + distance_m**2) - distance_m
+    return layer_pattern(config, len(config.layers) - 1, -math.tau * extra_m / (config.wavelength_nm / 1e9))
+
+
+def _depth_m(config: BenchConfig) -> float:
+    """The lens's depth of focus."""
+    aperture = max(config.neurons) * config.neuron_pitch_um / 1e6 / 2 / (config.distances_mm[-1] / 1e3)
+    return config.wavelength_nm / 1e9 / aperture**2

@@ -1,0 +1,105 @@
+"""LightRidge: each module is a hop and then a mask, and stores the FFT of its kernel as `h`."""
+
+from typing import Any
+
+import numpy as np
+
+from labctl.array_files import Array
+from labctl.exchange.mask_files import choose_layers
+from labctl.exchange.peers.peer import OR_FREE_SPACE, Peer, modules_with
+from labctl.optics.geometry import Geometry
+
+METHODS = {
+    "Fresnel": {"propagation": "fresnel", "sampling": "transfer-function"},
+    "Fresnel2": {"propagation": "fresnel", "sampling": "impulse-response"},
+    "Fresnel3": {"propagation": "fresnel", "sampling": "pixel-integrated"},
+    "Sommerfeld": {"propagation": "rayleigh-sommerfeld", "sampling": "impulse-response"},
+}
+# The stock classifier's hop to the detectors, whose phases are stored but never used.
+LAST_HOP = "last_diffraction."
+KERNELS_AGREE_WITHIN = 0.02
+
+
+class LightRidge(Peer):
+    name = "LightRidge"
+
+    @staticmethod
+    def wrote(arrays: dict[str, Array]) -> bool:
+        return any(
+            f"{module}phase" in arrays or f"{module}voltage" in arrays for module in modules_with(arrays, "h")
+        )
+
+    def read(self) -> None:
+        if modules_with(self.arrays, "voltage"):
+            raise self.refusal(
+                "a codesign network stores drive levels, without its device's phase and amplitude tables. "
+                "Look the phases up in your table, save them as an npy, and import that."
+            )
+        modules = [module for module in modules_with(self.arrays, "h") if f"{module}phase" in self.arrays]
+        last = [module for module in modules if module.endswith(LAST_HOP)]
+        keys = [f"{module}phase" for module in modules if module not in last]
+        self.hops = [key.removesuffix("phase") for key in choose_layers(self.path, keys, self.settings.keys)]
+        masks, distances = len(self.hops), len(self.settings.distances_m or ())
+        if last:
+            self.hops.append(last[0])
+        elif distances == masks > 1:
+            masks -= 1
+        elif distances != masks + 1:
+            raise self.refusal(
+                f"the file does not say whether the last of its {masks} modules is a mask or only the hop to "
+                f"the detectors. Give {masks + 1} distances if it is a mask, and {masks} if not."
+            )
+        self.layers = [self.arrays[f"{module}phase"] for module in self.hops[:masks]]
+        self.geometry = {"readout": "amplitude"}
+
+    def discretisation(self, geometry: Geometry) -> dict[str, Any]:
+        """Whichever method gives the stored kernels, which also checks the geometry that the user typed."""
+        named = self.method(list(METHODS))
+        stored = [self._kernel(module) for module in self.hops]
+        padding = (
+            len(self.arrays[f"{self.hops[0]}h"].squeeze()) // self._oversize(self.hops[0]) - geometry.shape[0]
+        ) // 2
+        misfits = {
+            method: _misfit(geometry.changed(str(self.path), **METHODS[method], padding=padding), stored)
+            for method in ([named] if named else METHODS)
+        }
+        best = min(misfits, key=misfits.__getitem__)
+        if not misfits[best] < KERNELS_AGREE_WITHIN:
+            raise self.refusal(
+                f"its stored kernels are not those of {', '.join(misfits)} at this wavelength, pitch and "
+                f"distances. Check those three; Fresnel and Sommerfeld also need an even size. "
+                f"{OR_FREE_SPACE}"
+            )
+        return {**METHODS[best], "padding": padding}
+
+    def _oversize(self, module: str) -> int:
+        """Fresnel3 alone stores `comp`, and works on a grid of twice the padded size."""
+        return 2 if f"{module}comp" in self.arrays else 1
+
+    def _kernel(self, module: str) -> Array:
+        """With the origin at index 0."""
+        kernel = np.fft.ifft2(self.arrays[f"{module}h"].squeeze())
+        if self._oversize(module) == 1:
+            return kernel
+        # It is centred, has alternating signs, and is averaged over each pixel's four corners.
+        signs = (-1) ** np.arange(len(kernel))
+        kernel = np.fft.ifftshift(kernel * np.outer(signs, signs))
+        for axis in (0, 1):
+            kernel = kernel + np.roll(kernel, 1, axis)
+        return kernel
+
+
+def _misfit(geometry: Geometry, stored: list[Array]) -> float:
+    """The largest relative difference between a stored kernel and ours, after the best complex scale."""
+    from labctl.optics.kernels import Hop
+
+    offsets = np.arange(1 - geometry.shape[0], geometry.shape[0])
+    misfits = []
+    for hop, kernel in zip(Hop.all_of(geometry), stored, strict=False):
+        ours, theirs = (
+            each.take(offsets, 0, mode="wrap").take(offsets, 1, mode="wrap").astype(np.complex128)
+            for each in (np.fft.ifft2(hop.spectrum_2d()), kernel)
+        )
+        scale = np.vdot(ours, theirs) / np.vdot(ours, ours)
+        misfits.append(np.linalg.norm(theirs - scale * ours) / np.linalg.norm(theirs))
+    return float(np.max(misfits))

@@ -1,0 +1,57 @@
+"""What the importer needs to know of a simulator."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, ClassVar
+
+from labctl.array_files import Array
+from labctl.errors import LabctlError, did_you_mean
+from labctl.exchange.import_settings import ImportSettings, Units
+from labctl.optics.geometry import Geometry
+
+OR_FREE_SPACE = (
+    "To import it under true free space instead, where it may predict otherwise, add --sampling band-limited."
+)
+
+
+class Peer(ABC):
+    name: ClassVar[str]
+
+    def __init__(self, path: Path, arrays: dict[str, Array], settings: ImportSettings) -> None:
+        self.path, self.arrays, self.settings = path, arrays, settings
+        self.layers: list[Array] = []
+        self.units: Units | None = "radians"
+        # Geometry settings that the file, or the simulator's defaults, give.
+        self.geometry: dict[str, Any] = {}
+        self.read()
+
+    @staticmethod
+    @abstractmethod
+    def wrote(arrays: dict[str, Array]) -> bool: ...
+
+    @abstractmethod
+    def read(self) -> None:
+        """Sets `layers`, `units` and `geometry`."""
+
+    @abstractmethod
+    def discretisation(self, geometry: Geometry) -> dict[str, Any]:
+        """The `propagation`, `sampling` and `padding` that reproduce the simulator."""
+
+    def check(self, geometry: Geometry) -> None:  # noqa: B027
+        """Refuses a geometry that the file contradicts."""
+
+    def method(self, known: list[str]) -> str | None:
+        """The method that the user named, as `known` spells it."""
+        if (given := self.settings.method) is None:
+            return None
+        if method := next((name for name in known if name.lower() == given.lower()), None):
+            return method
+        raise LabctlError(f"{self.name} has no method {given!r}.{did_you_mean(given, known)}")
+
+    def refusal(self, cause: str) -> LabctlError:
+        return LabctlError(f"{self.path}, from {self.name}: {cause}")
+
+
+def modules_with(arrays: dict[str, Array], attribute: str) -> list[str]:
+    """The prefix, with its dot, of each module that has the attribute."""
+    return [key.removesuffix(attribute) for key in arrays if key.rpartition(".")[2] == attribute]

@@ -1,0 +1,107 @@
+"""TorchOptics: each element stores its `z`, `spacing` and `offset`. The wavelength is not saved."""
+
+from typing import Any
+
+import numpy as np
+
+from labctl.array_files import Array
+from labctl.exchange.mask_files import choose_layers
+from labctl.exchange.peers.peer import OR_FREE_SPACE, Peer, modules_with
+from labctl.optics.geometry import Geometry
+
+METHODS = [family + ending for family in ("AUTO", "ASM", "DIM") for ending in ("", "_FRESNEL")]
+PLACEMENT = ("z", "spacing", "offset")
+
+
+class TorchOptics(Peer):
+    name = "TorchOptics"
+
+    @staticmethod
+    def wrote(arrays: dict[str, Array]) -> bool:
+        return bool(_elements(arrays))
+
+    def read(self) -> None:
+        elements = sorted(_elements(self.arrays), key=self._z_m)
+        stored = {key: element for element in elements for key in self.arrays if _is_own(key, element)}
+        masks = [key for key in stored if key.rpartition(".")[2] in ("phase", "modulation")]
+        others = [key for key in stored if key not in masks and key.rpartition(".")[2] != "weight"]
+        if others:
+            raise self.refusal(f"{others[0]} belongs to an element that is not a phase mask or a detector.")
+        if self.settings.keys or len({self._z_m(stored[key]) for key in masks}) < max(1, len(masks)):
+            masks = sorted(choose_layers(self.path, masks, self.settings.keys), key=masks.index)
+        self.layers = [self.arrays[key] for key in masks]
+
+        spacings = np.concatenate([self.arrays[f"{element}spacing"] for element in elements])
+        if np.ptp(spacings) > 1e-6 * spacings[0] or any(self.arrays[f"{e}offset"].any() for e in elements):
+            raise self.refusal("its elements must share one square pixel size and have no offset.")
+        self.geometry = {"pitch_m": _as_typed(spacings[0])}
+        self.gaps_m = np.diff([0, *(self._z_m(stored[key]) for key in masks)]).round(12).tolist()
+        last = elements[-1]
+        if f"{last}weight" in self.arrays:
+            self.geometry["detectors"] = [self._box(weight) for weight in self._weights(last)]
+        if last != stored[masks[-1]]:
+            self.gaps_m.append(round(self._z_m(last) - self._z_m(stored[masks[-1]]), 12))
+            self.geometry["distances_m"] = self.gaps_m
+
+    def check(self, geometry: Geometry) -> None:
+        # The first hop is the user's to say, since the input need not lie at z = 0.
+        if not np.allclose(geometry.distances_m[1 : len(self.gaps_m)], self.gaps_m[1:], rtol=1e-3, atol=0):
+            raise self.refusal(
+                f"its elements lie {self.gaps_m} m apart from z = 0, which distances_m contradicts."
+            )
+
+    def discretisation(self, geometry: Geometry) -> dict[str, Any]:
+        family, _, fresnel = (self.method(METHODS) or "AUTO").partition("_")
+        side = max(geometry.shape)
+        if family == "AUTO":
+            critical_m = 2 * (side - 1) * geometry.pitch_m**2 / geometry.wavelength_m
+            families = {"ASM" if z < critical_m else "DIM" for z in geometry.distances_m if z}
+            if len(families) > 1:
+                raise self.refusal(
+                    f"AUTO changes method at {critical_m:.4g} m, and the hops lie on both sides; labctl uses "
+                    f"one method for all. {OR_FREE_SPACE}"
+                )
+            family = min(families, default="ASM")
+        propagation = "fresnel" if fresnel else "rayleigh-sommerfeld"
+        if family == "DIM":
+            return {"propagation": propagation, "sampling": "impulse-response", "padding": -(-side // 2)}
+        if self.settings.padding is None and min(geometry.shape) < side:
+            raise self.refusal(
+                f"by default it pads an oblong mask's two axes differently. If you set asm_pad, give it as "
+                f"--padding. {OR_FREE_SPACE}"
+            )
+        return {"propagation": propagation, "sampling": "transfer-function", "padding": 2 * side}
+
+    def _z_m(self, element: str) -> float:
+        return _as_typed(self.arrays[f"{element}z"].flat[0])
+
+    def _weights(self, detector: str) -> Array:
+        weights = self.arrays[f"{detector}weight"]
+        if weights.shape[1:] != self.layers[0].shape:
+            raise self.refusal(f"its detector's grid, {weights.shape[1:]}, is not that of its masks.")
+        return weights / (weights.max() or 1)
+
+    def _box(self, weight: Array) -> list[int]:
+        rows, columns = np.nonzero(weight)
+        if not rows.size or not np.allclose(
+            weight[rows[0] : rows[-1] + 1, columns.min() : columns.max() + 1], 1
+        ):
+            raise self.refusal("its detector's weights are not rectangles of one common value.")
+        return [int(rows[0]), int(columns.min()), int(np.ptp(rows)) + 1, int(np.ptp(columns)) + 1]
+
+
+def _elements(arrays: dict[str, Array]) -> list[str]:
+    return [
+        module for module in modules_with(arrays, "z") if all(module + key in arrays for key in PLACEMENT)
+    ]
+
+
+def _is_own(key: str, element: str) -> bool:
+    """Whether the key is a property of the element, other than its place."""
+    attribute = key.removeprefix(element)
+    return key.startswith(element) and "." not in attribute and attribute not in PLACEMENT
+
+
+def _as_typed(value: np.floating) -> float:
+    """Single precision stores 36e-6 as 3.6000001e-05; its shortest text is the number that was meant."""
+    return float(str(value))

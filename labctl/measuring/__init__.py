@@ -1,0 +1,1 @@
+"""Putting a mask on a bench, reading its detectors, and scoring the gap."""

@@ -1,0 +1,72 @@
+"""How a mask came to be: by training, by adaptation to one table, or from outside labctl."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from labctl.devices.layout import Placement
+from labctl.settings import Settings
+
+
+class ImportedFrom(Settings):
+    """The files that a mask was imported from, the simulator that wrote them, and the settings given."""
+
+    files: tuple[str, ...]
+    simulator: str | None = None
+    settings: dict[str, Any]
+
+
+class Origin(Settings):
+    """The origin of a mask that labctl neither trained nor adapted. Any mask may also have been imported."""
+
+    version: Literal[1] = 1
+    # "own" for a network from a user's own training loop.
+    recipe: str | None = None
+    imported: ImportedFrom | None = None
+
+    def document(self) -> dict[str, Any]:
+        """Returns the origin as it is stored, in JSON's types."""
+        values = self.model_dump(mode="json")
+        return {key: value for key, value in values.items() if value is not None}
+
+
+class TrainedOrigin(Origin):
+    """The origin of a mask that was trained by a recipe."""
+
+    recipe: str
+    settings: dict[str, Any]
+    seed: int
+    training_key: str
+    method: str
+    device: str
+    resumed_at_step: int
+    roughness_before_two_pi: float
+    # The host and the torch version of the cluster's worker that trained it.
+    worker: dict[str, str] | None = None
+
+
+class AdaptedOrigin(Origin):
+    """The origin of a mask that was retrained through the twin of one table."""
+
+    recipe: Literal["adapted"] = "adapted"
+    parent: str
+    parent_hash: str
+    bench: str
+    simulated: bool
+    calibration: str
+    # A hash of the table's optics and devices.
+    table: str
+    # Where each layer lay when the mask was adapted.
+    placements: tuple[Placement, ...]
+    seed: int
+    effort: float
+    frames: int = 0
+    predicted_accuracy: float | None = None
+
+
+def parse_origin(values: Mapping[str, Any], source: str) -> Origin:
+    """Reads a stored origin, and raises LabctlError, naming `source`, for an unknown or a missing key."""
+    if values.get("recipe") == "adapted":
+        return AdaptedOrigin.parse(values, source)
+    if "training_key" in values:
+        return TrainedOrigin.parse(values, source)
+    return Origin.parse(values, source)
