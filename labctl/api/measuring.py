@@ -13,8 +13,8 @@ from labctl.errors import LabctlError
 from labctl.learning.datasets import Dataset, load_dataset
 from labctl.measuring.deploy import require_fit, show_mask
 from labctl.measuring.images import draw_sample
+from labctl.measuring.loop import run_sample
 from labctl.measuring.photometer import Photometer
-from labctl.measuring.run import run_sample
 from labctl.progress import Progress, no_progress
 from labctl.store.mask import Mask
 from labctl.store.masks import load_mask

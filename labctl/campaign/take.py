@@ -20,7 +20,8 @@ from labctl.measuring.gap import paired_interval
 from labctl.measuring.images import Sample
 from labctl.measuring.photometer import Photometer, Reading
 from labctl.measuring.readout import Readout, dark_allowance, joined, read_images
-from labctl.measuring.run import Run, scored, timestamp
+from labctl.measuring.run import Run, timestamp
+from labctl.measuring.scoring import scored
 from labctl.store.mask import Mask
 from labctl.store.measurement import Measurement
 
@@ -81,12 +82,13 @@ def run_take(
             batches.append(_unpacked(content))
     run = replace(
         batches[0],
+        acquisition_id=take.acquisition_id,
         readout=joined([each.readout for each in batches]),
         frames=sum(each.frames for each in batches),
         seconds=sum(each.seconds for each in batches),
     )
     sample = _start_of(take.sample, len(run.readout.exposures_s))
-    return scored(run, first, status, mask, displayed, sample), displayed
+    return scored(run, corrections, status, mask, displayed, sample), displayed
 
 
 def _is_enough(take: Take, batches: list[Run]) -> bool:

@@ -1,0 +1,93 @@
+"""What a bench read for a sample, scored against the model."""
+
+import platform
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labctl.acquire.corrections import Corrections
+from labctl.devices.control import BenchStatus
+from labctl.learning.roughness import roughness
+from labctl.measuring.gap import paired_interval
+from labctl.measuring.images import Sample
+from labctl.measuring.run import Run
+from labctl.store.mask import Mask
+from labctl.store.measurement import Measurement
+from labctl.version import __version__
+
+
+def scored(
+    run: Run,
+    corrections: Corrections,
+    status: BenchStatus,
+    mask: Mask,
+    displayed_rad: NDArray[np.float32],
+    sample: Sample,
+) -> Measurement:
+    """`status` is the bench's once the mask was up."""
+    labels = sample.split.labels
+    readout = run.readout
+    sim_right = sample.sim_readings.argmax(axis=1) == labels
+    bench_right = readout.counts_per_s.argmax(axis=1) == labels
+    sim_accuracy, bench_accuracy = float(sim_right.mean()), float(bench_right.mean())
+    efficiency, sim_contrast = _light_on_right_detector(sample.sim_readings, labels)
+    signal, bench_contrast = _light_on_right_detector(readout.counts_per_s, labels)
+    return Measurement(
+        taken_at=run.taken_at,
+        mask=mask.name,
+        mask_hash=mask.content_hash,
+        bench=status.config.name,
+        simulated=status.config.simulated,
+        corrections=corrections.level,
+        calibration=status.calibration,
+        drift=run.drift,
+        adapted=mask.adapted,
+        dataset=sample.dataset,
+        split=sample.split_name,
+        images=len(labels),
+        sim_accuracy=sim_accuracy,
+        bench_accuracy=bench_accuracy,
+        gap=sim_accuracy - bench_accuracy,
+        gap_interval=paired_interval(sim_right, bench_right),
+        roughness=float(roughness(mask.phase_rad)),
+        displayed_roughness=float(roughness(displayed_rad)),
+        efficiency=efficiency,
+        sim_contrast=sim_contrast,
+        bench_contrast=bench_contrast,
+        bench_signal_counts_per_s=signal,
+        exposure_s=run.exposure_s,
+        retaken_images=readout.retaken,
+        dark_images=readout.dark,
+        excluded_images=sample.excluded,
+        frames=run.frames,
+        seconds=run.seconds,
+        class_names=sample.class_names,
+        provenance={
+            "bench": status.config.portable(),
+            **status.model_dump(mode="json", include={"identities", "shown", "saturation_level"}),
+            "geometry": mask.geometry.model_dump(mode="json"),
+            "origin": mask.origin.document(),
+            "images_sha256": sample.content_hash,
+            "dataset_notes": list(sample.notes),
+            "sample_seed": sample.seed,
+            "acquisition_id": run.acquisition_id,
+            "camera_lagged": run.camera_lagged,
+            "dark": "shutter" if status.config.shutter else "dark input",
+            "reference_power_w": run.reference_power_w,
+            "versions": {"labctl": __version__, "python": platform.python_version(), "numpy": np.__version__},
+        },
+        image_indices=sample.indices,
+        labels=labels,
+        sim_readings=sample.sim_readings,
+        bench_readings=readout.counts_per_s,
+        exposures_s=readout.exposures_s,
+        powers_w=readout.powers_w,
+    )
+
+
+def _light_on_right_detector(readings: NDArray[np.float32], labels: NDArray[np.int64]) -> tuple[float, float]:
+    """Its mean reading, and its mean share of the light on all detectors."""
+    right = np.arange(len(labels)), labels
+    # Noise can take a reading below the dark level, and a blank image has no light to share.
+    lit = np.maximum(readings, np.finfo(np.float32).tiny)
+    return float(readings[right].mean()), float((lit[right] / lit.sum(axis=1)).mean())
