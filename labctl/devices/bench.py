@@ -46,7 +46,8 @@ class Bench(Instruments):
         self._typed_timing = Timing.typed(config)
         self._sequence = 0
         self.rack = Rack(config, remote=remote)
-        self._clock = self.rack.context.clock
+        self.context = self.rack.context
+        self._clock = self.context.clock
         try:
             self._identities = {name: dict[str, str]() for name in config.devices()}
             for name in self._identities:
@@ -118,7 +119,7 @@ class Bench(Instruments):
             # An SLM that failed may be showing the desktop.
             self._send_panels()
         elif method in ("capture", "read_w"):
-            self.rack.context.acquisition_id = new_acquisition_id()
+            self.context.acquisition_id = new_acquisition_id()
         return self.rack.call(name, method, argument)
 
     def upload(self, pattern: Pattern) -> str:
@@ -171,9 +172,9 @@ class Bench(Instruments):
         failures = {name: self.rack.workers[name].failures for name in self._panels}
         frames = []
         for index, pattern in enumerate(patterns, first):
-            self.rack.context.acquisition_id = f"{acquisition_id}/{index}"
+            self.context.acquisition_id = f"{acquisition_id}/{index}"
             if pattern is not None:
-                self._draw(self.rack.context.acquisition_id, pattern)
+                self._draw(self.context.acquisition_id, pattern)
             self._send_panels()
             sensor, power_w = self._capture(achieved_s, timing)
             self.rack.raise_fault()

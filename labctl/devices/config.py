@@ -191,6 +191,27 @@ class BenchConfig(Settings):
             raise ValueError(f"{shared[0]} is given twice. Each device needs a port of its own.")
         return self
 
+    @model_validator(mode="after")
+    def _check_frame_periods(self) -> Self:
+        periods_ms = {name: slm.frame_period_ms for name, slm in self.slms.items() if slm.frame_period_ms}
+        if len(set(periods_ms.values())) > 1:
+            stated = ", ".join(f"{name} has {period_ms:g}" for name, period_ms in periods_ms.items())
+            raise ValueError(f"the panels' frame_period_ms differ ({stated}). Run them at one refresh rate.")
+        return self
+
+    @property
+    def frame_period_s(self) -> float | None:
+        """The period, in seconds, of which every exposure is a whole number. None if no panel has one."""
+        for slm in self.slms.values():
+            if slm.frame_period_ms is not None:
+                return slm.frame_period_ms / 1e3
+        return None
+
+    @property
+    def argument(self) -> str:
+        """What to type after `--bench` to get this bench: its file's path, or a preset's name."""
+        return self.file or self.name
+
     def devices(self) -> dict[str, DeviceConfig]:
         """Every device by name, those that make the table safe first."""
         instruments = {name: device for name in INSTRUMENTS if (device := getattr(self, name))}
