@@ -1,29 +1,82 @@
 """Where the workspace is, and how a file gets into it whole or not at all."""
 
+import errno
 import os
+import shutil
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from platformdirs import user_data_path
 
+from labctl.errors import LabctlError
+
+# Windows refuses to replace a file that any program has open. A virus scanner lets go within a second or two.
+REPLACE_PAUSES_S = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+# A failed write can leave a few blocks free.
+FULL_DISK_BYTES = 1_000_000
+
+
+class WriteError(LabctlError, OSError):
+    """A file could not be written. The message names the file and the cause."""
+
 
 def home() -> Path:
+    """Returns the workspace's folder: `LABCTL_HOME` if it is set, else the user's data folder."""
     return Path(os.environ.get("LABCTL_HOME") or user_data_path("labctl", appauthor=False)).expanduser()
 
 
 @contextmanager
 def write_atomically(path: Path) -> Iterator[BinaryIO]:
-    """Readers see the old file or the complete new one, even after a crash or on a full disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """Yields a binary file that becomes `path` when the block ends, and creates missing folders.
+
+    Readers see the old file or the complete new one, even after a crash or on a full disk.
+
+    Raises:
+        WriteError: The disk is full, the folder cannot be written, or `path` is open in another program.
+    """
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("w+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        replace_file(partial, path)
+    except LabctlError:
+        raise
+    except OSError as error:
+        raise WriteError(f"Cannot write {path}: {cause_of_failed_write(error, path.parent)}.") from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def replace_file(source: Path, target: Path) -> None:
+    """Renames `source` to `target`, and tries again for about 3 s if that is refused.
+
+    Raises:
+        WriteError: The refusal lasts, as it does on Windows while another program has `target` open.
+    """
+    for pause_s in (0, *REPLACE_PAUSES_S):
+        time.sleep(pause_s)
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+    raise WriteError(f"{target} is open in another program, or is read-only. Close it there and try again.")
+
+
+def cause_of_failed_write(error: Exception, folder: Path) -> str:
+    """Returns a phrase that says why writing in `folder` failed with `error`.
+
+    SQLite, NumPy and HDF5 each have their own words for a full disk, so the disk itself is asked.
+    """
+    is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+    with suppress(OSError):
+        is_full = is_full or shutil.disk_usage(folder).free < FULL_DISK_BYTES
+    if is_full:
+        return "the disk is full. Free some space and try again"
+    return getattr(error, "strerror", None) or str(error)
