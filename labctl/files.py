@@ -21,7 +21,13 @@ FULL_DISK_BYTES = 1_000_000
 
 
 class WriteError(LabctlError, OSError):
-    """A file could not be written. The message names the file and the cause."""
+    """A file could not be written. The message names the file and the cause.
+
+    Where the operating system gave the cause, `errno` and `strerror` are its own.
+    """
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 def home() -> Path:
@@ -49,7 +55,10 @@ def write_atomically(path: Path) -> Iterator[BinaryIO]:
     except LabctlError:
         raise
     except OSError as error:
-        raise WriteError(f"Cannot write {path}: {cause_of_failed_write(error, path.parent)}.") from error
+        failure = WriteError(f"Cannot write {path}: {cause_of_failed_write(error, path.parent)}.")
+        failure.errno = error.errno
+        failure.strerror = error.strerror
+        raise failure from error
     finally:
         with suppress(OSError):
             partial.unlink()
@@ -77,6 +86,5 @@ def cause_of_failed_write(error: Exception, folder: Path) -> str:
     is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
     with suppress(OSError):
         is_full = is_full or shutil.disk_usage(folder).free < FULL_DISK_BYTES
-    if is_full:
-        return "the disk is full. Free some space and try again"
-    return getattr(error, "strerror", None) or str(error)
+    cause = getattr(error, "strerror", None) or str(error)
+    return f"the disk is full ({cause})" if is_full else cause
