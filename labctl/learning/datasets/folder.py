@@ -7,7 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from labctl.array_files import PICTURE_SUFFIXES, Array, is_hidden, natural_order, open_picture
+from labctl.array_files import (
+    PICTURE_SUFFIXES,
+    Array,
+    Shape,
+    is_hidden,
+    natural_order,
+    open_picture,
+    require_pixels,
+)
 from labctl.errors import LabctlError
 from labctl.learning.datasets.dataset import Dataset
 from labctl.learning.datasets.own import MAX_IMAGE_SIDE, ROLES, Role, assemble, require_room, shrunk, to_grey
@@ -102,12 +110,16 @@ def _find_pictures(root: Path, skipped: list[Path]) -> list[tuple[str, ...]]:
     return sorted(pictures)
 
 
+def _require_image_size(path: Path, shape: Shape) -> None:
+    require_pixels(path, *shape)
+
+
 def _read_all(root: Path, paths: list[Path]) -> list[Array]:
     from PIL import ImageOps
 
     images, pixels = [], 0
     for path in paths:
-        with open_picture(path) as picture:
+        with open_picture(path, _require_image_size) as picture:
             # A JPEG decodes several times faster at a reduced size.
             picture.draft(None, (MAX_IMAGE_SIDE, MAX_IMAGE_SIDE))
             ImageOps.exif_transpose(picture, in_place=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from labctl.array_files import Array, natural_order, read_numpy
+from labctl.array_files import Array, Shape, natural_order, read_numpy, require_pixels
 from labctl.errors import LabctlError
 from labctl.learning.datasets.dataset import Dataset
 from labctl.learning.datasets.own import ROLES, Role, assemble, require_room, shrunk, to_grey
@@ -20,7 +20,7 @@ CHANNEL_COUNTS = (1, 3, 4)
 
 
 def load_npz(path: Path) -> Dataset:
-    arrays = read_numpy(path)
+    arrays = read_numpy(path, _require_image_size)
     keys = _recognise(path, list(arrays))
     images, labels = {}, {}
     for role, pair in keys.items():
@@ -50,6 +50,15 @@ def load_npz(path: Path) -> Dataset:
     return assemble(
         str(path), class_names, parts, [f"Arrays not used: {', '.join(unused)}."] if unused else []
     )
+
+
+def _require_image_size(path: Path, shape: Shape) -> None:
+    """The first axis counts the images. Of the others, the two longest are an image's sides."""
+    sides = sorted((1, 1, *shape[1:]))
+    require_pixels(path, *sides[-2:])
+    if len(shape) == 2 and math.isqrt(shape[1]) ** 2 != shape[1]:
+        # These are not flattened square images, so the array is at best a single one.
+        require_pixels(path, *shape)
 
 
 def _recognise(path: Path, keys: list[str]) -> dict[Role, dict[str, str]]:
