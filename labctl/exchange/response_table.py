@@ -1,171 +1,148 @@
 """A lab's own table of phase against grey level, from a CSV file."""
 
-import csv
 import math
-import re
-from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import interpolate, optimize
 
-from labctl.devices.config import BenchConfig
+from labctl.csv_tables import CsvTable, read_csv_table
+from labctl.devices.config import BenchConfig, Region
 from labctl.errors import LabctlError, did_you_mean
+from labctl.exchange.response_columns import (
+    WAVELENGTH,
+    Column,
+    level_column,
+    named_columns,
+    phase_column,
+    radians_per_unit,
+)
+from labctl.wavelength_labels import require_wavelength, same_wavelength, wavelengths_in
 
-MAX_BYTES = 8_000_000
+Values = NDArray[np.float64]
+
 MIN_ROWS = 4
-RADIANS_IN = {"radians": 1, "degrees": math.pi / 180, "waves": math.tau, "pi": math.pi}
-UNIT_WORDS = {
-    "radians": r"\brad(ians?)?\b",
-    "degrees": r"\bdeg(rees?)?\b|°",
-    "waves": r"\b(waves?|lambda|turns?|cycles?)\b|λ|\b2 ?(pi|π)",
-    "pi": r"(?<![\d\w])(?<!2 )(pi|π)\b",
-}
 # A stroke outside this range, in turns, is no phase table of a modulator that could show a mask.
-PLAUSIBLE_TURNS = (0.3, 4)
-MAX_FALL_SHARE = 0.1
+MIN_TURNS = 0.3
+MAX_TURNS = 4
+# Wrapped phases span one turn, and a little more with noise.
+MAX_WRAPPED_TURNS = 1.1
+# How far, as a share of the stroke, noise may take a phase from the rising curve.
+MAX_NOISE_SHARE = 0.1
 MIN_LEVELS_COVERED = 0.8
 
 
 def read_response_table(
-    path: Path, config: BenchConfig, slm: str, units: str | None, points: int
-) -> NDArray[np.float64]:
-    """The phase gained since level 0, rising, at `points` even steps over the panel's levels."""
-    layers = {region.slm for region in list(config.regions())[1:]}
-    if slm not in layers:
-        raise LabctlError(f"No SLM called {slm!r} shows a layer.{did_you_mean(slm, layers)}")
-    words, rows = _read(path)
-    _require_wavelength(path, words, config.wavelength_nm)
-    levels, values = _columns(path, words, rows, config.slms[slm].top_level)
-    phase_rad = values * RADIANS_IN[_units(path, words, values, units)]
-    turns = np.ptp(phase_rad) / math.tau
-    if not PLAUSIBLE_TURNS[0] <= turns <= PLAUSIBLE_TURNS[1]:
-        raise LabctlError(
-            f"{path} spans {turns:.3g} turns of phase, which no SLM's stroke does. Check its units."
-        )
-    if len(levels) >= 16:
-        phase_rad = np.unwrap(phase_rad)
-    phase_rad *= np.sign(np.polyfit(levels, phase_rad, 1)[0])
-    rising = optimize.isotonic_regression(phase_rad).x
-    if np.abs(rising - phase_rad).max() > MAX_FALL_SHARE * np.ptp(phase_rad):
-        worst = levels[np.abs(rising - phase_rad).argmax()]
-        raise LabctlError(f"The phase in {path} turns back by more than noise would, near level {worst:g}.")
-    wanted = np.linspace(0, config.slms[slm].top_level, points)
-    inside = wanted.clip(levels[0], levels[-1])
-    mean_slope = (rising[-1] - rising[0]) / (levels[-1] - levels[0])
-    curve = interpolate.PchipInterpolator(levels, rising)(inside) + mean_slope * (wanted - inside)
-    return np.asarray(curve - curve[0])
+    path: Path, config: BenchConfig, slm: str, units: str | None, points: int, column: str | None = None
+) -> Values:
+    """Reads a table of phase against grey level.
 
+    Args:
+        path: The CSV file.
+        config: The bench, which gives the wavelength and the panel's range of levels.
+        slm: The name of the panel that the table describes.
+        units: "radians", "degrees", "waves" or "pi". None requires the header to state them.
+        points: How many evenly spaced levels to return, from 0 to the panel's top level.
+        column: The name, or the number from 1, of the phase column. None requires it to be plain.
 
-def _read(path: Path) -> tuple[list[list[str]], NDArray[np.float64]]:
-    """The lines of words above the numbers, and the numbers."""
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise LabctlError(f"{path} is over {MAX_BYTES:,} bytes, too large for a response table.")
-        lines = path.read_text(encoding="utf-8-sig").replace("−", "-").splitlines()
-    except OSError as error:
-        raise LabctlError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise LabctlError(f"{path} is not UTF-8 text. Save it again as CSV UTF-8.") from error
-    numeric = [line for line in lines if re.match(r".*\d", line)]
-    separator = next((mark for mark in "\t;|," if numeric and mark in numeric[-1].strip()), " ")
-    if separator == "," and re.fullmatch(r"\d+ +-?\d+,\d+", numeric[-1].strip()):
-        separator = " "
-    words: list[list[str]] = []
-    rows: dict[int, list[float]] = {}
-    for number, cells in enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), 1):
-        filled = [cell.strip() for cell in cells if cell.strip()]
-        if not filled or (rows and filled[0].startswith("#")):
-            continue
-        if rows or not math.isnan(_number(filled[0])) or sum(not math.isnan(_number(c)) for c in filled) > 1:
-            rows[number] = list(map(_number, cells))
-        else:
-            words.append(cells)
-    if len(rows) < MIN_ROWS:
-        raise LabctlError(f"{path} needs at least {MIN_ROWS} rows of a grey level and its phase.")
-    table = np.array(list(zip_longest(*rows.values(), fillvalue=math.nan))).T
-    # Columns of notes, or of nothing, are left out.
-    used = np.flatnonzero(~np.isnan(table).all(axis=0))
-    for number, row in zip(rows, table[:, used], strict=True):
-        if not np.isfinite(row).all():
-            raise LabctlError(f"{path}, line {number}: {lines[number - 1][:60]!r} lacks a finite number.")
-    if words and len(words[-1]) > used[-1]:
-        words[-1] = [words[-1][index] for index in used]
-    return words, table[:, used]
+    Returns:
+        The phase gained since level 0, in radians, which never falls. Its shape is (points,).
 
+    Raises:
+        LabctlError: The column or the units are ambiguous, the table is for another wavelength or panel,
+            or it holds no phase response.
+    """
+    panels = {layer.slm for layer in config.layers if isinstance(layer, Region)}
+    if slm not in panels:
+        raise LabctlError(f"No SLM called {slm!r} shows a layer.{did_you_mean(slm, panels)}")
+    top_level = config.slms[slm].top_level
+    table = read_csv_table(path)
+    columns = named_columns(table)
 
-def _number(cell: str) -> float:
-    try:
-        return float(cell.replace(",", "."))
-    except ValueError:
-        return math.nan
-
-
-def _columns(
-    path: Path, words: list[list[str]], rows: NDArray[np.float64], top_level: int
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Levels in rising order, each once, and the mean value at each."""
-    header = [cell.lower() for cell in words[-1]] if words and len(words[-1]) == rows.shape[1] else []
-
-    def column(pattern: str) -> int | None:
-        return next((index for index, name in enumerate(header) if re.search(pattern, name)), None)
-
-    level, phase = column(r"gr[ea]y|level|^gl$"), column("|".join(["phase", "retard", *UNIT_WORDS.values()]))
-    if rows.shape[1] == 1 and len(rows) == top_level + 1:
-        levels, values = np.arange(len(rows), dtype=np.float64), rows[:, 0]
-    elif level is not None and phase is not None and level != phase:
-        levels, values = rows[:, level], rows[:, phase]
-    elif rows.shape[1] == 2:
-        levels, values = rows.T[::-1] if level == 1 or phase == 0 else rows.T
+    if len(columns) == 1:
+        if len(table.values) != top_level + 1:
+            raise LabctlError(
+                f"{path} has one column of {len(table.values)} numbers. Give a grey level beside each phase, "
+                f"or one phase for each of the panel's {top_level + 1} levels."
+            )
+        levels = np.arange(top_level + 1, dtype=np.float64)
     else:
-        raise LabctlError(f"{path} has {rows.shape[1]} columns. Give two, or name them `level` and `phase`.")
+        of_levels = level_column(table, columns)
+        columns.remove(of_levels)
+        levels = table.numbers([of_levels.index])[:, 0]
+    of_phases = phase_column(table, columns, column, config.wavelength_nm)
+    phase_rad = table.numbers([of_phases.index])[:, 0] * radians_per_unit(table, of_phases, units)
+
+    rows = _rows_for_wavelength(table, columns, of_phases, config.wavelength_nm)
+    rows = rows[np.argsort(levels[rows], kind="stable")]
+    _require_levels(path, levels[rows], top_level)
+    unique_levels, rising_rad = _rising_curve(path, levels[rows], phase_rad[rows])
+    return _at_levels(unique_levels, rising_rad, np.linspace(0, top_level, points, dtype=np.float64))
+
+
+def _rows_for_wavelength(
+    table: CsvTable, columns: list[Column], of_phases: Column, bench_nm: float
+) -> NDArray[np.intp]:
+    """The wavelength is stated by a column of its own, the header, a title or the name, in that order."""
+    for column in columns:
+        if column.says(WAVELENGTH):
+            stated_nm = table.numbers([column.index])[:, 0].tolist()
+            require_wavelength(str(table.path), stated_nm, bench_nm)
+            return np.flatnonzero([same_wavelength(each, bench_nm) for each in stated_nm])
+    titles = " ".join(" ".join(row) for row in table.text_rows)
+    stated_nm = wavelengths_in(of_phases.name) or wavelengths_in(titles) or wavelengths_in(table.path.name)
+    require_wavelength(str(table.path), stated_nm, bench_nm)
+    return np.arange(len(table.values))
+
+
+def _require_levels(path: Path, levels: Values, top_level: int) -> None:
+    if len(np.unique(levels)) < MIN_ROWS:
+        raise LabctlError(f"{path} needs at least {MIN_ROWS} rows of a grey level and its phase.")
     if levels.min() < 0 or levels.max() > top_level or np.ptp(levels) < MIN_LEVELS_COVERED * top_level:
         raise LabctlError(
             f"The grey levels in {path} run from {levels.min():g} to {levels.max():g}, but the panel's run "
             f"from 0 to {top_level}. The table must cover most of them, with the levels first or named "
             "`level`."
         )
-    unique, place = np.unique(levels, return_inverse=True)
-    return unique, np.bincount(place, values) / np.bincount(place)
 
 
-def _units(path: Path, words: list[list[str]], values: NDArray[np.float64], given: str | None) -> str:
-    text = " ".join(cell for line in words for cell in line).lower().replace("_", " ")
-    last = " ".join(words[-1]).lower().replace("_", " ") if words else ""
-    named = [unit for unit, pattern in UNIT_WORDS.items() if re.search(pattern, last)]
-    if "pi" in named and "radians" in named:
-        named.remove("radians")
-    whole = bool((values == np.rint(values)).all())
-    if not named and (
-        re.search(r"volt|\bdac\b|drive|\bcodes?\b", text) or (whole and np.ptp(values) > 50 and not given)
-    ):
+def _rising_curve(path: Path, levels: Values, phase_rad: Values) -> tuple[Values, Values]:
+    """Returns each of the sorted levels once, and the phases there, unwrapped and made to rise."""
+    steps = np.diff(phase_rad)
+    monotonic = (steps >= 0).all() or (steps <= 0).all()
+    if not monotonic and np.ptp(phase_rad) <= MAX_WRAPPED_TURNS * math.tau:
+        phase_rad = np.unwrap(phase_rad)
+    stroke_rad = np.ptp(phase_rad)
+    if not MIN_TURNS <= stroke_rad / math.tau <= MAX_TURNS:
         raise LabctlError(
-            f"{path} looks like a vendor's look-up table: it gives the drive code for each grey level, not "
-            "the phase, and belongs in the SLM's own controller. Let `labctl calibrate` measure the phase. "
-            "If these are whole degrees, say so with --units degrees."
+            f"{path} spans {stroke_rad / math.tau:.3g} turns of phase, which no SLM's stroke does. "
+            "Check its units."
         )
-    if given:
-        if given.lower() not in RADIANS_IN:
-            raise LabctlError(f"No units are called {given!r}.{did_you_mean(given, RADIANS_IN)}")
-        if len(named) == 1 and named[0] != given.lower():
-            raise LabctlError(f"The header of {path} says {named[0]}, but --units says {given}.")
-        return given.lower()
-    if len(named) == 1:
-        return named[0]
-    # Unnamed, a span is taken only in the one unit that makes it a usual stroke.
-    usual = [unit for unit, factor in RADIANS_IN.items() if 0.7 <= np.ptp(values) * factor / math.tau <= 1.35]
-    if len(usual) != 1 or usual == ["pi"]:
-        raise LabctlError(f"{path} does not say its units. Add --units with one of: {', '.join(RADIANS_IN)}.")
-    return usual[0]
+    if np.polyfit(levels, phase_rad, 1)[0] < 0:
+        phase_rad = -phase_rad
 
-
-def _require_wavelength(path: Path, words: list[list[str]], wavelength_nm: float) -> None:
-    text = " ".join(cell for line in words for cell in line)
-    stated = [
-        float(number.replace(",", ".")) for number in re.findall(r"(\d{3,4}(?:[.,]\d+)?) ?nm", text, re.I)
-    ]
-    if stated and all(abs(each / wavelength_nm - 1) > 0.01 for each in stated):
+    unique_levels, place = np.unique(levels, return_inverse=True)
+    mean_rad = np.bincount(place, phase_rad) / np.bincount(place)
+    scatter_rad = np.abs(phase_rad - mean_rad[place])
+    if scatter_rad.max() > MAX_NOISE_SHARE / 2 * stroke_rad:
         raise LabctlError(
-            f"{path} is for {stated[0]:g} nm, but the bench's wavelength is {wavelength_nm:g} nm."
+            f"{path} gives level {levels[scatter_rad.argmax()]:g} several phases that disagree. "
+            "Keep only the rows of one panel at one wavelength."
         )
+    rising_rad = optimize.isotonic_regression(mean_rad).x
+    fall_rad = np.abs(rising_rad - mean_rad)
+    if fall_rad.max() > MAX_NOISE_SHARE * stroke_rad:
+        raise LabctlError(
+            f"The phase in {path} turns back by more than noise would, near level "
+            f"{unique_levels[fall_rad.argmax()]:g}."
+        )
+    return unique_levels, rising_rad
+
+
+def _at_levels(levels: Values, rising_rad: Values, wanted: Values) -> Values:
+    """Interpolates the curve, and continues it at its mean slope where the table stops short."""
+    inside = wanted.clip(levels[0], levels[-1])
+    mean_slope = (rising_rad[-1] - rising_rad[0]) / (levels[-1] - levels[0])
+    curve = interpolate.PchipInterpolator(levels, rising_rad)(inside) + mean_slope * (wanted - inside)
+    return np.asarray(curve - curve[0])
