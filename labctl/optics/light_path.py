@@ -74,7 +74,8 @@ class LightPath:
 
     def input_power(self, images: Tensor) -> Tensor:
         rows, columns = self._resize_grams
-        return ((images @ columns) * (rows @ images)).sum((-2, -1)).clamp_min(1e-12)
+        products = (images @ columns.to(images.dtype)) * (rows.to(images.dtype) @ images).conj()
+        return products.real.sum((-2, -1)).clamp_min(1e-12)
 
     def readings(self, transmission: Tensor, images: Tensor) -> Tensor:
         """(count, classes): the share of each image's light that each detector reads."""
