@@ -8,8 +8,8 @@ import math
 from labctl.errors import LabctlError
 from labctl.optics.geometry import Geometry
 
-# A hop that carries fewer separate spots than 3 x 3 has lost the image.
-MIN_SPOTS = 9
+# A hop that carries fewer separate spots than 2 x 2 has lost the image.
+MIN_SPOTS = 4
 # The masks must be able to move light by half a detector, or by this share of the plane if that is less.
 MIN_REACH_SHARE = 0.05
 
