@@ -1,10 +1,18 @@
 """Commands that a message tells the user to paste."""
 
 import os
+import re
 import shlex
-import subprocess
+
+
+def quoted(word: str) -> str:
+    """Returns one argument as this system's shells need it typed."""
+    if os.name != "nt":
+        return shlex.quote(word)
+    # Both cmd and PowerShell act on brackets, commas and ampersands outside double quotes.
+    return word if re.fullmatch(r"[\w.:=+/\\-]+", word) else f'"{word}"'
 
 
 def labctl_command(*arguments: str) -> str:
-    words = ["labctl", *arguments]
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    """Returns the command line that runs labctl with `arguments`."""
+    return " ".join(["labctl", *map(quoted, arguments)])

@@ -9,7 +9,10 @@ import typer
 
 from labctl.views.facts import Block, Table
 
-BenchOption = Annotated[str | None, typer.Option("--bench", help="A preset's name or a bench file.")]
+BENCH_HELP = (
+    "A bench file or a preset. By default LABCTL_BENCH, else that of `labctl bench use`, else sim."
+)
+BenchOption = Annotated[str | None, typer.Option("--bench", help=BENCH_HELP)]
 MaskOption = Annotated[str, typer.Option("--mask", help="A mask's name.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 

@@ -24,10 +24,10 @@ def ui(
     """Watch the camera, the SLMs, the devices and the workspace in a browser."""
     import webbrowser
 
-    from labctl.devices.choice import chosen_bench
+    from labctl.devices.choice import watched_bench
     from labctl.web.app import serve_page
 
-    with serve_page(chosen_bench(bench), port) as address, suppress(KeyboardInterrupt):
+    with serve_page(watched_bench(bench), port) as address, suppress(KeyboardInterrupt):
         print(f"The page is at {address} until Ctrl-C.", flush=True)
         if browser:
             webbrowser.open(address)

@@ -177,8 +177,15 @@ def revoke(name: str) -> None:
     """Take a client off the list."""
     from labctl.service.keys import Keys
 
-    Keys().revoke(name)
-    print(f"{name} may no longer connect.")
+    own_key = Keys().own().public.hex()
+    is_this_pc = Keys().key_of(name) == own_key
+    _, *aliases = Keys().revoke(name)
+    if is_this_pc:
+        print(f"{name} is off the list, but its key is this PC's own, which may always connect.")
+    else:
+        print(f"{name} may no longer connect. A connection that is open lasts until it ends.")
+    if aliases:
+        print(f"The same key was also listed as {', '.join(aliases)}, and is revoked there too.")
 
 
 @keys_app.command("list")

@@ -5,10 +5,12 @@ from typing import Annotated
 
 import typer
 
+from labctl.cli.bench import app as bench_commands
 from labctl.cli.common import BenchOption, JsonOption, print_json
 from labctl.progress import progress_bar
 
 app = typer.Typer()
+app.add_typer(bench_commands, name="bench")
 
 
 @app.command()

@@ -19,13 +19,10 @@ IDENTIFYING = ("model", "serial", "monitor", "device", "seed")
 
 def table_key(status: BenchStatus) -> dict[str, Any]:
     """All that a calibration is valid for. A camera's crop, binning and gain are among its options."""
-    config = status.config
-    of_device = {"driver", "options", "shape_px", "pitch_um", "bits", "two_pi_level", "phase_sign"}
-    optics = {"wavelength_nm", "neurons", "neuron_pitch_um", "distances_mm", "input", "layers"}
-    key = config.model_dump(mode="json", include=optics)
-    for name, device in {"camera": config.camera, **config.slms}.items():
-        identity = {word: value for word, value in status.identities[name].items() if word in IDENTIFYING}
-        key[f"device {name}"] = device.model_dump(mode="json", include=of_device) | identity
+    key = status.config.hardware()
+    for name in ("camera", *status.config.slms):
+        identity = status.identities[name]
+        key[f"device {name}"] |= {word: value for word, value in identity.items() if word in IDENTIFYING}
     key["device camera"] |= {"shape_px": list(status.camera_shape), "saturation": status.saturation_level}
     return key
 

@@ -32,6 +32,7 @@ class Bench(Instruments):
     """Implements `BenchControl`, for one thread at a time. It opens with the shutter closed."""
 
     def __init__(self, config: BenchConfig, remote: Driver | None = None) -> None:
+        config = config.in_workspace()
         super().__init__(config, self.call)
         self.config = config
         # The newest frame, uncut, for those who watch.

@@ -4,23 +4,26 @@ from pathlib import Path
 from typing import Any
 
 from labctl.devices.config import BenchConfig
+from labctl.devices.names import name_from_file
+from labctl.devices.presets import PRESETS
+from labctl.devices.presets import preset_names as preset_names
 from labctl.errors import LabctlError, did_you_mean
 from labctl.settings import read_toml
 
-PRESETS = Path(__file__).with_name("presets")
 MAX_EXTENDS = 16
 
 
-def preset_names() -> list[str]:
-    return sorted(path.stem for path in PRESETS.glob("*.toml"))
-
-
 def load_bench(name_or_path: str | Path) -> BenchConfig:
+    """Reads a preset, by its name, or a bench file, with every file that it extends.
+
+    Raises:
+        LabctlError: There is no such bench, or a key is wrong. The message names the file and the key.
+    """
     path = _find(name_or_path, Path())
     values = _read(path, MAX_EXTENDS)
     if isinstance(values.get("version"), int) and values["version"] > 1:
         raise LabctlError(f"{path} is a version {values['version']} bench file. It needs a newer labctl.")
-    values["file"] = None if path.parent == PRESETS else str(path.absolute())
+    values["file"] = None if path.parent == PRESETS else str(path.parent.resolve() / path.name)
     return BenchConfig.parse(values, str(path))
 
 
@@ -37,8 +40,8 @@ def _find(name_or_path: str | Path, folder: Path) -> Path:
 
 
 def _read(path: Path, depth_left: int) -> dict[str, Any]:
-    # The name is never inherited: two benches of one name would share a service and calibrations.
-    values = {"name": path.stem} | read_toml(path)
+    # The name is never inherited: a file that extends a bench describes another one.
+    values = {"name": name_from_file(path)} | read_toml(path)
     slms = values.get("slms")
     for slm in slms.values() if isinstance(slms, dict) else ():
         _anchor(slm, "flatness_image", path)

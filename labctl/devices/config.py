@@ -1,6 +1,9 @@
 """The bench file: which devices a table has, and where the network's planes lie on them."""
 
+import hashlib
+import json
 import re
+import unicodedata
 from collections.abc import Iterator
 from itertools import combinations
 from pathlib import Path
@@ -13,23 +16,28 @@ from pydantic import (
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
+    field_validator,
     model_validator,
 )
 
 from labctl.devices.address import Endpoint
+from labctl.devices.names import Claim, claim_name, state_folder
 from labctl.errors import did_you_mean
-from labctl.files import home
 from labctl.optics.geometry import MAX_LAYERS, Box, Geometry, Side, default_detectors
 from labctl.settings import Settings
+from labctl.shell import labctl_command
 
 MAX_PANEL_SIDE = 8192
 MAX_TIMEOUT_S = 3600
 INSTRUMENTS = ("shutter", "laser", "camera", "stage", "meter")
+# The keys of a bench, and of its camera and panels, that a calibration rests on.
+OPTICS_KEYS = {"wavelength_nm", "neurons", "neuron_pitch_um", "distances_mm", "input", "layers"}
+DEVICE_KEYS = {"driver", "options", "shape_px", "pitch_um", "bits", "two_pi_level", "phase_sign"}
 
 
 def _check_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w .+-]{0,63}", name):
-        raise ValueError("a name is 1 to 64 letters, digits, spaces or _ . + -")
+    if not re.fullmatch(r"\w[\w .+()-]{0,63}", name):
+        raise ValueError("a name is 1 to 64 letters, digits, spaces or _ . + - ( )")
     return name
 
 
@@ -69,6 +77,8 @@ class SlmConfig(DeviceConfig):
     phase_sign: Literal[1, -1] = 1
     # The vendor's flatness correction: an image whose full range is one wave.
     flatness_image: str | None = None
+    # The value in the flatness file that means one wave. None takes it from the file's format.
+    flatness_two_pi_level: PositiveFloat | None = None
 
     @property
     def top_level(self) -> int:
@@ -163,6 +173,11 @@ class BenchConfig(Settings):
     # The bench file's own path. The loader fills it in.
     file: str | None = None
 
+    @field_validator("name", mode="before")
+    @classmethod
+    def _compose_accents(cls, name: Any) -> Any:
+        return unicodedata.normalize("NFC", name) if isinstance(name, str) else name
+
     @model_validator(mode="after")
     def _check_planes(self) -> Self:
         if len(self.distances_mm) != len(self.layers) + 1:
@@ -212,6 +227,34 @@ class BenchConfig(Settings):
         """What to type after `--bench` to get this bench: its file's path, or a preset's name."""
         return self.file or self.name
 
+    @property
+    def title(self) -> str:
+        """The bench as a sentence names it, such as "the simulated bench sim"."""
+        return f"the simulated bench {self.name}" if self.simulated else f"bench {self.name}"
+
+    def command(self, *arguments: str) -> str:
+        """Returns the command line that runs labctl with `arguments` on this bench, for a hint."""
+        return labctl_command(*arguments, "--bench", self.argument)
+
+    def hardware(self) -> dict[str, Any]:
+        """Returns the settings that a calibration rests on, as JSON: the optics, camera and panels."""
+        settings = self.model_dump(mode="json", include=OPTICS_KEYS)
+        for name, device in {"camera": self.camera, **self.slms}.items():
+            settings[f"device {name}"] = device.model_dump(mode="json", include=DEVICE_KEYS)
+        return settings
+
+    def in_workspace(self) -> Self:
+        """Returns these settings under the name by which the workspace knows their file.
+
+        That is the file's own `name`, unless another bench file had it first. Then it has a number added.
+        """
+        if self.file is None:
+            return self
+        described = json.dumps([self.hardware(), self.simulation], sort_keys=True, default=str)
+        hardware = hashlib.sha256(described.encode()).hexdigest()
+        name = claim_name(Claim(stated_name=self.name, file=self.file, hardware=hardware))
+        return self if name == self.name else self.model_copy(update={"name": name})
+
     def devices(self) -> dict[str, DeviceConfig]:
         """Every device by name, those that make the table safe first."""
         instruments = {name: device for name in INSTRUMENTS if (device := getattr(self, name))}
@@ -227,12 +270,13 @@ class BenchConfig(Settings):
 
     @property
     def state_dir(self) -> Path:
-        # The prefix keeps a bench called "aux" or "con" legal on Windows.
-        return home() / "benches" / f"bench-{self.name}"
+        """The workspace's folder for this bench's calibration, latch and service."""
+        return state_folder(self.in_workspace().name)
 
     def portable(self) -> dict[str, Any]:
         """The settings as JSON, without what differs between the PCs that share one bench file."""
-        local: dict[str, Any] = {"file": True, "service": True, "slms": {"__all__": {"flatness_image"}}}
+        flatness = {"flatness_image", "flatness_two_pi_level"}
+        local: dict[str, Any] = {"file": True, "service": True, "slms": {"__all__": flatness}}
         return self.model_dump(mode="json", exclude=local)
 
     @property

@@ -29,10 +29,11 @@ CHUNKS_IN_FLIGHT = 2
 
 
 def require_same(target: Target, ours: Any, theirs: Any) -> None:
+    """Raises `LabctlError`, naming the key, if a service's settings are not the client's."""
     if key := first_difference(ours, theirs):
         raise LabctlError(
             f"{target.name} was started with another `{key}` than the bench file has now. "
-            "Restart `labctl serve`, or give this bench a name of its own."
+            "Stop that service and start it again, or undo the edit."
         )
 
 
@@ -52,7 +53,8 @@ class RemoteBench(Instruments):
         self._session.close(quietly)
 
     def _verify(self, state: State) -> None:
-        require_same(self._target, self.config.portable(), state.settings)
+        # Each PC's workspace has its own name for the bench.
+        require_same(self._target, self.config.portable(), state.settings | {"name": self.config.name})
         self._instance = state.instance
         if any(_bench_status(self.config, state).shown.values()) and self._shown_on is None:
             self._shown_on = state.instance

@@ -1,59 +1,71 @@
 """Reaching a bench, wherever its service runs."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
+from contextlib import ExitStack, closing, contextmanager, suppress
 
-from labctl.devices.address import Endpoint
-from labctl.devices.choice import chosen_bench
+from labctl.devices.choice import BenchName, chosen_bench, watched_bench
 from labctl.devices.config import BenchConfig
+from labctl.devices.served import ServiceRecord, ServiceSlot
 from labctl.service.client import Observer, RemoteBench
-from labctl.service.hosting import Signpost
 from labctl.service.link import Target
 from labctl.service.messages import ServiceLost
 from labctl.service.private import SILENCE_S, private_service
-from labctl.shell import labctl_command
-
-BenchLike = str | Path | BenchConfig | None
-
-
-def _serve_command(config: BenchConfig) -> str:
-    return labctl_command("serve", "--bench", config.file or config.name)
 
 
 def find_service(config: BenchConfig) -> Target | None:
-    """The address in the bench file, or else a service that runs for this bench in this workspace."""
-    remedy = f"If it is not running, start it: {_serve_command(config)}"
+    """Returns the address in the bench file, or else the service that this workspace runs for the bench."""
+    remedy = f"If it is not running, start it: {config.command('serve')}"
     target = Target(config.service, f"The service of bench {config.name}", remedy, config.service.timeout_s)
     if config.service.address:
         return target
-    signpost = Signpost(config)
-    if not signpost.is_running():
+    slot = ServiceSlot.of_bench(config)
+    if not slot.is_running():
         return None
-    endpoint = Endpoint(address=signpost.last_address(), server_key=config.service.server_key)
-    return target._replace(endpoint=endpoint, is_alive=signpost.is_running)
+    record = slot.record()
+    if record is None:
+        raise ServiceLost(f"{target.name} is of another labctl. Stop it, and run: {config.command('serve')}")
+    return target._replace(endpoint=record.service, is_alive=slot.is_running)
 
 
 def _find_private_service(config: BenchConfig) -> Target | None:
-    signpost = Signpost(config, private=True)
-    if not signpost.is_running():
+    slot = ServiceSlot.of_command(config)
+    record = slot.record() if slot.is_running() else None
+    if record is None:
         return None
-    address, name = signpost.last_address(), f"The simulated bench {config.name}"
 
     def is_alive() -> bool:
-        return signpost.is_running() and signpost.last_address() == address
+        return slot.is_running() and slot.record() == record
 
-    return Target(Endpoint(address=address), name, "Its command has ended.", SILENCE_S, is_alive)
+    name = f"The simulated bench {config.name}"
+    return Target(record.service, name, "Its command has ended.", SILENCE_S, is_alive)
 
 
 def _no_service(config: BenchConfig) -> ServiceLost:
-    remedy = f"Start one in another terminal: {_serve_command(config)}"
+    remedy = f"Start one in another terminal: {config.command('serve')}"
     return ServiceLost(f"No service is running for bench {config.name}. {remedy}")
 
 
+def _remember_address(config: BenchConfig) -> None:
+    """Lets `labctl laser off` reach the service even when the bench file can no longer be read."""
+    if config.service.address:
+        record = ServiceRecord.of(config, config.service.address, config.service.server_key)
+        with suppress(OSError):
+            ServiceSlot.of_other_pc(config).publish(record)
+
+
 @contextmanager
-def connect(bench: BenchLike = None) -> Iterator[RemoteBench]:
-    """Holds the lease, and closes the shutter at the end. A simulated bench with no service gets its own."""
+def connect(bench: BenchName = None) -> Iterator[RemoteBench]:
+    """Holds a bench's lease for the length of a `with` block, and closes the shutter at its end.
+
+    A simulated bench with no running service gets one of its own.
+
+    Args:
+        bench: A preset's name, a bench file or its settings. By default, the chosen bench.
+
+    Raises:
+        ServiceLost: A real bench has no running service.
+        BenchBusy: Another client holds the lease.
+    """
     config = chosen_bench(bench)
     with ExitStack() as stack:
         target = find_service(config)
@@ -63,6 +75,7 @@ def connect(bench: BenchLike = None) -> Iterator[RemoteBench]:
             target = stack.enter_context(private_service(config))
         remote = RemoteBench(config, target)
         try:
+            _remember_address(config)
             yield remote
         except BaseException:
             remote.close(quietly=True)
@@ -71,9 +84,9 @@ def connect(bench: BenchLike = None) -> Iterator[RemoteBench]:
 
 
 @contextmanager
-def observe(bench: BenchLike = None) -> Iterator[Observer]:
+def observe(bench: BenchName = None) -> Iterator[Observer]:
     """Watches a running service, or the one that a command has started for itself, without the lease."""
-    config = chosen_bench(bench)
+    config = watched_bench(bench)
     if (target := find_service(config) or _find_private_service(config)) is None:
         raise _no_service(config)
     with closing(Observer(config, target)) as observer:

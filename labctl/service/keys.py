@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,11 +59,26 @@ class Keys:
         with write_atomically(path) as file:
             file.write(key.encode())
 
-    def revoke(self, name: str) -> None:
-        names = [path.stem for path in self._clients.glob("*.key")]
-        if name not in names:
-            raise LabctlError(f"No client is called {name!r}.{did_you_mean(name, names)}")
-        (self._clients / f"{name}.key").unlink()
+    def key_of(self, name: str) -> str | None:
+        """Returns a client's key, or None if its entry is missing or damaged."""
+        with suppress(LabctlError, OSError):
+            return _read_key(self._clients / f"{name}.key")
+        return None
+
+    def revoke(self, name: str) -> list[str]:
+        """Takes a client's key off the list under every name that it has there, and returns those names.
+
+        Raises:
+            LabctlError: No client is called `name`.
+        """
+        paths = {path.stem: path for path in sorted(self._clients.glob("*.key"))}
+        if name not in paths:
+            raise LabctlError(f"No client is called {name!r}.{did_you_mean(name, paths)}")
+        key = self.key_of(name)
+        aliases = [client for client in paths if key and client != name and self.key_of(client) == key]
+        for client in (name, *aliases):
+            paths[client].unlink()
+        return [name, *aliases]
 
 
 def _read_key(path: Path) -> str:

@@ -8,13 +8,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
-from filelock import Timeout
-
 from labctl.devices.address import Endpoint
 from labctl.devices.bench import Bench
 from labctl.devices.config import BenchConfig
+from labctl.devices.served import ServiceRecord, ServiceSlot
 from labctl.errors import LabctlError
-from labctl.service.hosting import Signpost
 from labctl.service.link import Target
 from labctl.service.server import Service
 from labctl.service.sockets import Listener
@@ -39,7 +37,7 @@ def private_service(config: BenchConfig) -> Iterator[Target]:
     assert child.stdin
     assert child.stdout
     try:
-        with suppress(BrokenPipeError):
+        with suppress(OSError):
             child.stdin.write(config.model_dump_json().encode() + b"\n")
             child.stdin.flush()
         answer = json.loads(child.stdout.readline() or "{}")
@@ -48,7 +46,7 @@ def private_service(config: BenchConfig) -> Iterator[Target]:
         endpoint = Endpoint(address=answer["address"])
         yield Target(endpoint, name, "Run the command again.", SILENCE_S, lambda: child.poll() is None)
     finally:
-        with suppress(BrokenPipeError):
+        with suppress(OSError):
             child.stdin.close()
         child.stdout.close()
         try:
@@ -67,18 +65,18 @@ def _main() -> None:
         os.dup2(2, 1)
         if not (settings := lifeline.readline()):
             return
-        with suppress(BrokenPipeError):
+        with suppress(OSError):
             try:
                 bench = Bench(BenchConfig.parse(json.loads(settings), "bench"))
             except (LabctlError, OSError) as error:
                 parent.write(json.dumps({"error": str(error)}).encode() + b"\n")
                 return
             with bench, closing(Listener(Endpoint())) as listener, Service(bench, listener, LEASE_S):
-                signpost = Signpost(bench.config, private=True)
+                slot = ServiceSlot.of_command(bench.config)
                 # Of several that run at once, the first is the one that is watched.
-                with signpost.door(), suppress(Timeout):
-                    signpost.running.acquire()
-                    signpost.publish(listener.address)
+                with slot.turn():
+                    if slot.take():
+                        slot.publish(ServiceRecord.of(bench.config, listener.address, server_key=None))
                 parent.write(json.dumps({"address": listener.address}).encode() + b"\n")
                 lifeline.read()
 
