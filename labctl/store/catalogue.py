@@ -15,20 +15,33 @@ from labctl.files import home
 FORMAT_VERSION = 1
 RECORD = "record.json"
 
+_RECORD_TYPES: dict[str, Any] = {
+    "content_hash": str,
+    "created": str,
+    "accuracy": float | None,
+    "roughness": float,
+    "efficiency": float | None,
+    "geometry": dict,
+    "origin": dict,
+    "data": dict | None,
+}
 _NAME = re.compile(r"\w([\w.+=-]{0,98}\w)?")
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
 def masks_folder() -> Path:
+    """Returns the workspace's folder of masks, which may not exist yet."""
     return home() / "masks"
 
 
 def mask_paths() -> dict[str, Path]:
-    """By name in lower case: a workspace must survive a move to a file system that ignores case."""
-    return {path.stem.casefold(): path for path in sorted(masks_folder().glob("*.npz"))}
+    """Returns the masks' files by name in lower case, since some file systems ignore case."""
+    # No mask's name starts with a dot. macOS leaves a `._NAME` beside each file that it copies.
+    return {path.stem.casefold(): path for path in sorted(masks_folder().glob("[!.]*.npz"))}
 
 
 def mask_path(name: str) -> Path:
+    """Returns the file of the mask of this name, and raises LabctlError if there is none."""
     paths = mask_paths()
     if name.casefold() not in paths:
         hint = did_you_mean(name, (path.stem for path in paths.values()))
@@ -38,6 +51,7 @@ def mask_path(name: str) -> Path:
 
 
 def require_free_name(name: str) -> None:
+    """Raises LabctlError if a mask has this name, or if some system could not store a file of it."""
     if not _NAME.fullmatch(name) or _RESERVED_ON_WINDOWS.fullmatch(name):
         raise LabctlError(
             f"{name!r} cannot name a mask: use up to 100 letters, digits and _ . + = -, starting and ending "
@@ -48,8 +62,10 @@ def require_free_name(name: str) -> None:
 
 
 def free_name(stem: str, paths: dict[str, Path] | None = None) -> str:
-    """`stem`, or else the first of `stem-2`, `stem-3`, ... that no mask has. `paths` saves a listing."""
-    taken, name, number = mask_paths() if paths is None else paths, stem, 1
+    """Returns the first of `stem`, `stem-2`, `stem-3`, ... that no mask has. `paths` saves a listing."""
+    taken = mask_paths() if paths is None else paths
+    name = stem
+    number = 1
     while name.casefold() in taken:
         number += 1
         name = f"{stem}-{number}"
@@ -58,22 +74,39 @@ def free_name(stem: str, paths: dict[str, Path] | None = None) -> str:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
+    """Turns the errors of reading a damaged or unreadable zip archive into a LabctlError that names it."""
     try:
         yield
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
         raise LabctlError(f"{path} is truncated or damaged ({error}). Restore it from a copy.") from error
+    # zipfile raises RuntimeError for encryption, and for a compression that it does not know.
+    except (OSError, RuntimeError) as error:
+        raise LabctlError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
 
 
 def read_record(path: Path) -> dict[str, Any]:
+    """Returns a mask file's record with the mask's `name`, and reads none of its arrays.
+
+    Raises:
+        LabctlError: The file is not a mask, is damaged, or is from a newer labctl.
+    """
     with reading(path), zipfile.ZipFile(path) as archive:
         record: dict[str, Any] = json.loads(archive.read(RECORD))
         if record["format_version"] > FORMAT_VERSION:
             raise LabctlError(f"{path} was written by a newer labctl. Upgrade labctl to open it.")
-    return {"name": path.stem, **record}
+        for key, kind in _RECORD_TYPES.items():
+            if not isinstance(record[key], kind):
+                raise TypeError(f"its {key} is {record[key]!r}")
+        if record["origin"].get("recipe") == "adapted" and "parent_accuracy" not in record:
+            # labctl 0.1.0 stored the parent's figures as an adapted mask's own.
+            record["parent_accuracy"] = record["accuracy"]
+            record["accuracy"] = record["origin"].get("predicted_accuracy")
+            record["efficiency"] = None
+    return {"name": path.stem, "balanced_accuracy": None, "parent_accuracy": None, **record}
 
 
 def list_masks() -> list[dict[str, Any]]:
-    """Every mask's record, oldest first. One that cannot be read has only `name` and `error`."""
+    """Returns every mask's record, oldest first. One that cannot be read has only `name` and `error`."""
     records = []
     for path in mask_paths().values():
         try:

@@ -1,6 +1,5 @@
 """A trained network as the workspace keeps it."""
 
-import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,10 +9,12 @@ from numpy.typing import NDArray
 
 from labctl.displayed import Displayed
 from labctl.errors import LabctlError
+from labctl.learning.accuracy import accuracy, balanced_accuracy
 from labctl.learning.datasets import Dataset, Split
 from labctl.learning.roughness import displayed_roughness, roughness
 from labctl.optics.geometry import Geometry
 from labctl.optics.printing import layer_hash
+from labctl.store.identity import mask_hash
 from labctl.store.origin import AdaptedOrigin, Origin
 
 
@@ -45,13 +46,18 @@ class HeldOut:
 
 @dataclass(frozen=True, eq=False)
 class Mask(Displayed):
+    """A network's phases and geometry, where it came from, and what its model reads for held-out images."""
+
     name: str
     phase_rad: NDArray[np.float32]  # (layers, rows, columns)
     geometry: Geometry
     origin: Origin = field(default_factory=Origin)
     held_out: HeldOut | None = None
     # For "validation" and "test", the exact model's (images, classes) readings, as shares of the input light.
+    # An adapted mask carries those of the trained mask that it was made from.
     readings: dict[str, NDArray[np.float32]] = field(default_factory=dict)
+    # The same for an adapted mask itself, in the twin that it was adapted through. 0.1.0 stored none.
+    twin_readings: dict[str, NDArray[np.float32]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         expected = (self.geometry.layers, *self.geometry.shape)
@@ -67,29 +73,64 @@ class Mask(Displayed):
 
     @cached_property
     def content_hash(self) -> str:
-        """Of the phases and the geometry. Defaults are left out, so a new setting changes no old hash."""
-        geometry = self.geometry.model_dump_json(exclude_defaults=True)
-        return hashlib.sha256(geometry.encode() + self.phase_rad.tobytes()).hexdigest()
+        """The SHA-256 of the phases and the geometry, in hexadecimal."""
+        return mask_hash(self.phase_rad, self.geometry)
 
     @cached_property
     def scores(self) -> dict[str, Any]:
-        """Accuracy, and the share of the input light on the right detector, are for the test images."""
-        accuracy = efficiency = None
-        if self.held_out and "test" in self.readings:
-            readings, labels = self.readings["test"], self.held_out.test.labels
-            accuracy = float(np.mean(readings.argmax(axis=1) == labels))
-            efficiency = float(readings[np.arange(len(labels)), labels].mean())
-        return {
-            "accuracy": accuracy,
+        """The `accuracy`, `roughness`, `displayed_roughness` and `efficiency`, each None if it is not known.
+
+        Accuracy, and efficiency, the share of the input light on the right detector, are for the test images
+        in the mask's model. An adapted mask's model is its twin.
+        """
+        scores: dict[str, Any] = {
+            "accuracy": None,
             "roughness": float(roughness(self.phase_rad)),
             "displayed_roughness": displayed_roughness(self.phase_rad),
-            "efficiency": efficiency,
+            "efficiency": None,
+        }
+        readings = self._test_readings
+        if self.held_out and readings is not None:
+            labels = self.held_out.test.labels
+            scores["accuracy"] = accuracy(readings, labels)
+            scores["efficiency"] = float(readings[np.arange(len(labels)), labels].mean())
+        elif isinstance(self.origin, AdaptedOrigin):
+            scores["accuracy"] = self.origin.predicted_accuracy
+        return scores
+
+    @property
+    def balanced_accuracy(self) -> float | None:
+        """The mean of the classes' own accuracies on the test images. None if unknown or they are even."""
+        if self.held_out is None or self._test_readings is None:
+            return None
+        return balanced_accuracy(self._test_readings, self.held_out.test.labels)
+
+    @property
+    def parent_accuracy(self) -> float | None:
+        """For an adapted mask, the test accuracy in the nominal model of the mask that it was made from."""
+        if not self.adapted or self.held_out is None or "test" not in self.readings:
+            return None
+        return accuracy(self.readings["test"], self.held_out.test.labels)
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        """The `scores` with `balanced_accuracy` and `parent_accuracy`, as `--json` prints them."""
+        return {
+            **self.scores,
+            "balanced_accuracy": self.balanced_accuracy,
+            "parent_accuracy": self.parent_accuracy,
         }
 
     @property
     def adapted(self) -> bool:
-        """Whether it was made for one table. Its `readings`, and so its accuracy, are then its parent's."""
+        """Whether it was retrained through the twin of one table, and works only there."""
         return isinstance(self.origin, AdaptedOrigin)
 
     def layer_hash(self, layer: int) -> str:
+        """Returns the hash by which a bench file names a print of this layer, counted from 0."""
         return layer_hash(self.phase_rad[layer])
+
+    @property
+    def _test_readings(self) -> NDArray[np.float32] | None:
+        readings = self.twin_readings if self.adapted else self.readings
+        return readings.get("test")

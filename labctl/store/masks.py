@@ -5,6 +5,7 @@ import io
 import json
 import platform
 import zipfile
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -16,7 +17,6 @@ from filelock import FileLock
 from labctl.errors import LabctlError
 from labctl.files import home, write_atomically
 from labctl.learning.datasets import Split
-from labctl.optics.geometry import Geometry
 from labctl.store.catalogue import (
     FORMAT_VERSION,
     RECORD,
@@ -26,20 +26,28 @@ from labctl.store.catalogue import (
     reading,
     require_free_name,
 )
+from labctl.store.identity import stored_geometry
 from labctl.store.mask import HeldOut, Mask
 from labctl.store.origin import parse_origin
 from labctl.version import __version__
+
+SPLITS = ("validation", "test")
 
 __all__ = ["load_mask", "require_free_name", "save_mask"]
 
 
 def save_mask(mask: Mask) -> None:
+    """Stores a mask under its name, whole or not at all.
+
+    Raises:
+        LabctlError: The name is taken or cannot name a file, or the workspace cannot be written.
+    """
     require_free_name(mask.name)
     record = {
         "format_version": FORMAT_VERSION,
         "content_hash": mask.content_hash,
         "created": datetime.now(UTC).isoformat(timespec="milliseconds"),
-        **mask.scores,
+        **mask.figures,
         "geometry": mask.geometry.model_dump(),
         "origin": mask.origin.document(),
         "data": mask.held_out and _save_held_out(mask.held_out),
@@ -50,6 +58,7 @@ def save_mask(mask: Mask) -> None:
         },
     }
     arrays: dict[str, Any] = {f"{split}_readings": readings for split, readings in mask.readings.items()}
+    arrays |= {f"{split}_twin_readings": readings for split, readings in mask.twin_readings.items()}
     masks_folder().mkdir(parents=True, exist_ok=True)
     with FileLock(masks_folder() / ".lock"):
         require_free_name(mask.name)
@@ -60,20 +69,30 @@ def save_mask(mask: Mask) -> None:
 
 
 def load_mask(name: str) -> Mask:
+    """Returns the stored mask of this name, in any letter case, with its held-out images.
+
+    Raises:
+        LabctlError: There is no such mask, or it is damaged or from a newer labctl.
+    """
     path = mask_path(name)
     record = read_record(path)
     with reading(path), path.open("rb") as file, np.load(file) as arrays:
         mask = Mask(
-            record["name"],
-            arrays["phase"],
-            Geometry.parse(record["geometry"], str(path)),
-            parse_origin(record["origin"], str(path)),
-            record["data"] and _load_held_out(record["data"]),
-            {key.removesuffix("_readings"): arrays[key] for key in arrays if key.endswith("_readings")},
+            name=record["name"],
+            phase_rad=arrays["phase"],
+            geometry=stored_geometry(record["geometry"], str(path)),
+            origin=parse_origin(record["origin"], str(path)),
+            held_out=record["data"] and _load_held_out(record["data"]),
+            readings=_by_split(arrays, "readings"),
+            twin_readings=_by_split(arrays, "twin_readings"),
         )
         if mask.content_hash != record["content_hash"]:
             raise ValueError("its phases or geometry no longer match its hash")
     return mask
+
+
+def _by_split(arrays: Mapping[str, Any], kind: str) -> dict[str, Any]:
+    return {split: arrays[f"{split}_{kind}"] for split in SPLITS if f"{split}_{kind}" in arrays}
 
 
 def _held_out_path(content_hash: str) -> Path:

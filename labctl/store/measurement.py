@@ -11,11 +11,16 @@ from labctl.displayed import Displayed
 # At this relative change of the reference frames, a layer has moved by about a tenth of a neuron.
 DRIFT_LIMIT = 0.06
 
+ComparedWith = Literal["model", "twin", "parent"]
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MeasurementSummary:
-    # Given by the workspace. None until the measurement is stored.
+    """The figures of one measurement. Accuracies and shares are fractions, and `sim` means in the model."""
+
+    # Both are None until it is stored. An id is a number in one file. A uid never recurs, in any workspace.
     id: int | None = None
+    uid: str | None = None
     taken_at: str  # ISO 8601, UTC
     mask: str
     mask_hash: str
@@ -26,8 +31,10 @@ class MeasurementSummary:
     # The id of the bench's calibration, and how far reference frames had moved from that calibration's.
     calibration: str | None
     drift: float | None
-    # An adapted mask's model accuracy is its parent's, so its roughness says nothing of its gap.
+    # An adapted mask was made for this table's faults, so its roughness says nothing of its gap.
     adapted: bool
+    # Whose the `sim` figures are. An adapted mask's model is its twin; labctl 0.1.0 used its parent.
+    compared_with: ComparedWith = "model"
     dataset: str
     # "validation" marks the check that a deploy makes.
     split: Literal["validation", "test"]
@@ -36,6 +43,11 @@ class MeasurementSummary:
     bench_accuracy: float
     gap: float
     gap_interval: tuple[float, float]
+    # For an adapted mask, the accuracy in the nominal model of the mask that it was made from, if known.
+    parent_accuracy: float | None = None
+    # The mean of the classes' own accuracies. None where the classes are even.
+    sim_balanced_accuracy: float | None = None
+    bench_balanced_accuracy: float | None = None
     roughness: float
     displayed_roughness: float
     # In the model, the share of the input light that reaches the right detector.
@@ -55,14 +67,18 @@ class MeasurementSummary:
 
     @property
     def drifted(self) -> bool:
+        """Whether the table had moved from its calibration by enough to need a refresh."""
         return (self.drift or 0) > DRIFT_LIMIT
 
     def summary(self) -> dict[str, Any]:
+        """Returns the figures by name, as `measurements list --json` prints them."""
         return {field.name: getattr(self, field.name) for field in fields(MeasurementSummary)}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Measurement(MeasurementSummary, Displayed):
+    """A measurement's figures, with every image's readings in the model and on the bench."""
+
     class_names: tuple[str, ...]
     # The bench's settings, its devices' identities, seeds and versions.
     provenance: dict[str, Any]
@@ -76,10 +92,12 @@ class Measurement(MeasurementSummary, Displayed):
 
     @property
     def sim_predictions(self) -> NDArray[np.intp]:
+        """The (images,) classes that the model gives."""
         return np.asarray(self.sim_readings.argmax(axis=1))
 
     @property
     def bench_predictions(self) -> NDArray[np.intp]:
+        """The (images,) classes that the bench gives."""
         return np.asarray(self.bench_readings.argmax(axis=1))
 
     @property
@@ -89,6 +107,7 @@ class Measurement(MeasurementSummary, Displayed):
 
     @property
     def sim_confusion(self) -> NDArray[np.intp]:
+        """Counts of images in the model, laid out as `bench_confusion` is."""
         return self._confusion(self.sim_predictions)
 
     @property
@@ -97,7 +116,7 @@ class Measurement(MeasurementSummary, Displayed):
         return self._confusion(self.bench_predictions)
 
     def report(self) -> dict[str, Any]:
-        """What --json prints."""
+        """Returns the figures and the confusion matrices by name, as `measure --json` prints them."""
         return {
             **self.summary(),
             "agreement": self.agreement,
@@ -127,6 +146,8 @@ class Example:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Deployment(Measurement):
+    """The check that follows a deploy, with what the panels show and one whole camera frame."""
+
     # (layers, rows, columns), after offset, wrapping and quantisation.
     displayed_phase_rad: NDArray[np.float32]
     example: Example

@@ -4,9 +4,9 @@ import hashlib
 import io
 import json
 import sqlite3
+import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,59 +14,101 @@ import numpy as np
 
 from labctl.errors import LabctlError
 from labctl.files import home
-from labctl.store.database import transaction
+from labctl.store.database import reading, writing
 from labctl.store.measurement import Measurement, MeasurementSummary
+from labctl.store.measurement_format import MEASUREMENTS, sound_parts
 
-FORMAT_VERSION = 1
 KEY = "key"
 JSON_PARTS = ("class_names", "provenance")
 ARRAYS = ("image_indices", "labels", "sim_readings", "bench_readings", "exposures_s", "powers_w")
-
-# The bulk lives apart from the rows, so that listing never reads it, and is stored once however many
-# measurements share it, as they do labels, model readings and provenance.
-SCHEMA = """
-CREATE TABLE measurements (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, taken_at TEXT NOT NULL,
-    mask TEXT NOT NULL COLLATE NOCASE, mask_hash TEXT NOT NULL,
-    bench TEXT NOT NULL COLLATE NOCASE, simulated INTEGER NOT NULL, corrections TEXT NOT NULL,
-    calibration TEXT, drift REAL, adapted INTEGER NOT NULL,
-    dataset TEXT NOT NULL, split TEXT NOT NULL, images INTEGER NOT NULL,
-    sim_accuracy REAL, bench_accuracy REAL, gap REAL, gap_low REAL, gap_high REAL,
-    roughness REAL, displayed_roughness REAL,
-    efficiency REAL, sim_contrast REAL, bench_contrast REAL, bench_signal_counts_per_s REAL,
-    exposure_s REAL, retaken_images INTEGER, dark_images INTEGER, excluded_images INTEGER,
-    frames INTEGER, seconds REAL
-);
-CREATE TABLE blobs (id INTEGER PRIMARY KEY, sha256 BLOB NOT NULL UNIQUE, content BLOB NOT NULL);
-CREATE TABLE parts (
-    measurement INTEGER NOT NULL REFERENCES measurements, name TEXT NOT NULL,
-    blob INTEGER NOT NULL REFERENCES blobs, PRIMARY KEY (measurement, name)
-) WITHOUT ROWID;
-"""
+LARGEST_INTEGER = 2**63 - 1
 
 Stored = TypeVar("Stored", bound=Measurement)
 
 
 def database_path() -> Path:
+    """Returns the file of the workspace's measurements, which may not exist yet."""
     return home() / "measurements.sqlite"
 
 
 def require_writable() -> None:
-    """Lets a measurement fail before its time on the bench, and not after."""
-    with _database() as database:
-        database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+    """Raises StorageError if nothing can be stored, so that a measurement fails before it uses the bench."""
+    with writing(database_path(), MEASUREMENTS) as database:
+        database.execute(f"PRAGMA user_version = {MEASUREMENTS.version}")
 
 
 def save_measurement(measurement: Stored, key: str | None = None) -> Stored:
-    """Returns it with its id. A `key` is stored once: saving under it again gives the first one's id."""
-    with _database() as database:
+    """Stores a measurement, and returns it with its `id` and `uid`.
+
+    A `key` is stored once: saving under it again stores nothing, and gives the first one's `id` and `uid`.
+
+    Raises:
+        StorageError: The workspace is read-only or damaged, or the disk is full.
+    """
+    with writing(database_path(), MEASUREMENTS) as database:
         if key is not None:
-            query = (
-                "SELECT measurement FROM blobs CROSS JOIN parts ON blob = id WHERE sha256 = ? AND name = ?"
-            )
-            if earlier := database.execute(query, (hashlib.sha256(key.encode()).digest(), KEY)).fetchone():
-                return replace(measurement, id=earlier[0])
+            earlier = database.execute(
+                "SELECT measurements.id, uid FROM blobs CROSS JOIN parts ON blob = blobs.id "
+                "JOIN measurements ON measurements.id = measurement WHERE sha256 = ? AND name = ?",
+                (hashlib.sha256(key.encode()).digest(), KEY),
+            ).fetchone()
+            if earlier:
+                return replace(measurement, id=earlier["id"], uid=earlier["uid"])
+        measurement = replace(measurement, uid=uuid.uuid4().hex)
         return replace(measurement, id=_insert(database, measurement, key))
+
+
+def list_measurements(
+    mask: str | None = None, bench: str | None = None, last: int | None = None
+) -> list[MeasurementSummary]:
+    """Returns the stored measurements without their readings, oldest first.
+
+    `mask` and `bench` are names, in any letter case, and keep only theirs. `last` keeps that many of the
+    newest.
+    """
+    rows = _query(
+        "SELECT * FROM measurements WHERE (:mask IS NULL OR mask = :mask) "
+        "AND (:bench IS NULL OR bench = :bench) ORDER BY id DESC LIMIT :last",
+        mask=mask,
+        bench=bench,
+        last=-1 if last is None else min(last, LARGEST_INTEGER),
+    )
+    return [MeasurementSummary(**_summary_values(row)) for row in reversed(rows)]
+
+
+def measurement_keys() -> dict[int, str]:
+    """Returns the key of each measurement that was saved under one, by its id."""
+    query = "SELECT measurement, content FROM parts JOIN blobs ON blob = id WHERE name = :name"
+    return {row["measurement"]: row["content"].decode() for row in _query(query, name=KEY)}
+
+
+def load_measurement(measurement_id: int | str) -> Measurement:
+    """Returns a measurement with each image's readings, by its `id` (a number) or its `uid` (text).
+
+    Raises:
+        LabctlError: There is no such measurement, or it is damaged.
+    """
+    (measurement,) = load_measurements([measurement_id])
+    return measurement
+
+
+def load_measurements(ids: Iterable[int | str]) -> Iterator[Measurement]:
+    """Yields what `load_measurement` returns for each of `ids`, one at a time, so that any number fit."""
+    ids = list(ids)
+    if not ids:
+        return
+    if not database_path().exists():
+        raise _not_found(ids[0])
+    with reading(database_path(), MEASUREMENTS) as database:
+        for measurement_id in ids:
+            yield _load(database, measurement_id)
+
+
+def _query(query: str, **values: Any) -> list[sqlite3.Row]:
+    if not database_path().exists():
+        return []
+    with reading(database_path(), MEASUREMENTS) as database:
+        return database.execute(query, values).fetchall()
 
 
 def _insert(database: sqlite3.Connection, measurement: Measurement, key: str | None) -> int | None:
@@ -75,7 +117,8 @@ def _insert(database: sqlite3.Connection, measurement: Measurement, key: str | N
     row["gap_low"], row["gap_high"] = row.pop("gap_interval")
     parts = {name: json.dumps(getattr(measurement, name)).encode() for name in JSON_PARTS}
     for name in ARRAYS:
-        np.save(buffer := io.BytesIO(), getattr(measurement, name), allow_pickle=False)
+        buffer = io.BytesIO()
+        np.save(buffer, getattr(measurement, name), allow_pickle=False)
         parts[name] = buffer.getvalue()
     if key is not None:
         parts[KEY] = key.encode()
@@ -91,46 +134,16 @@ def _insert(database: sqlite3.Connection, measurement: Measurement, key: str | N
     return new_id
 
 
-def list_measurements(
-    mask: str | None = None, bench: str | None = None, last: int | None = None
-) -> list[MeasurementSummary]:
-    """Oldest first. `last` keeps only that many of the newest."""
-    if not database_path().exists():
-        return []
-    with _database() as database:
-        rows = database.execute(
-            "SELECT * FROM measurements WHERE (:mask IS NULL OR mask = :mask) "
-            "AND (:bench IS NULL OR bench = :bench) ORDER BY id DESC LIMIT :last",
-            {"mask": mask, "bench": bench, "last": -1 if last is None else min(last, 1 << 62)},
-        ).fetchall()
-    return [MeasurementSummary(**_summary_values(row)) for row in reversed(rows)]
-
-
-def load_measurement(measurement_id: int) -> Measurement:
-    with _database() as database:
-        return _load(database, measurement_id)
-
-
-def load_measurements(ids: Iterable[int]) -> Iterator[Measurement]:
-    """One at a time, so that any number fit in memory."""
-    with _database() as database:
-        for measurement_id in ids:
-            yield _load(database, measurement_id)
-
-
-def _load(database: sqlite3.Connection, measurement_id: int) -> Measurement:
+def _load(database: sqlite3.Connection, measurement_id: int | str) -> Measurement:
     # As text, a number too large for SQLite is merely not found.
-    key = (str(measurement_id),)
-    row = database.execute("SELECT * FROM measurements WHERE id = ?", key).fetchone()
-    query = "SELECT name, sha256, content FROM parts JOIN blobs ON blob = id WHERE measurement = ?"
-    stored = database.execute(query, key).fetchall()
+    query = "SELECT * FROM measurements WHERE id = :wanted OR uid = :wanted"
+    row = database.execute(query, {"wanted": str(measurement_id)}).fetchone()
     if row is None:
-        raise LabctlError(
-            f"There is no measurement {measurement_id}. See them with: labctl measurements list"
-        )
-    parts = {name: content for name, digest, content in stored if hashlib.sha256(content).digest() == digest}
-    if missing := {field.name for field in fields(Measurement)} - {*parts, *_summary_values(row)}:
-        raise LabctlError(f"Measurement {measurement_id} in {database_path()} has damaged {min(missing)}.")
+        raise _not_found(measurement_id)
+    parts = sound_parts(database, row["id"])
+    for name in (*JSON_PARTS, *ARRAYS):
+        if name not in parts:
+            raise LabctlError(f"Measurement {row['id']} in {database_path()} has damaged {name}.")
     return Measurement(
         **_summary_values(row),
         class_names=tuple(json.loads(parts["class_names"])),
@@ -139,11 +152,13 @@ def _load(database: sqlite3.Connection, measurement_id: int) -> Measurement:
     )
 
 
+def _not_found(measurement_id: int | str) -> LabctlError:
+    return LabctlError(f"There is no measurement {measurement_id}. See them with: labctl measurements list")
+
+
 def _summary_values(row: sqlite3.Row) -> dict[str, Any]:
-    values = dict(zip(row.keys(), row, strict=True))
-    values["gap_interval"] = values.pop("gap_low"), values.pop("gap_high")
-    return values | {name: bool(values[name]) for name in ("simulated", "adapted")}
-
-
-def _database() -> AbstractContextManager[sqlite3.Connection]:
-    return transaction(database_path(), SCHEMA, FORMAT_VERSION, "measurements")
+    values = dict(row)
+    values["gap_interval"] = (values.pop("gap_low"), values.pop("gap_high"))
+    values["simulated"] = bool(values["simulated"])
+    values["adapted"] = bool(values["adapted"])
+    return values

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from labctl.devices.layout import Placement
+from labctl.errors import LabctlError
 from labctl.settings import Settings
 
 
@@ -65,6 +66,8 @@ class AdaptedOrigin(Origin):
 
 def parse_origin(values: Mapping[str, Any], source: str) -> Origin:
     """Reads a stored origin, and raises LabctlError, naming `source`, for an unknown or a missing key."""
+    if values.get("version", 1) != 1:
+        raise LabctlError(f"{source} was written by a newer labctl. Upgrade labctl to open it.")
     if values.get("recipe") == "adapted":
         return AdaptedOrigin.parse(values, source)
     if "training_key" in values:

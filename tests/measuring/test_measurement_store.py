@@ -81,11 +81,11 @@ def test_processes_may_create_and_write_it_at_once():
 
 def test_a_newer_format_is_refused_and_left_alone():
     save_measurement(record())
-    execute("PRAGMA user_version = 2")
+    execute("PRAGMA user_version = 3")
     for use in (require_writable, list_measurements):
         with pytest.raises(LabctlError, match="newer labctl"):
             use()
-    assert execute("PRAGMA user_version") == [(2,)]
+    assert execute("PRAGMA user_version") == [(3,)]
 
 
 def test_damage_is_named():
