@@ -1,6 +1,5 @@
 """SQLite files that several processes may read and write at once, and that carry their format's version."""
 
-import errno
 import os
 import shutil
 import sqlite3
@@ -174,8 +173,6 @@ def _unusable(path: Path, file_format: Format, error: Exception) -> StorageError
     code = _primary_code(error)
     if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
         cause = "the file is truncated or damaged. Restore it from a copy"
-    elif code == sqlite3.SQLITE_FULL:
-        cause = cause_of_failed_write(OSError(errno.ENOSPC, str(error)), path.parent)
     elif code == sqlite3.SQLITE_READONLY or (code in CANNOT_WRITE and _is_read_only(path.parent)):
         cause = "the workspace is read-only. Copy it, and set LABCTL_HOME to the copy"
     elif code in CANNOT_WRITE or isinstance(error, OSError):

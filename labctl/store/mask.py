@@ -30,12 +30,21 @@ class HeldOut:
     trained_on: NDArray[np.uint64]
     # Where a user's own images lay. It stays in this workspace.
     path: str | None = None
+    # 1 if labctl 0.1.0 took the fingerprints, having scaled a user's images by the whole dataset's range.
+    # 2 if each image was scaled on its own.
+    fingerprint_version: int = 1
 
     @classmethod
     def of(cls, dataset: Dataset) -> "HeldOut":
-        trained_on = dataset.train.fingerprints()
+        """Returns what a mask that is trained on `dataset` keeps of it."""
         return cls(
-            dataset.name, dataset.class_names, dataset.validation, dataset.test, trained_on, dataset.path
+            dataset=dataset.name,
+            class_names=dataset.class_names,
+            validation=dataset.validation,
+            test=dataset.test,
+            trained_on=dataset.train.fingerprints(),
+            path=dataset.path,
+            fingerprint_version=2,
         )
 
     @property

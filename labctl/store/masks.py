@@ -118,6 +118,7 @@ def _save_held_out(held_out: HeldOut) -> dict[str, Any]:
         "train_images": len(held_out.trained_on),
         "validation_images": len(held_out.validation),
         "test_images": len(held_out.test),
+        "fingerprint_version": held_out.fingerprint_version,
         "content_hash": digest.hexdigest(),
     }
 
@@ -127,8 +128,13 @@ def _load_held_out(data: dict[str, Any]) -> HeldOut:
     if not path.exists():
         raise LabctlError(f"The mask's held-out images are missing. Copy {path} along with the mask.")
     with reading(path), path.open("rb") as file, np.load(file) as arrays:
-        validation, test = (
-            Split(arrays[f"{s}_images"], arrays[f"{s}_labels"]) for s in ("validation", "test")
+        validation, test = (Split(arrays[f"{name}_images"], arrays[f"{name}_labels"]) for name in SPLITS)
+        return HeldOut(
+            dataset=data["dataset"],
+            class_names=tuple(data["class_names"]),
+            validation=validation,
+            test=test,
+            trained_on=arrays["trained_on"],
+            path=data["path"],
+            fingerprint_version=data.get("fingerprint_version", 1),
         )
-        names, trained_on = tuple(data["class_names"]), arrays["trained_on"]
-    return HeldOut(data["dataset"], names, validation, test, trained_on, data["path"])

@@ -30,6 +30,7 @@ CONTENT_HASHES = {
     "own": "e28f8210276ff0ee38797ea1566568d2894eae7fe1df849a399e9797e8e39da5",
     "adapted": "0acac5218297b2f92aa88995932510f40dc114b21aa805c570e34cf0183b5d98",
 }
+DATA_HASH = "5ccc841884feaa7abd11dd659aad9f58410f544ee3cf6dd589db8b8f8efd8c19"
 TRAINING_KEY = "760f62401db07a0b1398a71abb18676bc18d6bb4074a5177ace4f52c6d67cfab"
 CALIBRATION_IDS = ["0c1d21393c5c", "a816c082bc70", "cf50ab1c96e9", "c970f5a32c05", "8210c2944a17"]
 TABLE_HASH = "9a251002b8fd4fa8"
@@ -87,9 +88,8 @@ def test_masks_keep_their_hashes_and_are_listed_and_shown():
 def test_the_same_training_has_the_same_key():
     mask = labctl.load_mask("trained")
     recipe = get_recipe("robust", steps=40, basis_size=(12, 24))
-    of_data = labctl.load_dataset("shapes.npz").content_hash()
     assert mask.origin.training_key == TRAINING_KEY
-    assert training_key(of_data, recipe, labctl.geometry_for(4, BENCH), 0) == TRAINING_KEY
+    assert training_key(DATA_HASH, recipe, labctl.geometry_for(4, BENCH), 0) == TRAINING_KEY
 
 
 def test_calibrations_keep_their_ids_and_the_bench_keeps_its_own():
