@@ -6,6 +6,8 @@ from labctl.errors import LabctlError
 from labctl.learning.datasets import load_dataset
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (60, 6, 6), np.uint8)
+# Each image has its own grey scale, which for signed values runs from its darkest to its brightest pixel.
+IMAGES[:, 0, :2] = 0, 255
 LABELS = np.arange(60) % 3
 
 

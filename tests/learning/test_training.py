@@ -76,11 +76,21 @@ def test_a_block_circulant_mask_is_circulant():
     assert torch.allclose(circulant(phase, 4), phase, atol=1e-5)
 
 
-def test_a_robust_mask_fits_inside_the_stroke():
-    train("m", "robust")
-    for layer in phase_of("m"):
-        error = np.exp(1j * (fit_to_stroke(layer, 0.98 * math.tau) - layer))
-        assert abs(error.mean()) > 1 - 1e-6
+def test_a_robust_mask_fits_inside_the_stroke(monkeypatch):
+    fits = []
+    fit = fitting.fit
+
+    def recording_fit(*arguments):
+        fits.append(fit(*arguments))
+        return fits[0]
+
+    monkeypatch.setattr(fitting, "fit", recording_fit)
+    # Steps of this size would carry an unconstrained phase past a whole turn.
+    train("m", "robust", learning_rate=1)
+    for trained, stored in zip(fits[0].phase_rad, phase_of("m"), strict=True):
+        assert 0.9 * math.tau < np.ptp(trained) <= 0.98 * math.tau
+        # The panel shows what was trained, up to one offset, with no jump of a turn added.
+        assert np.ptp(fit_to_stroke(stored, 0.98 * math.tau) - trained) < 1e-4
 
 
 def test_imperfections_leave_a_flat_mask_alone_and_dim_a_chequerboard():

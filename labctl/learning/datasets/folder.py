@@ -12,18 +12,19 @@ from labctl.array_files import (
     Array,
     Shape,
     is_hidden,
-    natural_order,
     open_picture,
     require_pixels,
 )
 from labctl.errors import LabctlError
-from labctl.learning.datasets.dataset import Dataset
-from labctl.learning.datasets.own import MAX_IMAGE_SIDE, ROLES, Role, assemble, require_room, shrunk, to_grey
+from labctl.learning.datasets.dataset import Role
+from labctl.learning.datasets.own import ROLES, OwnImages, in_class_order, require_room
+from labctl.learning.datasets.pixels import MAX_IMAGE_SIDE, shrunk, to_grey
 
 GREY_MODES = ("L", "I", "F", "I;16", "I;16B", "I;16L")
 
 
-def load_folder(root: Path) -> Dataset:
+def read_folder(root: Path) -> OwnImages:
+    """Reads the pictures under `root`. Raises LabctlError if one is damaged, or the layout is ambiguous."""
     skipped: list[Path] = []
     pictures = _find_pictures(root, skipped)
     if not any(len(parts) > 1 for parts in pictures):
@@ -48,18 +49,18 @@ def load_folder(root: Path) -> Dataset:
         name = names.setdefault(name.casefold(), name)
         found.setdefault(roles.get(inside[0], "train"), []).append((root.joinpath(*parts), name))
 
-    class_names = sorted(names.values(), key=natural_order)
+    class_names = in_class_order(names.values())
     label_of = {name: label for label, name in enumerate(class_names)}
-    splits = {
-        role: (_read_all(root, [path for path, _ in files]), np.array([label_of[name] for _, name in files]))
-        for role, files in found.items()
-    }
-    notes = (
-        [f"Files that are no class's pictures were skipped ({len(skipped):,}), such as {min(skipped)}."]
-        if skipped
-        else []
-    )
-    return assemble(str(root), class_names, splits, notes)
+    splits = {}
+    for role, files in found.items():
+        images = _read_all(root, [path for path, _ in files])
+        splits[role] = images, np.array([label_of[name] for _, name in files])
+    notes = []
+    if skipped:
+        notes.append(
+            f"Files that are no class's pictures were skipped ({len(skipped):,}), such as {min(skipped)}."
+        )
+    return OwnImages(root, class_names, splits, notes)
 
 
 def _split_folders(root: Path, pictures: list[tuple[str, ...]]) -> dict[str, Role]:

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from labctl.array_files import Array, Shape, natural_order, read_numpy, require_pixels
+from labctl.array_files import Array, Shape, read_numpy, require_pixels
 from labctl.errors import LabctlError
-from labctl.learning.datasets.dataset import Dataset
-from labctl.learning.datasets.own import ROLES, Role, assemble, require_room, shrunk, to_grey
+from labctl.learning.datasets.dataset import Role
+from labctl.learning.datasets.own import ROLES, OwnImages, in_class_order, require_room
+from labctl.learning.datasets.pixels import shrunk, to_grey
 
 KINDS = {
     **dict.fromkeys(("x", "image", "img", "data", "input", "arr0"), "images"),
@@ -19,10 +20,12 @@ CLASS_NAME_KEYS = ("class_names", "classes", "label_names", "target_names")
 CHANNEL_COUNTS = (1, 3, 4)
 
 
-def load_npz(path: Path) -> Dataset:
+def read_npz(path: Path) -> OwnImages:
+    """Reads the images and labels of an npz file. Raises LabctlError if they are missing or do not match."""
     arrays = read_numpy(path, _require_image_size)
     keys = _recognise(path, list(arrays))
-    images, labels = {}, {}
+    images = {}
+    labels = {}
     for role, pair in keys.items():
         images[role] = _images(arrays[pair["images"]], f"{pair['images']} in {path}")
         labels[role] = _labels(arrays[pair["labels"]], f"{pair['labels']} in {path}")
@@ -32,24 +35,29 @@ def load_npz(path: Path) -> Dataset:
                 f"{len(labels[role]):,} labels in {pair['labels']}. The first axis must count the images."
             )
 
-    present = sorted({label for values in labels.values() for label in values}, key=natural_order)
+    present = in_class_order(set().union(*labels.values()))
     class_names = present
     names_key = next((key for key in CLASS_NAME_KEYS if key in arrays), None)
     if names_key:
-        class_names = arrays[names_key].astype(str).ravel().tolist()
+        class_names = _as_text(arrays[names_key].ravel())
         if len(class_names) != len(present):
             raise LabctlError(
                 f"{path} has {len(class_names)} {names_key}, but {len(present)} different labels."
             )
+        if len(set(class_names)) < len(class_names):
+            raise LabctlError(f"In {path}, two classes have the same name in {names_key}.")
         if set(present) == set(class_names):
             present = class_names
     label_of = {name: label for label, name in enumerate(present)}
-    parts = {role: (images[role], np.array([label_of[name] for name in labels[role]])) for role in keys}
-    used = {names_key, *(key for pair in keys.values() for key in pair.values())}
-    unused = [key for key in arrays if key not in used]
-    return assemble(
-        str(path), class_names, parts, [f"Arrays not used: {', '.join(unused)}."] if unused else []
-    )
+    parts = {}
+    used = {names_key}
+    for role, pair in keys.items():
+        parts[role] = images[role], np.array([label_of[name] for name in labels[role]])
+        used.update(pair.values())
+    notes = []
+    if unused := [key for key in arrays if key not in used]:
+        notes.append(f"Arrays not used: {', '.join(unused)}.")
+    return OwnImages(path, class_names, parts, notes)
 
 
 def _require_image_size(path: Path, shape: Shape) -> None:
@@ -106,6 +114,10 @@ def _labels(array: Array, source: str) -> list[str]:
         raise LabctlError(
             f"{source} must give each image one class: a whole number, a word or a one-hot row."
         )
+    return _as_text(array)
+
+
+def _as_text(array: Array) -> list[str]:
     if array.dtype.kind == "S":
         array = np.strings.decode(array, "utf-8", "replace")
     return [str(label) for label in array.tolist()]

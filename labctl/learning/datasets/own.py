@@ -1,19 +1,19 @@
-"""What users' own images need before training: 8-bit grey levels, one size, and splits that share nothing."""
+"""Makes a dataset of a user's own images: 8-bit grey levels, one size, and splits that share nothing."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.array_files import Array
+from labctl.array_files import Array, Shape, natural_order
 from labctl.errors import LabctlError
-from labctl.learning.datasets.dataset import Dataset, Split
+from labctl.learning.datasets.dataset import Dataset, Originals, Role, Split, fingerprints_of
+from labctl.learning.datasets.pixels import fitted, to_8_bits
 from labctl.optics.geometry import MAX_CLASSES
 
-Role = Literal["train", "validation", "test"]
 ROLES: dict[str, Role] = {
     "training": "train",
     "train": "train",
@@ -23,135 +23,134 @@ ROLES: dict[str, Role] = {
     "testing": "test",
     "test": "test",
 }
-MAX_IMAGE_SIDE = 256
 MAX_IMAGES = 2_000_000
 MAX_PIXELS = 2_000_000_000
-USUAL_FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+Splitter = Callable[[Split, tuple[Role, ...]], dict[Role, Split]]
 
 
-def to_grey(image: Array, source: object) -> Array:
-    """One (height, width) or (height, width, channels) image as grey on black, in its own scale and type."""
-    if image.dtype.kind == "f" and not np.isfinite(image).all():
-        raise LabctlError(f"{source} has NaN or infinite pixels.")
-    if image.ndim == 2:
-        return image
-    channels = image.shape[2]
-    grey = image[..., :3] @ LUMA if channels > 2 else image[..., 0]
-    if channels in (2, 4) and (alpha := image[..., -1]).min() < alpha.max():
-        # Black ink on a transparent ground has its picture in the alpha channel alone.
-        grey = grey * (alpha / alpha.max()) if (grey * (alpha > 0)).any() else alpha
-    return _cast(grey, image.dtype)
+@dataclass(frozen=True)
+class OwnImages:
+    """What was read from a user's folder or npz file.
+
+    Attributes:
+        path: The folder or the file.
+        class_names: The name of each class, in the order of the labels.
+        parts: For each split that the source names, its (height, width) grey images and their labels.
+        notes: What was left out, as sentences for the user.
+    """
+
+    path: Path
+    class_names: list[str]
+    parts: dict[Role, tuple[list[Array], NDArray[np.int64]]]
+    notes: list[str]
 
 
-def shrunk(image: Array) -> Array:
-    longest = max(image.shape)
-    return image if longest <= MAX_IMAGE_SIDE else _resized(image, MAX_IMAGE_SIDE / longest)
+def assemble(source: OwnImages, splitter: Splitter) -> Dataset:
+    """Returns the dataset of these images. `splitter` sets aside the splits that the source lacks.
 
-
-def assemble(
-    name: str,
-    class_names: list[str],
-    parts: dict[Role, tuple[list[Array], NDArray[np.int64]]],
-    notes: list[str],
-) -> Dataset:
-    """`name` is the source's path. `parts` has the grey images and labels of each split that it names."""
-    if not 2 <= len(class_names) <= MAX_CLASSES:
-        raise LabctlError(f"{name} needs from 2 to {MAX_CLASSES} classes, and has {len(class_names):,}.")
-    everything = [image for images, _ in parts.values() for image in images]
-    ranges = _ranges(everything)
-    rows, columns = (int(side) for side in np.median([image.shape for image in everything], axis=0))
-    require_room(name, len(everything), len(everything) * rows * columns)
-    if any(image.shape != (rows, columns) for image in everything):
-        notes.append(f"The images differ in size, so each was fitted into {rows} x {columns} pixels.")
-    splits = {}
-    for role, (images, labels) in parts.items():
-        splits[role] = Split(np.zeros((len(images), rows, columns), np.uint8), labels)
-        for image, canvas in zip(images, splits[role].images, strict=True):
-            _draw(image, ranges[image.dtype], canvas)
-
+    Raises LabctlError if there are too few or too many classes or images, or a class is missing from a split.
+    """
+    path = source.path
+    classes = len(source.class_names)
+    if not 2 <= classes <= MAX_CLASSES:
+        raise LabctlError(f"{path} needs from 2 to {MAX_CLASSES} classes, and has {classes:,}.")
+    notes = list(source.notes)
+    shape = _common_shape(source, notes)
+    splits = {role: _as_split(images, labels, shape) for role, (images, labels) in source.parts.items()}
     splits = _without_repeats(splits, notes)
     if "train" not in splits:
-        raise LabctlError(f"{name} has no training images, or only ones that are repeated elsewhere in it.")
-    train, validation = splits["train"], splits.get("validation")
-    if "test" in splits:
-        test = splits["test"]
-    elif validation:
-        test, validation = validation, None
+        raise LabctlError(f"{path} has no training images, or only ones that are repeated elsewhere in it.")
+    if "validation" in splits and "test" not in splits:
+        splits["test"] = splits.pop("validation")
         notes.append("There are no test images, so the validation images serve as the test.")
-    else:
-        train, test = train.with_test()
-    if not validation:
-        train, validation = train.with_validation(len(class_names))
-    if untrained := sorted(set(range(len(class_names))) - set(train.labels.tolist())):
-        raise LabctlError(
-            f"Class {class_names[untrained[0]]!r} of {name} has no image left for training once validation "
-            "and test images are set aside. Add different images to it."
-        )
-    data = Dataset(name, tuple(class_names), train, validation, test, tuple(notes), path=name)
-    # The same wherever the files lie, and different for other images under the same file name.
-    return replace(data, name=f"{Path(name).name}#{data.content_hash()[:6]}")
+    held_out_roles: tuple[Role, ...] = ("validation", "test")
+    set_aside = tuple(role for role in held_out_roles if role not in splits)
+    splits |= splitter(splits["train"], set_aside)
+    _require_every_class(source, splits, set_aside)
+    data = Dataset(
+        name=path.name,
+        class_names=tuple(source.class_names),
+        train=splits["train"],
+        validation=splits["validation"],
+        test=splits["test"],
+        notes=tuple(notes),
+        path=str(path),
+        set_aside=set_aside,
+    )
+    # The name is the same wherever the files lie, and differs for other images under the same file name.
+    return replace(data, name=f"{path.name}#{data.content_hash()[:6]}")
+
+
+def in_class_order(names: Collection[str]) -> list[str]:
+    """Returns class names sorted by value if all are numbers, and otherwise in natural order."""
+    # Sorting as text first settles ties, such as "a" and "A", in the same way on every run.
+    as_text = sorted(names)
+    if all(re.fullmatch(r"[-+]?\d+(\.\d+)?", name) for name in names):
+        return sorted(as_text, key=float)
+    return sorted(as_text, key=natural_order)
 
 
 def require_room(name: object, images: int, pixels: int) -> None:
+    """Raises LabctlError if the dataset `name`, with so many images and pixels in all, is too large."""
     if images > MAX_IMAGES or pixels > MAX_PIXELS:
         raise LabctlError(
             f"{name} is over the limit of {MAX_IMAGES:,} images or {MAX_PIXELS:,} pixels in all."
         )
 
 
-def _ranges(images: Iterable[Array]) -> dict[np.dtype, tuple[float, float]]:
-    """Black and white for each number type. Images share them, since brightness may tell classes apart."""
-    seen: dict[np.dtype, tuple[float, float]] = {}
-    for image in images:
-        low, high = seen.get(image.dtype, (0.0, 0.0))
-        seen[image.dtype] = min(low, float(image.min())), max(high, float(image.max()))
-    for dtype, (low, high) in seen.items():
-        if dtype == np.uint8 and high > 1:
-            seen[dtype] = 0, 255
-        elif low == 0:
-            seen[dtype] = 0, next((full for full in USUAL_FULL_SCALES if full / 2 < high <= full), high or 1)
-    return seen
+def _common_shape(source: OwnImages, notes: list[str]) -> Shape:
+    """Returns the median size of the images, and adds a note if some have another."""
+    shapes: list[Shape] = []
+    for images, _ in source.parts.values():
+        shapes.extend(image.shape for image in images)
+    rows, columns = np.median(shapes, axis=0).astype(int).tolist()
+    require_room(source.path, len(shapes), len(shapes) * rows * columns)
+    if len(set(shapes)) > 1:
+        notes.append(f"The images differ in size, so each was fitted into {rows} x {columns} pixels.")
+    return rows, columns
 
 
-def _draw(image: Array, black_and_white: tuple[float, float], canvas: NDArray[np.uint8]) -> None:
-    """Centres the image on the canvas, as large as fits without distortion."""
-    black, white = black_and_white
-    if image.dtype != np.uint8 or white != 255:
-        image = _cast((image - np.float64(black)) * (255 / (white - black)), canvas.dtype)
-    if image.shape != canvas.shape:
-        image = _resized(image, min(canvas.shape[0] / image.shape[0], canvas.shape[1] / image.shape[1]))
-    top, left = ((outer - inner) // 2 for outer, inner in zip(canvas.shape, image.shape, strict=True))
-    canvas[top : top + image.shape[0], left : left + image.shape[1]] = image
-
-
-def _resized(image: Array, scale: float) -> Array:
-    from PIL import Image
-
-    height, width = (max(1, round(side * scale)) for side in image.shape)
-    picture = Image.fromarray(image.astype(np.float32)).resize((width, height), Image.Resampling.BILINEAR)
-    return _cast(np.asarray(picture), image.dtype)
-
-
-def _cast(values: Array, dtype: np.dtype) -> Array:
-    return (values if dtype.kind == "f" else np.rint(values)).astype(dtype)
+def _as_split(images: list[Array], labels: NDArray[np.int64], shape: Shape) -> Split:
+    levels = [to_8_bits(image) for image in images]
+    originals = Originals(np.fromiter(images, object), fingerprints_of(levels))
+    return Split(fitted(levels, shape), labels, originals)
 
 
 def _without_repeats(splits: dict[Role, Split], notes: list[str]) -> dict[Role, Split]:
-    """One copy of each image, in the most held-out split that has it; none if its copies' labels differ."""
+    """Keeps one copy of each image, in the most held-out split that has it, or none if its labels differ."""
     roles: list[Role] = [role for role in ("test", "validation", "train") if role in splits]
     labels = np.concatenate([splits[role].labels for role in roles])
     fingerprints = np.concatenate([splits[role].fingerprints() for role in roles])
     _, first, group = np.unique(fingerprints, return_index=True, return_inverse=True)
-    disputed = np.isin(group, group[labels != labels[first][group]])
-    repeated = (first[group] != np.arange(len(group))) & ~disputed
+    first_copy = first[group]
+    disputed = np.isin(group, group[labels != labels[first_copy]])
+    repeated = (first_copy != np.arange(len(group))) & ~disputed
     if repeated.any():
         notes.append(f"Repeats of an image were left out ({repeated.sum():,}).")
     if disputed.any():
         notes.append(f"Images that appear under several classes were left out ({disputed.sum():,}).")
-    kept = np.split(~(repeated | disputed), np.cumsum([len(splits[role]) for role in roles])[:-1])
-    return {
-        role: splits[role].take(np.flatnonzero(keep))
-        for role, keep in zip(roles, kept, strict=True)
-        if keep.any()
-    }
+    wanted = ~(repeated | disputed)
+    kept = {}
+    start = 0
+    for role in roles:
+        end = start + len(splits[role])
+        if wanted[start:end].any():
+            kept[role] = splits[role].where(wanted[start:end])
+        start = end
+    return kept
+
+
+def _require_every_class(source: OwnImages, splits: dict[Role, Split], set_aside: tuple[Role, ...]) -> None:
+    # A split that the source states comes last, since setting images aside may be what emptied it.
+    for role in dict.fromkeys((*set_aside, *splits)):
+        missing = np.setdiff1d(np.arange(len(source.class_names)), splits[role].labels)
+        if not len(missing):
+            continue
+        subject = f"Class {source.class_names[missing[0]]!r} of {source.path}"
+        if role in set_aside:
+            raise LabctlError(
+                f"{subject} has no image left for the {role} split. Every class needs a training, a "
+                "validation and a test image: add different images to it."
+            )
+        raise LabctlError(f"{subject} has no image in the {role} split. Add some, or remove the class.")
