@@ -11,6 +11,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from labctl.errors import LabctlError, did_you_mean
 
 MAX_TOML_BYTES = 1_000_000
+MAX_TOML_DEPTH = 32
+# tomllib's memory grows with the square of the number of dots in a key, so such a key is never given to it.
+LONG_DOTTED_KEY = re.compile(rf"""(\.[ \t]*[\w"'-]+[ \t]*){{{MAX_TOML_DEPTH}}}""")
 
 
 class Settings(BaseModel):
@@ -43,19 +46,54 @@ class Settings(BaseModel):
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Returns the contents of a TOML file in UTF-8, with or without a byte-order mark.
+
+    Raises:
+        LabctlError: The file cannot be read, is over 1 MB, or is refused by `parse_toml`.
+    """
     try:
         if path.stat().st_size > MAX_TOML_BYTES:
             raise LabctlError(f"{path} is over {MAX_TOML_BYTES:,} bytes, too large for a settings file.")
-        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise LabctlError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise LabctlError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from error
-    except tomllib.TOMLDecodeError as error:
-        # Quoted with escapes, so that a pasted non-breaking space shows.
-        at = re.search(r"at line (\d+)", str(error))
-        line = " It reads: " + repr(text.split("\n")[int(at[1]) - 1][:120]) if at else ""
-        raise LabctlError(f"{path} is not valid TOML: {error}.{line}") from error
+    return parse_toml(text, str(path))
+
+
+def parse_toml(text: str, source: str) -> dict[str, Any]:
+    """Returns the values in TOML text. `source` says where the text came from, for a message.
+
+    Raises:
+        LabctlError: The text is not TOML, or nests more than 32 levels deep.
+    """
+    too_deep = LabctlError(f"{source} nests tables or lists more than {MAX_TOML_DEPTH} levels deep.")
+    if LONG_DOTTED_KEY.search(text):
+        raise too_deep
+    try:
+        values = tomllib.loads(text)
+        depth = _depth(values)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        message = f"{source} is not valid TOML: {error}."
+        if place := re.search(r"at line (\d+)", str(error)):
+            line = text.split("\n")[int(place[1]) - 1]
+            # Quoted with escapes, so that a pasted non-breaking space shows.
+            message += f" It reads: {line[:120]!r}"
+        raise LabctlError(message) from error
+    if depth > MAX_TOML_DEPTH:
+        raise too_deep
+    return values
+
+
+def _depth(value: Any) -> int:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if not isinstance(value, list):
+        return 0
+    return 1 + max(map(_depth, value), default=0)
 
 
 def first_difference(ours: Any, theirs: Any, key: str = "") -> str | None:

@@ -1,15 +1,36 @@
 """The `labctl` command."""
 
+import errno
+import os
 import sys
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from labctl.cli import calibrate, campaign, demo, deploy, exchange, live, masks, serve, table, train
-from labctl.errors import LabctlError
+from labctl.errors import LabctlError, reporting_memory
 from labctl.version import __version__
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+class _PlainFlags(TyperGroup):
+    """The top command. In --help it shows every flag bare, where typer would write <bool> after it."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _clear_flag_types(self, ctx)
+        return super().parse_args(ctx, args)
+
+
+def _clear_flag_types(command: Any, context: Any) -> None:
+    for parameter in command.get_params(context):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    for subcommand in getattr(command, "commands", {}).values():
+        _clear_flag_types(subcommand, context)
+
+
+app = typer.Typer(cls=_PlainFlags, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 masks.app.add_typer(exchange.app)
 for commands in (demo, train, deploy, calibrate, serve, table, live):
     app.add_typer(commands.app)
@@ -36,10 +57,40 @@ def _labctl(
 
 
 def main() -> None:
-    # A redirected stream on Windows has a code page with no π or µ.
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    """Runs the command line. An error that the user can mend ends it with one line and the status 1."""
+    for name in ("stdout", "stderr"):
+        # A program started with this output closed has None for it.
+        stream: Any = getattr(sys, name) or Path(os.devnull).open("w")  # noqa: SIM115
+        # A redirected stream on Windows would otherwise get a code page that has no π.
+        stream.reconfigure(encoding="utf-8", errors="replace")
+        setattr(sys, name, stream)
     try:
-        app(prog_name="labctl")
-    except (LabctlError, OSError) as error:
+        _run()
+    except LabctlError as error:
         sys.exit(f"Error: {error}")
+    except OSError as error:
+        # An error that names a file is not about standard output.
+        output_failed = error.filename is None and _drop_failed_output()
+        # A reader such as `head` has left. Windows reports that as EINVAL.
+        if output_failed and error.errno in (errno.EPIPE, errno.EINVAL):
+            sys.exit(1)
+        sys.exit(f"Error: {error}")
+
+
+def _run() -> None:
+    try:
+        with reporting_memory("Close other programs, or use fewer images or a smaller network."):
+            app(prog_name="labctl")
+    finally:
+        # Left until Python exits, a failure to write would be printed as an ignored exception.
+        sys.stdout.flush()
+
+
+def _drop_failed_output() -> bool:
+    """Returns whether standard output can no longer be written, and if so discards what is left for it."""
+    try:
+        print(flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return True
+    return False

@@ -1,16 +1,21 @@
 """A whole training run, which a checkpoint lets survive an interruption."""
 
 import contextlib
+import io
 import pickle
+import shutil
+import subprocess
+import sys
 import time
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from labctl.errors import LabctlError
+from labctl.errors import LabctlError, reporting_memory
 from labctl.files import write_atomically
 from labctl.learning.datasets import Split
 from labctl.learning.recipes import Recipe
@@ -29,18 +34,50 @@ class Fitted:
 
 
 def choose_device(device: str) -> str:
+    """Returns the torch device to train on.
+
+    Args:
+        device: "auto", "cpu", "cuda" or "cuda:N". If "auto" has to use the CPU although the PC has an
+            NVIDIA GPU, it says so once on standard error.
+
+    Raises:
+        LabctlError: torch finds no such device.
+    """
     if device == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    if device not in ("cpu", *(["cuda"] * torch.cuda.is_available()), *_numbered_gpus()):
-        found = ", ".join(["auto", "cpu", *_numbered_gpus()])
-        raise LabctlError(f"torch {torch.__version__} finds no device {device!r} here. Choose from: {found}.")
+        if torch.cuda.is_available():
+            return "cuda"
+        _say_if_a_gpu_is_unused()
+        return "cpu"
+    choices = ["auto", "cpu"]
+    if torch.cuda.is_available():
+        choices += ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    if device not in choices:
+        raise LabctlError(
+            f"torch {torch.__version__} finds no device {device!r} here. Choose from: {', '.join(choices)}."
+        )
     return device
 
 
-def _numbered_gpus() -> list[str]:
-    return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+@cache
+def _say_if_a_gpu_is_unused() -> None:
+    # NVIDIA's driver installs this program on Windows and on Linux.
+    program = shutil.which("nvidia-smi")
+    if program is None:
+        return
+    try:
+        gpus = subprocess.run([program, "--list-gpus"], capture_output=True, timeout=10).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return
+    if gpus.startswith(b"GPU "):
+        cause = "cannot use it with this NVIDIA driver" if torch.version.cuda else "was built without CUDA"
+        print(
+            f"Training on the CPU: this PC has an NVIDIA GPU, but torch {torch.__version__} {cause}."
+            ' See "Training on a GPU" in docs/training.md.',
+            file=sys.stderr,
+        )
 
 
+@reporting_memory("Lower shape, basis_size or batch_size, or close other programs.")
 def fit(
     table: Table, train: Split, recipe: Recipe, seed: int, checkpoint: Path, progress: Progress
 ) -> Fitted:
@@ -53,8 +90,15 @@ def fit(
     while trainer.steps_done < recipe.steps:
         trainer.step()
         if trainer.steps_done == recipe.steps or time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS:
-            with write_atomically(checkpoint) as file:
-                torch.save(trainer.state(), file)
+            _save(trainer, checkpoint)
             saved_at = time.monotonic()
         progress(f"Training {recipe.name}", trainer.steps_done, recipe.steps)
     return Fitted(trainer.phase_rad, trainer.batches.method, resumed_at_step)
+
+
+def _save(trainer: Trainer, checkpoint: Path) -> None:
+    # Writing to a file itself, torch would report a full disk as an unexplained RuntimeError.
+    state = io.BytesIO()
+    torch.save(trainer.state(), state)
+    with write_atomically(checkpoint) as file:
+        file.write(state.getbuffer())

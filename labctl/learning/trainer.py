@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from labctl.errors import LabctlError
 from labctl.learning.batches import choose_batches
 from labctl.learning.blocks import block_variance
 from labctl.learning.datasets import Split
@@ -27,6 +28,8 @@ DECAYING_SHARE = 0.6
 MELTING_SHARE, MELTING_WEIGHT = 0.15, 100
 # Large steps roughen a mask by themselves, so the limit starts this much higher and falls with them.
 LIMIT_SLACK, LIMIT_RESPONSE, LIMIT_AIM = 0.4, 0.2, 0.95
+# Beyond this, single precision no longer holds a phase to a hundredth of a radian.
+MAX_PHASE_RAD = 1e5
 
 # Given a step's phases and their transmission, a term to add to its loss.
 Correction = Callable[[Tensor, Tensor], Tensor]
@@ -64,11 +67,29 @@ class Trainer:
         self._optimiser.zero_grad()
         torch.autograd.backward(loss + self._sparsity.penalty(phase) if self._sparsity else loss)
         self._optimiser.param_groups[0]["lr"] = recipe.learning_rate * pace
+        self._require_sound_step(loss)
         self._optimiser.step()
         self.steps_done += 1
         self._table.constrain(phase.detach())
         if self._sparsity:
             self._sparsity.after_step(phase, loss.item(), self.steps_done)
+
+    def _require_sound_step(self, loss: Tensor) -> None:
+        recipe = self.recipe
+        # One step of Adam moves a phase by about the learning rate.
+        reach_rad = self._phase.detach().abs().max().item() + recipe.learning_rate
+        # Adam squares the gradient. If that overflows, the phases stop moving and nothing else shows it.
+        gradient = self._phase.grad
+        assert gradient is not None
+        if not reach_rad < MAX_PHASE_RAD:
+            cause = (
+                f"phases beyond {MAX_PHASE_RAD:,.0f} rad. Lower learning_rate from {recipe.learning_rate:g}"
+            )
+        elif not (loss + gradient.square().sum()).isfinite():
+            cause = "a loss or a gradient that is not finite. Lower the penalties' weights, or learning_rate"
+        else:
+            return
+        raise LabctlError(f"Training diverged at step {self.steps_done + 1}, with {cause}.")
 
     def task_loss(self, readings: Tensor, labels: Tensor) -> Tensor:
         loss = LOSSES[self.recipe.loss](readings, labels, self._log_temperature.exp())
