@@ -1,6 +1,7 @@
 """The files that `labctl init` writes, the examples and the presets. No real device is opened."""
 
 import re
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from labctl.diagnostics.doctor import check_registration
 from labctl.errors import LabctlError
 from labctl.optics.geometry import Geometry
 from labctl_drivers.sim.settings import LightSettings, SensorSettings, Simulation
+from tests.sim.tables import small
 
 ROOT = Path(__file__).parents[2]
 
@@ -79,3 +81,15 @@ def test_the_manual_lists_every_setting_of_the_simulator():
     manual = (ROOT / "docs" / "simulated-benches.md").read_text("utf-8")
     keys = {*Simulation.model_fields, *SensorSettings.model_fields, *LightSettings.model_fields}
     assert {key for key in keys if f"`{key}`" not in manual} == {"camera", "light"}
+
+
+def test_a_bench_too_large_to_simulate_is_refused_before_memory_is_spent():
+    config = small(neurons=(512, 512), distances_mm=[279.4] * 4, slm={"shape_px": (512, 512)})
+    tracemalloc.start()
+    try:
+        with pytest.raises(LabctlError, match=r"^This bench is too large to simulate.*samples_per_pixel"):
+            Bench(config)
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < 100e6

@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy.fft
@@ -18,6 +19,10 @@ from labctl.optics import kernels
 from labctl_drivers.sim.grid import Field, Grid, Pair, cells_to_cover
 
 MAX_SAMPLES = 20_000_000
+MAX_MEMORY_BYTES = 3e9
+# Measured: what a plane keeps for each of its samples, and what computing a kernel takes for each of its own.
+PLANE_BYTES_PER_SAMPLE = 64
+KERNEL_BYTES_PER_SAMPLE = 80
 MAX_THREADS = 4
 # Few enough to stay in the cache, and enough that the threads seldom wait for the interpreter.
 BLOCK_LINES = 80
@@ -69,6 +74,8 @@ class Threads:
 
 class FresnelTransform:
     """The Fresnel integral as one FFT an axis, which ties the two pitches: their product is λz / length."""
+
+    kernel_samples = 0
 
     def __init__(self, source: Grid, target: Grid, length: int, lambda_z_m2: float, threads: Threads) -> None:
         self.target = target
@@ -131,12 +138,20 @@ class Convolution:
         self.entry_chirps = [np.ones(count, np.complex128) for count in source.shape]
         self.exit_chirps = [np.ones(count, np.complex128) for count in target.shape]
         rows, columns = map(max, source.shape, target.shape)
-        hop = kernels.Hop(wavelength_m, source.pitch_m, (rows, columns), distance_m)
-        self._transfer = hop.spectrum_2d().astype(np.complex64)
+        self._kernel = kernels.Hop(wavelength_m, source.pitch_m, (rows, columns), distance_m)
+        # A short hop's kernel is computed on a grid four times as wide as the plane, a long hop's twice.
+        spread = wavelength_m * distance_m / (2 * source.pitch_m**2)
+        widening = 2 if spread > 1.5 * max(rows, columns) else 4
+        self.kernel_samples = (widening * max(rows, columns)) ** 2 if distance_m else 0
         self._kept = [
             np.arange(after) + (before - after) // 2
             for before, after in zip(source.shape, target.shape, strict=True)
         ]
+
+    @cached_property
+    def _transfer(self) -> Field:
+        """Computed at the first frame, so that a bench's size can be refused before any memory is spent."""
+        return self._kernel.spectrum_2d().astype(np.complex64)
 
     def carry(self, beam: Beam, screen: Field) -> Beam:
         field = beam.lines(slice(None))
@@ -200,6 +215,18 @@ class FreeSpace:
         ):
             return None
         return LENGTH_STEP * int(scipy.fft.next_fast_len(math.ceil(length / LENGTH_STEP)))
+
+
+def require_memory(hops: list[Hop]) -> None:
+    """Raises `LabctlError` if simulating these hops would take more than `MAX_MEMORY_BYTES`."""
+    needed = PLANE_BYTES_PER_SAMPLE * sum(math.prod(hop.target.shape) for hop in hops)
+    needed += KERNEL_BYTES_PER_SAMPLE * max(hop.kernel_samples for hop in hops)
+    if needed > MAX_MEMORY_BYTES:
+        raise LabctlError(
+            f"This bench is too large to simulate: it would take about {needed / 1e9:.1f} GB of memory,"
+            f" and the limit is {MAX_MEMORY_BYTES / 1e9:g} GB."
+            " Lower samples_per_pixel under [simulation], or neurons."
+        )
 
 
 def checked(grid: Grid) -> Grid:

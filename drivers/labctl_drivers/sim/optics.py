@@ -8,7 +8,7 @@ from scipy import ndimage
 from labctl.devices.config import BenchConfig, Region
 from labctl_drivers.sim import panels
 from labctl_drivers.sim.grid import Field, Grid, Pair, cells_to_cover
-from labctl_drivers.sim.hops import FreeSpace, Hop, checked
+from labctl_drivers.sim.hops import FreeSpace, Hop, checked, require_memory
 from labctl_drivers.sim.mount import Mount
 from labctl_drivers.sim.panels import Cells, Printed, Values
 from labctl_drivers.sim.printed import printed_phases
@@ -57,6 +57,7 @@ class Optics:
             self._hops.append(self._space.hop(grid, distance_m, self._stop_m))
             grid = self._hops[-1].target
         self._hops.append(self._last_hop(grid, 0))
+        require_memory(self._hops)
         self._wandered = 0.0
         self._screens = [self._screen(index) for index in range(len(self._layers))]
         self._lighting = panels.beam_amplitude(simulation, self._first_grid, self._plane_m)
