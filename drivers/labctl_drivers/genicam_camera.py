@@ -1,7 +1,7 @@
 """Any GenICam camera, through harvesters and its vendor's GenTL producer."""
 
 import signal
-import time
+import threading
 from contextlib import ExitStack
 from importlib.metadata import version
 from typing import Any
@@ -31,6 +31,7 @@ class GenICamCamera(NodeCamera):
         self._harvesters = import_extra("harvesters.core", "genicam")
         self._genapi = import_extra("genicam.genapi", "genicam")
         self._gentl = import_extra("genicam.gentl", "genicam")
+        self._incomplete = threading.Event()
         super().__init__(self._options, setup.config.timeout_s)
 
     def _open(self, resources: ExitStack) -> tuple[Nodes, dict[str, str]]:
@@ -48,12 +49,19 @@ class GenICamCamera(NodeCamera):
         self._acquirer = resources.enter_context(harvester.create(index))
         if signal.getsignal(signal.SIGINT) is not on_interrupt:
             signal.signal(signal.SIGINT, on_interrupt)
+        self._watch_for_incomplete_buffers()
         identity = {
             "model": f"{found[index].vendor} {found[index].model}",
             "serial": serials[index],
             "library": f"harvesters {version('harvesters')}, {producer.name}",
         }
         return Nodes(self._find, self._genapi.is_available, self._genapi.is_writable, str.lower), identity
+
+    def _watch_for_incomplete_buffers(self) -> None:
+        """try_fetch returns None both for a timeout and for an incomplete buffer. This event tells which."""
+        callback = self._harvesters.Callback()
+        callback.emit = lambda context: self._incomplete.set()
+        self._acquirer.add_callback(self._acquirer.Events.INCOMPLETE_BUFFER, callback)
 
     def _find(self, name: str) -> Any:
         try:
@@ -68,12 +76,11 @@ class GenICamCamera(NodeCamera):
         self._acquirer.stop()
 
     def _receive(self, timeout_s: float) -> Delivery | None:
-        timeout_s = max(timeout_s, SHORTEST_WAIT_S)
-        deadline_s = time.perf_counter() + timeout_s
+        self._incomplete.clear()
         # Unlike fetch, which starts its wait anew, this returns early when a buffer is incomplete.
-        buffer = self._acquirer.try_fetch(timeout=timeout_s)
+        buffer = self._acquirer.try_fetch(timeout=max(timeout_s, SHORTEST_WAIT_S))
         if buffer is None:
-            return Delivery(None) if time.perf_counter() < deadline_s - timeout_s / 2 else None
+            return Delivery(None) if self._incomplete.is_set() else None
         with buffer:
             return Delivery(_copy_pixels(buffer.payload.components[0]), self._frame_id(buffer))
 

@@ -86,6 +86,18 @@ class Nodes:
         with reporting(f"Cannot set {name} to {value!r}"):
             setattr(self._node(name), self._spell("value"), value)
 
+    def nearest(self, name: str, wanted: float) -> float:
+        """Returns the value nearest to `wanted` that a numeric feature accepts."""
+        lowest = self.get(name, "min")
+        highest = self.get(name, "max")
+        wanted = min(max(wanted, lowest), highest)
+        if not isinstance(highest, int):
+            return float(wanted)
+        # An integer feature refuses any value between its steps, and its maximum need not lie on one.
+        step = self.get(name, "inc")
+        steps = min(round((wanted - lowest) / step), (highest - lowest) // step)
+        return int(lowest + steps * step)
+
     def execute(self, name: str) -> None:
         self.get(name, "execute")()
 

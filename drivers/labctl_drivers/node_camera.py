@@ -46,11 +46,9 @@ class NodeCamera(ABC):
         if options.fixed_exposure_ms is None:
             name = self._exposure_node = exposure_node(self._nodes)
             self._exposure_s = float(self._nodes.get(name)) / 1e6
-            low_us, high_us = self._exposure_range_us = (
-                self._nodes.get(name, "min"),
-                self._nodes.get(name, "max"),
-            )
-            self.exposure_range_s = (max(low_us, 1) / 1e6, high_us / 1e6)
+            shortest_us = self._nodes.nearest(name, 1)
+            longest_us = self._nodes.nearest(name, math.inf)
+            self.exposure_range_s = (shortest_us / 1e6, longest_us / 1e6)
         else:
             self._exposure_s = options.fixed_exposure_ms / 1e3
             self.exposure_range_s = (self._exposure_s, self._exposure_s)
@@ -90,11 +88,8 @@ class NodeCamera(ABC):
         with reporting("Cannot set the exposure"):
             # A camera that is streaming may apply the change a frame late.
             self._halt()
-            shortest_us, longest_us = self._exposure_range_us
-            # The feature is an integer on some cameras.
-            number = type(longest_us)
-            wanted_us = number(round(exposure_s * 1e6, 3))
-            self._nodes.set(self._exposure_node, min(max(wanted_us, shortest_us), longest_us))
+            exposure_us = self._nodes.nearest(self._exposure_node, round(exposure_s * 1e6, 3))
+            self._nodes.set(self._exposure_node, exposure_us)
             self._exposure_s = float(self._nodes.get(self._exposure_node)) / 1e6
         return self._exposure_s
 

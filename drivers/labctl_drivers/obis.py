@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from pydantic import Field
@@ -23,6 +24,7 @@ FRAMING = Framing(
 FAULT, EMISSION, DELAY, WARMING_UP, KEY_OFF, INTERLOCK_OPEN = (1 << bit for bit in (0, 1, 4, 8, 25, 26))
 # Set in both words by a Remote, healthy or not.
 FROM_CONTROLLER = 1 << 31
+CONTROLLER_MODELS = re.compile("controller|remote|laserbox", re.IGNORECASE)
 FAULTS = {
     0: "baseplate temperature",
     1: "diode temperature",
@@ -58,6 +60,10 @@ def unwrap(reply: str) -> str:
     return match[1] or ""
 
 
+def _text(reply: str) -> str:
+    return printable(unwrap(reply))
+
+
 class ObisLaser(SerialLaser):
     def __init__(self, setup: DeviceSetup[DeviceConfig]) -> None:
         options = setup.options(ObisOptions)
@@ -65,9 +71,7 @@ class ObisLaser(SerialLaser):
         self._channel = options.channel or ""
         with self._link.closed_on_error():
             self._identity = {
-                "model": self._ask("SYST:INF:MOD?", printable),
-                "serial": self._ask("SYST:INF:SNUM?", printable),
-                "firmware": self._link.identity,
+                **self._identify(),
                 "wavelength_nm": self._ask("SYST:INF:WAV?", printable),
                 "emission_delay": self._ask("SYST:CDRH?", printable),
                 "autostart": self._ask("SYST:AUT?", printable),
@@ -83,6 +87,24 @@ class ObisLaser(SerialLaser):
 
     def is_emitting(self) -> bool:
         return self._ask("SOUR:AM:STAT?", flag)
+
+    def _identify(self) -> dict[str, str]:
+        """Returns the laser's model and serial number, and never gives a controller's in their place."""
+        model = self._ask("SYST:INF:MOD?", printable)
+        serial = self._ask("SYST:INF:SNUM?", printable)
+        identity = {"model": model, "serial": serial, "firmware": self._link.identity}
+        if CONTROLLER_MODELS.search(self._link.identity):
+            identity["controller"] = identity.pop("firmware")
+        if not CONTROLLER_MODELS.search(model):
+            return identity
+        identity = {"model": "Coherent OBIS", "controller": self._link.identity, "controller_serial": serial}
+        # A Remote for one laser may answer for that laser on channel 1.
+        with suppress(DeviceError):
+            if not self._channel and "MINI" in model.upper():
+                model = self._link.ask("SYST1:INF:MOD?", _text)
+            if not CONTROLLER_MODELS.search(model):
+                identity |= {"model": model, "serial": self._link.ask("SYST1:INF:SNUM?", _text)}
+        return identity
 
     def _start(self) -> None:
         if not self._in_constant_power():

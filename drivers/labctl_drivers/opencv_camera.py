@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -35,6 +35,14 @@ EXPOSURE_CODES = {
     "msmf": POWERS_OF_TWO,
 }
 USUAL_BACKENDS: dict[str, Backend] = {"win32": "dshow", "darwin": "avfoundation"}
+# OpenCV reports a missing permission just as it reports a missing camera.
+WINDOWS_PERMISSION = "Desktop apps need camera access, under Settings > Privacy & security > Camera."
+PERMISSIONS = {
+    "v4l2": "Your user needs permission for it, usually through the group video.",
+    "dshow": WINDOWS_PERMISSION,
+    "msmf": WINDOWS_PERMISSION,
+    "avfoundation": "Your terminal needs permission, under System Settings > Privacy & Security > Camera.",
+}
 
 
 class OpenCvOptions(CameraOptions):
@@ -65,12 +73,12 @@ class OpenCvCamera:
         self._channel = CHANNELS.index(options.channel or nearest)
         with reporting("Cannot open the camera"), ExitStack() as resources:
             device = int(options.device) if str(options.device).isdecimal() else options.device
-            self._video: Any = cv2.VideoCapture(device, getattr(cv2, f"CAP_{options.backend.upper()}"))
+            self._video: Any = cv2.VideoCapture(device, _backend_code(cv2, options.backend))
             resources.callback(self._video.release)
             if not self._video.isOpened():
                 raise DeviceError(
                     f"OpenCV cannot open camera {options.device} with the backend {options.backend}."
-                    " Is it plugged in, and closed in every other program?"
+                    f" {PERMISSIONS[options.backend]} Is it plugged in, and closed in every other program?"
                 )
             self._set_format()
             self._take_over_exposure()
@@ -114,7 +122,9 @@ class OpenCvCamera:
         with reporting("Cannot take a frame"):
             # Counted, not timed: on a busy PC a queued frame can take as long to fetch as a new one.
             for _ in range(self._stale_frames + EXPOSURE_DELAY_FRAMES * self._exposure_is_new):
-                if not self._video.grab():
+                # On DirectShow grab() consumes no frame. Only read() does.
+                succeeded, _ = self._video.read()
+                if not succeeded:
                     raise _no_frame()
             self._exposure_is_new = False
             return self._read()
@@ -182,6 +192,15 @@ class OpenCvCamera:
 
     def _get(self, name: str) -> float:
         return float(self._video.get(getattr(self._cv2, f"CAP_PROP_{name}")))
+
+
+def _backend_code(cv2: Any, backend: Backend) -> int:
+    codes = {name: int(getattr(cv2, f"CAP_{name.upper()}")) for name in get_args(Backend)}
+    present = [name for name, code in codes.items() if cv2.videoio_registry.hasBackend(code)]
+    if backend in present:
+        return codes[backend]
+    remedy = f'Set options.backend = "{present[0]}".' if present else "It has no camera backend at all."
+    raise DeviceError(f"This build of OpenCV lacks the backend {backend}. {remedy}")
 
 
 def _code(fourcc: str) -> int:

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from labctl.devices.config import CameraConfig
+from labctl.devices.config import BenchConfig, CameraConfig
 from labctl.devices.protocols import DeviceError, DeviceSetup, Levels
 from labctl_drivers.counts import FRAMES_UNDER_WAY, CameraOptions, CountFormat
 from labctl_drivers.libraries import reporting
 from labctl_drivers.slmsuite_loading import complaints, describe, load_model
+from labctl_drivers.slmsuite_manual_control import require_manual_control
 
 CLASSES = {
     "alliedvision": "AlliedVision",
@@ -19,10 +20,8 @@ CLASSES = {
     "mindvision": "MindVision",
     "mmcore": "MMCore",
     "thorlabs": "ThorCam",
-    "xenics": "Cheetah640",
 }
 MODELS = {module: f"slmsuite.hardware.cameras.{module}:{name}" for module, name in CLASSES.items()}
-ON_DEMAND = CLASSES.keys() - {"xenics"}
 BETTER_DRIVERS = {
     "basler": ("basler", "searches every transport and may leave automatic exposure on"),
     "webcam": ("opencv", "mixes up the exposure codes of Linux and Windows"),
@@ -48,14 +47,12 @@ class SlmsuiteCamera:
         create = load_model(options.model, MODELS)
         self._patience_s = setup.config.timeout_s / 2
         self._failure: str | None = None
-        usual_queue = 0 if options.model.lower() in ON_DEMAND else 4
+        usual_queue = 0 if options.model.lower() in CLASSES else 4
         self._queued_frames = usual_queue if options.queued_frames is None else options.queued_frames
         with reporting(f"Cannot open {options.model}"), ExitStack() as resources, complaints() as heard:
-            camera = self._camera = create(**options.arguments)
+            camera = self._camera = create(**_arguments(options, setup.bench.config))
             resources.callback(_release, camera)
-            for message in heard:
-                if "auto" in message.lower() or "trigger" in message.lower():
-                    raise DeviceError(f"The camera could not be put under manual control: {message}")
+            require_manual_control(camera, heard)
             # A retry after a timeout would return the late frame of the attempt before.
             camera.capture_attempts = 1
             if np.ndim(camera._get_image_hw(self._patience_s)) == 3 and camera.color_channel is None:
@@ -126,6 +123,11 @@ class SlmsuiteCamera:
 
 def _refuse_unsound(options: SlmsuiteCameraOptions) -> None:
     name = options.model.lower().removeprefix("slmsuite.hardware.cameras.").partition(":")[0]
+    if name == "xenics":
+        raise DeviceError(
+            "slmsuite's Xenics class cannot open a camera, because it misspells a function of the SDK."
+            ' Name a corrected class of your own as options.model = "module:Class".'
+        )
     if name in BETTER_DRIVERS:
         driver, fault = BETTER_DRIVERS[name]
         raise DeviceError(f'Use driver = "{driver}" for this camera: slmsuite\'s class {fault}.')
@@ -133,6 +135,17 @@ def _refuse_unsound(options: SlmsuiteCameraOptions) -> None:
         raise DeviceError(
             f"Remove options.arguments.{argument}: labctl needs single frames, as the sensor saw them."
         )
+
+
+def _arguments(options: SlmsuiteCameraOptions, bench: BenchConfig) -> dict[str, Any]:
+    """Returns the constructor's arguments, with Micro-Manager's paths starting at the bench file."""
+    arguments = dict(options.arguments)
+    if options.model.lower() == "mmcore":
+        for name in arguments.keys() & {"config", "path"}:
+            # A configuration that is not there is left for slmsuite to find in Micro-Manager's folder.
+            if bench.path(arguments[name]).exists():
+                arguments[name] = str(bench.path(arguments[name]).absolute())
+    return arguments
 
 
 def _release(camera: Any) -> None:

@@ -24,7 +24,7 @@ class SlmsuiteSlm:
         with reporting(f"Cannot open {options.model}"), ExitStack() as resources, complaints() as heard:
             # A lab's subclass of a vendor's class inherits its side effects, and so its guard.
             guards = [GUARDS[each.__name__] for each in base.__mro__ if each.__name__ in GUARDS]
-            guard = self._guard = (guards[0] if guards else Guard)(setup, options)
+            guard = self._guard = (guards[0] if guards else Guard)(setup, options, resources)
             arguments = options.arguments | guard.prepare()
             # Constructors call set_phase to show the top level, which on an amplitude panel is full light.
             # __del__ would close a second time, when the handle may belong to a newer connection.
@@ -32,7 +32,7 @@ class SlmsuiteSlm:
             guarded = type(base.__name__, (base,), silenced | guard.overrides(base))
             self._slm = guarded(**arguments, wav_um=guard.wavelength_nm / 1e3, gpu=False)
             resources.callback(self._slm.close)
-            self._identity = describe(self._slm, heard) | guard.adopt(self._slm, heard, resources)
+            self._identity = describe(self._slm, heard) | guard.adopt(self._slm, heard)
             self._require_same_panel()
             self._resources = resources.pop_all()
 

@@ -5,7 +5,9 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from importlib import import_module
+from operator import methodcaller
 from typing import Any
 
 from pydantic import Field
@@ -13,8 +15,10 @@ from pydantic import Field
 from labctl.devices.config import SlmConfig
 from labctl.devices.protocols import DeviceError, DeviceSetup
 from labctl.settings import Settings
+from labctl_drivers.sharing import exclusive, shared
 
 SANTEC_BUSY = 2
+MAX_HAMAMATSU_HEADS = 16
 
 
 class SlmsuiteSlmOptions(Settings):
@@ -29,8 +33,12 @@ class SlmsuiteSlmOptions(Settings):
 class Guard:
     """For a class with no known side effect but the flat frame that they all write."""
 
-    def __init__(self, setup: DeviceSetup[SlmConfig], options: SlmsuiteSlmOptions) -> None:
-        self.setup, self.options = setup, options
+    def __init__(
+        self, setup: DeviceSetup[SlmConfig], options: SlmsuiteSlmOptions, resources: ExitStack
+    ) -> None:
+        self.setup = setup
+        self.options = options
+        self._resources = resources
         self.wavelength_nm = setup.bench.config.wavelength_nm
 
     def prepare(self) -> dict[str, Any]:
@@ -41,17 +49,25 @@ class Guard:
         """Methods that replace those of the class."""
         return {}
 
-    def adopt(self, slm: Any, heard: list[str], resources: ExitStack) -> dict[str, str]:
+    def adopt(self, slm: Any, heard: list[str]) -> dict[str, str]:
         """Examines the open device and what it logged, and returns more of its identity."""
         return {}
 
     def check(self, slm: Any) -> None:
         pass
 
+    def _reserve(self, hardware: str, argument: str) -> None:
+        remedy = f"Give each SLM its own options.arguments.{argument}."
+        self._resources.enter_context(exclusive(self.setup, hardware, remedy))
+
 
 class SantecGuard(Guard):
     def prepare(self) -> dict[str, Any]:
-        self._table_nm = self._read_table_nm()
+        controller = int(self.options.arguments.get("slm_number", 1))
+        display = int(self.options.arguments.get("display_number", 2))
+        self._reserve(f"Santec controller {controller}", "slm_number")
+        self._reserve(f"Santec display {display}", "display_number")
+        self._table_nm = self._read_table_nm(controller)
         if abs(self._table_nm - self.wavelength_nm) >= 1:
             if not self.options.reconfigure:
                 raise DeviceError(
@@ -62,16 +78,15 @@ class SantecGuard(Guard):
         # slmsuite truncates to nanometres, and rewrites the table if rounding error leaves it one short.
         return super().prepare() | {"wav_design_um": (self._table_nm + 0.5) / 1e3}
 
-    def adopt(self, slm: Any, heard: list[str], resources: ExitStack) -> dict[str, str]:
+    def adopt(self, slm: Any, heard: list[str]) -> dict[str, str]:
         return {"phase_table_nm": str(self._table_nm), "drive_board": slm.driveboard_id}
 
     def check(self, slm: Any) -> None:
         slm.get_error(raise_error=True)
 
-    def _read_table_nm(self) -> int:
+    def _read_table_nm(self, number: int) -> int:
         module = _module_with_sdk("santec", "slm_funcs", "SLMFunc.dll and FTD3XX.dll")
         sdk, require = module.slm_funcs, module.Santec._parse_status
-        number = int(self.options.arguments.get("slm_number", 1))
         require(sdk.SLM_Ctrl_Open(number))
         try:
             deadline_s = time.monotonic() + self.setup.config.timeout_s / 2
@@ -87,8 +102,26 @@ class SantecGuard(Guard):
 
 class HamamatsuGuard(Guard):
     def prepare(self) -> dict[str, Any]:
-        _module_with_sdk("hamamatsu", "Lcoslib", "hpkSLMdaLV.dll and hpkSLMda.dll")
-        return super().prepare() | {"resolution": self.setup.config.shape_px[::-1]}
+        vendor = _module_with_sdk("hamamatsu", "Lcoslib", "hpkSLMdaLV.dll and hpkSLMda.dll").Hamamatsu
+        boards = self._resources.enter_context(
+            shared(
+                self.setup.bench,
+                "hamamatsu boards",
+                create=partial(_open_hamamatsu_boards, vendor),
+                release=partial(_close_hamamatsu_boards, vendor),
+            )
+        )
+        serials = [vendor._Check_HeadSerial(board) for board in boards]
+        wanted = str(self.options.arguments.get("serial_number", "")).upper()
+        matches = [serial for serial in serials if wanted in serial.upper()]
+        if len(matches) != 1:
+            raise DeviceError(
+                f"Set options.arguments.serial_number to one of the heads found: {', '.join(serials)}."
+            )
+        serial = matches[0]
+        self._reserve(f"The Hamamatsu head {serial}", "serial_number")
+        self._board = boards[serials.index(serial)]
+        return super().prepare() | {"resolution": self.setup.config.shape_px[::-1], "serial_number": serial}
 
     def overrides(self, base: Any) -> dict[str, Any]:
         def refuse(*_: Any, **__: Any) -> None:
@@ -97,9 +130,16 @@ class HamamatsuGuard(Guard):
                 " to switch it to USB and reboot it."
             )
 
-        return {} if self.options.reconfigure else {"_Mode_Select": refuse}
+        # slmsuite would open the first board, whichever head is on it, and close it under another SLM.
+        methods: dict[str, Any] = {
+            "_Open_Device": lambda *_, **__: (1, [self._board]),
+            "_Close_Device": lambda *_, **__: None,
+        }
+        if not self.options.reconfigure:
+            methods["_Mode_Select"] = refuse
+        return methods
 
-    def adopt(self, slm: Any, heard: list[str], resources: ExitStack) -> dict[str, str]:
+    def adopt(self, slm: Any, heard: list[str]) -> dict[str, str]:
         return {"serial": slm.serial_number}
 
 
@@ -113,26 +153,33 @@ class MeadowlarkGuard(Guard):
                 "Set options.arguments.lut_path to this panel's .lut file for this wavelength."
                 " Given anything else, slmsuite picks a file itself."
             )
-        return super().prepare() | {"lut_path": str(self._lut)}
+        arguments = super().prepare() | {"lut_path": str(self._lut)}
+        if "sdk_path" in self.options.arguments:
+            sdk_path = self.setup.bench.config.path(self.options.arguments["sdk_path"]).absolute()
+            if not sdk_path.exists():
+                raise DeviceError(f"options.arguments.sdk_path is {sdk_path}, which does not exist.")
+            # slmsuite drops the last part of the path, unless a separator follows it.
+            arguments["sdk_path"] = f"{sdk_path}{os.sep}" if sdk_path.is_dir() else str(sdk_path)
+        return arguments
 
     def overrides(self, base: Any) -> dict[str, Any]:
         def load_lut(slm: Any, path: str) -> Any:
+            # By now the constructor has loaded the SDK, and has yet to change anything on a panel.
+            # close() does nothing, and close_sdk() unloads the SDK for every board at once.
+            key = f"meadowlark {slm.sdk_mode.name}"
+            sdk_in_use = shared(self.setup.bench, key, create=lambda: slm, release=methodcaller("close_sdk"))
+            self._resources.enter_context(sdk_in_use)
+            if slm.sdk_mode.is_pcie:
+                self._reserve(f"Meadowlark board {slm.slm_number}", "slm_number")
+                return base.load_lut(slm, path)
+            remedy = 'Through slmsuite that SDK drives one panel. Use driver = "display" for the others.'
+            self._resources.enter_context(exclusive(self.setup, "Meadowlark's HDMI SDK", remedy))
             # The HDMI SDK takes a char*, and slmsuite would hand it wide characters.
-            return base.load_lut(slm, path if slm.sdk_mode.is_pcie else os.fsencode(path))
+            return base.load_lut(slm, os.fsencode(path))
 
         return {"load_lut": load_lut}
 
-    def adopt(self, slm: Any, heard: list[str], resources: ExitStack) -> dict[str, str]:
-        # close() does nothing, and close_sdk() unloads the SDK from under every other board too.
-        boards: set[str] = self.setup.bench.shared.setdefault(f"meadowlark {slm.sdk_mode.name}", set())
-        boards.add(self.setup.name)
-
-        @resources.callback
-        def leave() -> None:
-            boards.discard(self.setup.name)
-            if not boards:
-                slm.close_sdk()
-
+    def adopt(self, slm: Any, heard: list[str]) -> dict[str, str]:
         if any("LUT" in message for message in heard):
             raise DeviceError(f"The controller did not load {self._lut}.")
         sdk = slm._slm_lib[slm.sdk_mode]
@@ -157,9 +204,10 @@ class HoloeyeGuard(Guard):
                 "Holoeye's SDK takes levels as phase, 256 to a cycle, so two_pi_level does not apply."
                 ' Remove it, or use driver = "display" to send raw levels.'
             )
+        self._reserve(f'The Holoeye panel "{self.options.arguments["preselect"].lower()}"', "preselect")
         return {}
 
-    def adopt(self, slm: Any, heard: list[str], resources: ExitStack) -> dict[str, str]:
+    def adopt(self, slm: Any, heard: list[str]) -> dict[str, str]:
         return {"preselect": slm.preselect}
 
 
@@ -176,6 +224,17 @@ def _module_with_sdk(vendor: str, handle: str, needs: str) -> Any:
     if getattr(module, handle) is None:
         raise DeviceError(f"slmsuite cannot find {vendor.capitalize()}'s software. It needs {needs}.")
     return module
+
+
+def _open_hamamatsu_boards(vendor: Any) -> list[int]:
+    count, boards = vendor._Open_Device(bID_size=MAX_HAMAMATSU_HEADS)
+    if count < 1:
+        raise DeviceError("No Hamamatsu controller was found on USB.")
+    return list(boards)[:count]
+
+
+def _close_hamamatsu_boards(vendor: Any, boards: list[int]) -> None:
+    vendor._Close_Device((ctypes.c_uint8 * len(boards))(*boards), bID_size=len(boards))
 
 
 def _require_success(status: int, function: Callable[..., int], arguments: object) -> int:

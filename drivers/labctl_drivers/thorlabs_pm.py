@@ -1,4 +1,4 @@
-"""Thorlabs PM100D and PM400 power meters, through VISA."""
+"""Thorlabs PM100D, PM100A, PM100USB, PM101 and PM400 power meters, through VISA."""
 
 import re
 import time
@@ -14,11 +14,11 @@ from labctl_drivers.links.ports import VisaPort
 from labctl_drivers.links.replies import flag, number, printable
 
 FRAMING = Framing(
-    instrument="Thorlabs PM100D or PM400",
+    instrument="Thorlabs PM100D, PM100A, PM100USB, PM101 or PM400",
     command_end="\n",
     reply_end=r"\n",
     marker="*IDN?",
-    marker_reply=r"Thorlabs,(PM100D|PM400),[^,]*,[ -~]*",
+    marker_reply=r"Thorlabs,(PM100(D|A|USB)|PM101[A-Z]?|PM400),[^,]*,[ -~]*",
     greeting=("*CLS",),
 )
 NOT_FOUND_ADVICE = (
@@ -87,6 +87,8 @@ class ThorlabsPowerMeter:
             if self._sensor.flags & WAVELENGTH_SETTABLE:
                 self._set_wavelength()
             self._do("SENS:POW:UNIT W")
+            # In delta mode readings are relative to an earlier one, until the meter is restarted.
+            self._do("SENS:POW:REF:STAT 0")
             self._do("SENS:POW:RANG:AUTO ON")
             self._do(f"SENS:AVER {options.averages}")
             self.check()
@@ -107,6 +109,8 @@ class ThorlabsPowerMeter:
             raise DeviceError("The meter's sensor was changed while it was in use.")
         if (unit := self._link.ask("SENS:POW:UNIT?", printable)) != "W":
             raise DeviceError(f"The meter was set to {unit} while it was in use.")
+        if self._link.ask("SENS:POW:REF:STAT?", flag):
+            raise DeviceError("The meter is in delta mode, so its readings are relative. Switch that off.")
         if self._sensor.flags & WAVELENGTH_SETTABLE:
             set_nm = self._link.ask("SENS:CORR:WAV?", number)
             if abs(set_nm - self._wavelength_nm) >= 1:

@@ -148,6 +148,7 @@ class FakeObis(FakeInstrument):
     def __init__(self):
         super().__init__()
         self.handshake, self.prompt = False, True
+        self.answers_for_head = True
         self.on, self.power_w, self.constant_power = False, 0.08, True
         self.key_on, self.interlock_open, self.hot = True, False, False
         self.warm_up_polls = 2
@@ -175,6 +176,13 @@ class FakeObis(FakeInstrument):
     def value(self, command):
         if command == "*IDN?":
             return "Coherent, Inc. - OBIS MINI-CONTROLLER - v2.0.2 - 20120416"
+        # With no channel, these name the Remote.
+        identities = {"SYST:INF:MOD?": "OBIS MINI-CONTROLLER", "SYST:INF:SNUM?": "M161017003"}
+        if self.answers_for_head:
+            identities[f"SYST{self.channel or 1}:INF:MOD?"] = "OBIS 532-100 LS"
+            identities[f"SYST{self.channel or 1}:INF:SNUM?"] = "L170215"
+        if command in identities:
+            return identities[command]
         if not (command.startswith("SYST:COMM") or re.match(f"[A-Z]+{self.channel}:", command)):
             return None
         match re.sub(r"^([A-Z]+)\d", r"\1", command).split():
@@ -194,8 +202,6 @@ class FakeObis(FakeInstrument):
             case [query]:
                 return {
                     "SYST:COMM:PROM?": "ON" if self.prompt else "OFF",
-                    "SYST:INF:MOD?": "OBIS 532-100 LS",
-                    "SYST:INF:SNUM?": "L170215",
                     "SYST:INF:WAV?": "532",
                     "SYST:CDRH?": "ON",
                     "SYST:AUT?": "OFF",
@@ -319,7 +325,7 @@ class FakeSmc100(FakeInstrument):
 
 
 class FakePowerMeter(FakeInstrument):
-    """Left by its last user at another wavelength, in dBm, with an error in its queue."""
+    """Left by its last user at another wavelength, in dBm and in delta mode, with an error in its queue."""
 
     driver, kind = "thorlabs-pm", "meter"
     command_end = b"\n"
@@ -332,6 +338,7 @@ class FakePowerMeter(FakeInstrument):
         self.power_w, self.offset_w, self.raw_reading = 2e-7, 0.0, None
         self.errors = ['-113,"Undefined header"']
         self.zero_polls = 0
+        self.delta_mode = True
 
     def answer(self, command):
         value = None
@@ -352,12 +359,17 @@ class FakePowerMeter(FakeInstrument):
                 self.unit = unit
             case ["SENS:POW:UNIT?"]:
                 value = self.unit
+            case ["SENS:POW:REF:STAT", state]:
+                self.delta_mode = state in ("1", "ON")
+            case ["SENS:POW:REF:STAT?"]:
+                value = int(self.delta_mode)
             case ["SENS:POW:RANG:AUTO", "ON"]:
                 pass
             case ["SENS:AVER", averages] if self.averages:
                 self.averages = int(averages)
             case ["MEAS:POW?"]:
-                value = self.raw_reading or f"{self.power_w - self.offset_w if self.unit == 'W' else -37:.8E}"
+                reading_w = self.power_w - self.offset_w - (1.5e-7 if self.delta_mode else 0)
+                value = self.raw_reading or f"{reading_w if self.unit == 'W' else -37:.8E}"
             case ["SENS:CORR:COLL:ZERO"] if self.power_w < 1e-6:
                 self.zero_polls = 2
             case ["SENS:CORR:COLL:ZERO"]:

@@ -148,3 +148,20 @@ def test_obis_safety_settings_are_recorded_and_left_alone(connect):
         "SYST:CDRH?",
         "SYST:AUT?",
     ]
+
+
+@pytest.mark.parametrize(
+    ("channel", "answers_for_head", "model", "serial"),
+    [
+        (None, True, "OBIS 532-100 LS", "L170215"),
+        (2, True, "OBIS 532-100 LS", "L170215"),
+        (None, False, "Coherent OBIS", None),
+    ],
+)
+def test_obis_never_takes_its_remote_for_the_laser(connect, channel, answers_for_head, model, serial):
+    fake = fakes.FakeObis()
+    fake.channel = channel or ""
+    fake.answers_for_head = answers_for_head
+    identity = connect(fake, channel=channel).identity()
+    assert (identity["model"], identity.get("serial"), identity["wavelength_nm"]) == (model, serial, "532")
+    assert "MINI-CONTROLLER" in identity["controller"]

@@ -17,9 +17,17 @@ def test_opening_sets_the_unit_and_the_wavelength(connect, fake):
     assert meter.identity()["serial"] == "P0027168"
 
 
+@pytest.mark.parametrize("model", ["PM100USB", "PM100A", "PM101", "PM101A"])
+def test_the_other_meters_with_this_command_set_are_read(connect, fake, model):
+    fake.identity = f"Thorlabs,{model},P2001234,1.4.0"
+    meter = connect(fake)
+    assert meter.identity()["model"] == f"Thorlabs {model}"
+    assert meter.read_w() == pytest.approx(2e-7)
+
+
 def test_a_thermometer_is_not_taken_for_a_meter(connect, fake):
     fake.identity, fake.raw_reading = "Thorlabs,TSP01,M00412345,1.2.0", "23.4"
-    with pytest.raises(DeviceError, match=r"Expected the Thorlabs PM100D or PM400.*TSP01"):
+    with pytest.raises(DeviceError, match=r"Expected the Thorlabs PM100D.*TSP01.*another instrument\?$"):
         connect(fake, reply_timeout_s=0.4)
 
 
@@ -62,6 +70,7 @@ def test_overrange_is_no_reading(connect, fake):
     ("setting", "value", "cause"),
     [
         ("unit", "DBM", "set to DBM"),
+        ("delta_mode", True, "delta mode"),
         ("wavelength_nm", 633, "set to 633 nm"),
         ("sensor", '"S121C","2","2-JUN-2021",1,18,33', "sensor was changed"),
     ],

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 from genicam import genapi
+from harvesters.core import Callback, ImageAcquirer
 
 BUFFERS = 3
 
@@ -17,6 +18,14 @@ class Node(SimpleNamespace):
     def __setattr__(self, name, value):
         if not (name == "value" and self.stuck):
             super().__setattr__(name, value)
+
+
+class IntegerNode(Node):
+    def __setattr__(self, name, value):
+        on_a_step = name != "value" or value in range(self.min, self.max + 1, self.inc)
+        if not on_a_step:
+            raise genapi.OutOfRangeException(f"Value = {value} must be a multiple of Inc = {self.inc}")
+        super().__setattr__(name, value)
 
 
 class TriggerMode:
@@ -57,6 +66,8 @@ class Buffer:
 class FakeAcquirer:
     """A frame's pixels are `light` as it was at the exposure. `faults` befall triggers in turn."""
 
+    Events = ImageAcquirer.Events
+
     def __init__(self):
         selector = Node(value="FrameStart", symbolics=("AcquisitionStart", "FrameStart"))
         self.nodes = {
@@ -65,7 +76,7 @@ class FakeAcquirer:
             "TriggerSource": Node(value="Line1", symbolics=("Line1", "Software")),
             "TriggerSoftware": Node(execute=self._on_trigger),
             "ExposureAuto": Node(value="Continuous"),
-            "ExposureTimeAbs": Node(value=100, min=20, max=1_000_000),
+            "ExposureTimeAbs": IntegerNode(value=100, min=20, max=1_000_000, inc=1),
             "Gamma": Node(value=0.7),
             "PixelFormat": Node(value="Mono8", symbolics=("Mono8", "Mono16", "Mono12Packed")),
             "Height": Node(value=4, max=6),
@@ -76,6 +87,12 @@ class FakeAcquirer:
         self.light, self.padding, self.empty_payloads = 1, 0, False
         self.faults, self.free, self._filled, self._late = deque(), deque(), deque(), []
         self.starts = self.triggers = 0
+        self.coarse_clock = False
+        self._callbacks = {}
+
+    def add_callback(self, event, callback):
+        assert isinstance(callback, Callback)
+        self._callbacks[event] = callback
 
     def get_node(self, name):
         if name not in self.nodes:
@@ -104,7 +121,9 @@ class FakeAcquirer:
     def try_fetch(self, *, timeout):
         assert timeout > 0, "harvesters would wait for ever"
         if not self._filled:
-            time.sleep(timeout)
+            # harvesters times its wait by time.time(), which on Windows may jump by 15.6 ms at once.
+            if not (self.coarse_clock and timeout < 0.0156):
+                time.sleep(timeout)
             # These arrive just as the wait runs out, or just after.
             self._filled.extend(self._late)
             self._late.clear()
@@ -113,6 +132,8 @@ class FakeAcquirer:
         if complete:
             return Buffer(self, memory, frame_id)
         self.free.append(memory)
+        if callback := self._callbacks.get(self.Events.INCOMPLETE_BUFFER):
+            callback.emit(context=self)
         return None
 
     def _on_trigger(self):

@@ -83,12 +83,28 @@ def santec(monkeypatch):
 def hamamatsu(monkeypatch):
     sdk = Sdk(success=1)
     sdk.mode = 1
+    sdk.heads = {5: b"LSH0000001"}
+    sdk.open_boards = set()
+    sdk.boards_written = []
+
+    def open_boards(boards, size):
+        found = list(sdk.heads)[:size]
+        boards[: len(found)] = found
+        sdk.open_boards.update(found)
+        return len(found)
+
+    def write(board, data, *_):
+        sdk.boards_written.append(board)
+        return sdk.write(data) if board in sdk.open_boards else 0
+
     sdk.define(
-        "Open_Dev Close_Dev Change_DispSlot Mode_Select",
-        Check_HeadSerial=lambda board, text, size: setattr(text, "value", b"LSH0000001"),
+        "Change_DispSlot Mode_Select",
+        Close_Dev=lambda boards, size: sdk.open_boards.difference_update(boards),
+        Check_HeadSerial=lambda board, text, size: setattr(text, "value", sdk.heads[board]),
         Mode_Check=lambda board, mode: setattr(mode._obj, "value", sdk.mode),
     )
-    sdk.library.Write_FMemArray.side_effect = lambda board, data, *_: sdk.write(data)
+    sdk.library.Open_Dev.side_effect = open_boards
+    sdk.library.Write_FMemArray.side_effect = write
     monkeypatch.setattr(vendor_module("hamamatsu"), "Lcoslib", sdk.library)
     yield sdk
 
@@ -143,8 +159,9 @@ def meadowlark(monkeypatch, link="HDMI"):
         signature = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_ubyte), ctypes.c_uint)
         library.Write_image = signature(lambda data, is_8_bit: write(data))
     sdk.close_sdk = MagicMock()
+    sdk.load = MagicMock(return_value=mode)
     replacements = {
-        "_load_lib": staticmethod(lambda path: mode),
+        "_load_lib": sdk.load,
         "_slm_lib": {mode: library},
         "_slm_lib_trace": {mode: (0, 2)},
         "_number_of_boards": {mode: 2},

@@ -86,7 +86,24 @@ def test_what_another_program_left_behind_is_put_right(fake, open_camera):
     assert fake.nodes["ExposureTimeAbs"].value == 2500
 
 
-def test_each_frame_takes_one_trigger_on_one_stream(fake, open_camera):
+def test_an_exposure_is_rounded_to_the_nearest_step_that_the_camera_has(fake, open_camera):
+    fake.nodes["ExposureTimeAbs"].inc = 35
+    camera = open_camera()
+    assert camera.exposure_range_s == (20e-6, 0.999970)
+    assert [camera.set_exposure(wanted_s) for wanted_s in (0, 1010e-6, 1020e-6, 5)] == pytest.approx(
+        [20e-6, 1000e-6, 1035e-6, 0.999970]
+    )
+
+
+def test_frames_that_stay_incomplete_are_told_from_frames_that_never_come(fake, open_camera):
+    fake.faults.extend(["incomplete"] * 3)
+    with pytest.raises(DeviceError, match="arrived incomplete"):
+        open_camera().capture()
+
+
+@pytest.mark.parametrize("coarse_clock", [False, True])
+def test_each_frame_takes_one_trigger_on_one_stream(fake, open_camera, coarse_clock):
+    fake.coarse_clock = coarse_clock
     camera = open_camera()
     for _ in range(10):
         camera.capture()

@@ -15,6 +15,7 @@ Y16 = {"fourcc": "Y16", "bits": 12}
 def webcam(monkeypatch):
     webcam = Webcam()
     monkeypatch.setattr(cv2, "VideoCapture", webcam.open)
+    monkeypatch.setattr(cv2.videoio_registry, "hasBackend", lambda backend: True)
     return webcam
 
 
@@ -42,13 +43,14 @@ class TestOpenCvContract(CameraContract):
 @pytest.mark.parametrize(
     ("depth", "reported", "options"), [(4, -1, {}), (8, 8, {}), (9, -1, {"queued_frames": 9})]
 )
-def test_queued_frames_are_never_returned(webcam, open_camera, depth, reported, options):
+@pytest.mark.parametrize("backend", ["v4l2", "dshow"])
+def test_queued_frames_are_never_returned(webcam, open_camera, backend, depth, reported, options):
     webcam.depth, webcam.properties[cv2.CAP_PROP_BUFFERSIZE] = depth, reported
-    camera = open_camera(**options)
-    camera.set_exposure(0.01)
+    camera = open_camera(backend=backend, **options)
+    exposure_s = camera.set_exposure(0.01)
     for light in range(1, 12):
         webcam.set_light(light)
-        assert camera.capture()[0, 0] == 20 * light
+        assert camera.capture()[0, 0] == round(2000 * light * exposure_s)
     # The fake does lag for a plain reader.
     webcam.set_light(0)
     assert all(webcam.read()[1][0, 0, 1] for _ in range(depth + 2))
@@ -162,3 +164,15 @@ def test_an_unplugged_camera_is_an_error(webcam, open_camera):
 def test_opencv_itself_reports_a_missing_device(open_camera, tmp_path):
     with pytest.raises(DeviceError, match="cannot open camera"):
         open_camera(device=str(tmp_path / "video0"))
+
+
+def test_a_backend_that_the_build_lacks_is_named_with_one_that_it_has(webcam, open_camera, monkeypatch):
+    monkeypatch.setattr(cv2.videoio_registry, "hasBackend", lambda backend: backend == cv2.CAP_DSHOW)
+    with pytest.raises(DeviceError, match=r'lacks the backend msmf. Set options.backend = "dshow"'):
+        open_camera(backend="msmf")
+
+
+def test_a_camera_that_macos_withholds_is_explained(webcam, open_camera):
+    webcam.isOpened = lambda: False
+    with pytest.raises(DeviceError, match="Privacy & Security > Camera"):
+        open_camera(backend="avfoundation")

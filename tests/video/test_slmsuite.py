@@ -1,4 +1,5 @@
 import gc
+import os
 from functools import partial
 
 import numpy as np
@@ -199,15 +200,74 @@ def test_the_sdk_and_its_version_are_recorded(table, open_driver):
     assert expected.items() <= identity.items()
 
 
-@only("meadowlark pcie")
-def test_meadowlarks_sdk_is_unloaded_with_its_last_board(sdk, table, tmp_path):
-    bench = bench_around("slm", table)
+@pytest.fixture
+def open_on_one_bench(table, tmp_path):
+    """Opens SLMs that share a bench, whose file lies in `tmp_path`."""
+    bench = bench_around("slm", table).changed(file=str(tmp_path / "bench.toml"))
     context = BenchContext(bench, clock=None, state_dir=tmp_path)
-    first, second = (SlmsuiteSlm(DeviceSetup(name, bench.slms["slm"], context)) for name in "ab")
+
+    def open_slm(name, **arguments):
+        changed = with_options(table, arguments=table["options"]["arguments"] | arguments)
+        return SlmsuiteSlm(DeviceSetup(name, bench_around("slm", changed).slms["slm"], context))
+
+    return open_slm
+
+
+def test_a_second_slm_on_one_panel_is_refused_and_leaves_the_first_working(sdk, table, open_on_one_bench):
+    first = open_on_one_bench("first")
+    with pytest.raises(DeviceError, match="already belongs to first"):
+        open_on_one_bench("second")
+    sdk.library.SLM_Disp_Close.assert_not_called()
+    assert sdk.library.SLM_Ctrl_Close.call_count <= 1
+    assert len(getattr(sdk, "luts", [])) <= 1
+    first.show(np.ones((ROWS, COLUMNS), np.uint16 if table["bits"] > 8 else np.uint8))
+    assert len(sdk.frames) == 1
+    first.close()
+    open_on_one_bench("second").close()
+
+
+@only("santec", "meadowlark")
+def test_another_number_does_not_make_it_another_panel(sdk, open_on_one_bench):
+    first = open_on_one_bench("first")
+    with pytest.raises(DeviceError, match=r"(display 2|HDMI SDK) already belongs to first"):
+        open_on_one_bench("second", slm_number=2)
+    first.close()
+
+
+@only("hamamatsu")
+def test_each_hamamatsu_writes_to_its_own_head_and_closes_no_other(sdk, open_on_one_bench):
+    sdk.heads[6] = b"LSH0000002"
+    for arguments in ({}, {"serial_number": "LSH0000003"}):
+        with pytest.raises(DeviceError, match="heads found: LSH0000001, LSH0000002"):
+            open_on_one_bench("first", **arguments)
+    first = open_on_one_bench("first", serial_number="LSH0000002")
+    second = open_on_one_bench("second", serial_number="lsh0000001")
+    frame = np.zeros((ROWS, COLUMNS), np.uint8)
+    first.show(frame)
+    first.close()
+    second.show(frame)
+    second.close()
+    assert (sdk.boards_written, sdk.open_boards) == ([6, 5], set())
+
+
+@only("meadowlark pcie")
+def test_meadowlarks_sdk_is_unloaded_with_its_last_board(sdk, open_on_one_bench):
+    first = open_on_one_bench("first")
+    second = open_on_one_bench("second", slm_number=2)
     first.close()
     assert sdk.close_sdk.call_count == 0
     second.close()
     assert sdk.close_sdk.call_count == 1
+
+
+@only("meadowlark")
+def test_a_relative_sdk_path_starts_at_the_bench_file(sdk, open_on_one_bench, tmp_path):
+    with pytest.raises(DeviceError, match="does not exist"):
+        open_on_one_bench("first", sdk_path="Blink")
+    (tmp_path / "Blink").mkdir()
+    open_on_one_bench("first", sdk_path="Blink")
+    # This is the folder that slmsuite searches.
+    assert os.path.dirname(sdk.load.call_args.args[0]) == str(tmp_path / "Blink")  # noqa: PTH120
 
 
 @only("holoeye")
@@ -311,6 +371,7 @@ def test_automatic_gain_left_on_is_refused_and_other_warnings_are_recorded(senso
     [
         ({"model": "Basler"}, 'driver = "basler"'),
         ({"model": "webcam"}, 'driver = "opencv"'),
+        ({"model": "xenics"}, "misspells"),
         ({"arguments": {"averaging": 4}}, "averaging"),
     ],
 )

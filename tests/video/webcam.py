@@ -81,7 +81,9 @@ class Webcam(FreeRunningSensor):
         return True
 
     def grab(self):
-        self.next_signal()
+        # DirectShow's grabFrame only asks whether the camera is connected, and the oldest frame stays.
+        if self.api != cv2.CAP_DSHOW:
+            self.next_signal()
         return self.plugged_in
 
     def read(self):

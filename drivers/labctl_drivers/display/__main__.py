@@ -9,6 +9,7 @@ import os
 import queue
 import signal
 import threading
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 from labctl.errors import LabctlError
@@ -45,7 +46,9 @@ def serve(window: Window, frame_bytes: int, requests: BinaryIO, replies: BinaryI
 
 
 def reply(replies: BinaryIO, message: dict[str, Any]) -> None:
-    replies.write(json.dumps(message).encode() + b"\n")
+    # A dead pipe, which on Windows gives EINVAL, means that the service has gone and the input ends next.
+    with suppress(OSError):
+        replies.write(json.dumps(message).encode() + b"\n")
 
 
 def main() -> None:
@@ -69,8 +72,6 @@ def main() -> None:
         finally:
             # Also puts the gamma ramp and the screen saver back.
             glfw.terminate()
-    except BrokenPipeError:
-        pass
     except LabctlError as error:
         reply(replies, {"error": str(error)})
     except Exception as error:

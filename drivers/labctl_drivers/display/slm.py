@@ -19,6 +19,7 @@ from labctl_drivers.display.encodings import palette
 from labctl_drivers.display.window import CHECK, SHOW, WindowSpec
 from labctl_drivers.libraries import missing_extra
 from labctl_drivers.panel_frames import require_panel_frame
+from labctl_drivers.sharing import exclusive
 
 LIBRARIES = ("glfw", "moderngl")
 EXIT_WAIT_S = 2
@@ -57,7 +58,8 @@ class DisplaySlm:
             if "identity" not in reply:
                 raise DeviceError(reply["error"])
             self._identity: dict[str, str] = reply["identity"]
-            _claim(setup, self._identity["monitor"], resources)
+            monitor = f'The monitor "{self._identity["monitor"]}"'
+            resources.enter_context(exclusive(setup, monitor, "Give each SLM its own options.monitor."))
             self._resources = resources.pop_all()
 
     def identity(self) -> dict[str, str]:
@@ -129,11 +131,3 @@ def _window_spec(options: DisplayOptions, panel: SlmConfig) -> WindowSpec:
         palette_hex=bytes(chain.from_iterable(palette(options.encoding, panel.bits))).hex(),
         refresh_hz=60 if options.encoding == "santec" else None,
     )
-
-
-def _claim(setup: DeviceSetup[SlmConfig], monitor: str, resources: ExitStack) -> None:
-    """A second window on one monitor would hide the first, and both would report success."""
-    owners: dict[str, str] = setup.bench.shared.setdefault("display monitors", {})
-    if owners.setdefault(monitor, setup.name) != setup.name:
-        raise DeviceError(f'The monitor "{monitor}" already belongs to {owners[monitor]}.')
-    resources.callback(owners.pop, monitor, None)

@@ -1,5 +1,7 @@
 """A fullscreen window that shows levels pixel for pixel, and notices when it no longer can."""
 
+import ctypes
+import sys
 import time
 from contextlib import suppress
 from types import SimpleNamespace
@@ -7,6 +9,7 @@ from typing import Any, NamedTuple
 
 from labctl.errors import LabctlError
 from labctl_drivers.display.monitors import Monitor, choose_monitor, read_monitor
+from labctl_drivers.display.win32 import output_fault
 
 SHOW, CHECK = b"s", b"c"
 PLACEMENT_WAIT_S = 2
@@ -59,6 +62,13 @@ class Window:
                 f"{self.monitor} runs at {self.monitor.refresh_hz} Hz, and its encoding is known only"
                 f" for {spec.refresh_hz} Hz. Set that rate."
             )
+        if sys.platform == "win32":
+            fault = output_fault(ctypes.windll.user32, glfw.get_win32_adapter(self._handle))
+            if fault:
+                raise LabctlError(
+                    f"{self.monitor} {fault}, which alters grey levels. Set RGB at 8 bits with no HDR,"
+                    " in the display settings and in the graphics card's control panel."
+                )
         self._create()
         self._prepare_drawing(moderngl)
         # Wayland has no gamma ramps.

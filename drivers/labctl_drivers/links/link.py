@@ -147,9 +147,12 @@ class Link:
         except TimeoutError:
             if self.identity or not (heard := reply or self._received):
                 raise
+            # A whole reply shows that the line works.
+            question = (
+                "Is it another instrument?" if reply else "Is it another instrument, or at another baud rate?"
+            )
             raise DeviceError(
-                f"Expected {self._name}, but {self._framing.marker!r} got {_quote(heard)}. "
-                "Is it another instrument, or at another baud rate?"
+                f"Expected {self._name}, but {self._framing.marker!r} got {_quote(heard)}. {question}"
             ) from None
         self.identity = self.identity or match[0].strip()
         # Replugging can give a port's name to another instrument.
