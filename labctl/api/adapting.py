@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from labctl.acquire.corrections import Corrections, calibrate_command, level_called
 from labctl.acquire.light import require_laser_on, shutter_open
@@ -15,11 +16,13 @@ from labctl.api.adaptation_images import with_training_images
 from labctl.api.benches import BenchLike, opened
 from labctl.api.calibrating import require_effort
 from labctl.api.measuring import fitting_bench, measure
+from labctl.api.twin_model import twin_readings
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
 from labctl.displayed import Displayed
 from labctl.errors import LabctlError
 from labctl.files import home
+from labctl.learning.accuracy import accuracy
 from labctl.learning.datasets import Dataset, Split
 from labctl.measuring.deploy import show_mask
 from labctl.measuring.images import draw_sample
@@ -34,6 +37,8 @@ from labctl.store.origin import AdaptedOrigin
 
 @dataclass(frozen=True)
 class Adapted(Displayed):
+    """The result of `adapt`: the new mask's name, and the bench and calibration that it was made for."""
+
     name: str
     parent: str
     bench: str
@@ -41,7 +46,7 @@ class Adapted(Displayed):
     calibration: str
     # Exposures taken with the bench in the loop. Through the twin alone there are none.
     frames: int
-    # The twin's, on the test images.
+    # The twin's, on the test images, with the camera's noise.
     predicted_accuracy: float
     seconds: float
 
@@ -57,10 +62,24 @@ def adapt(
     seed: int = 0,
     progress: Progress = no_progress,
 ) -> Adapted:
-    """Retrains a mask through the bench's twin, and stores the result as `name`.
+    """Retrains a mask through the bench's twin, and stores the result as a new mask.
 
-    It needs the training images: those of the mask's own dataset, or of `dataset`. The bench is free for
-    others while the twin trains. The same call after an interruption goes on from the last checkpoint.
+    The bench is free for others while the twin trains. The same call after an interruption goes on from the
+    last checkpoint.
+
+    Args:
+        mask: The mask to start from, or its name.
+        bench: A bench with a whole calibration.
+        name: What to call the new mask.
+        dataset: Where the training images are, if not where the mask's own dataset was.
+        in_loop: Whether to go on with the bench itself in the loop, which takes frames.
+        effort: Scales the number of training steps.
+        seed: Draws the batches.
+        progress: Is told each stage's name, the units done and the units in all.
+
+    Raises:
+        LabctlError: The name is taken, the mask does not fit the bench, the bench has no twin, or the
+            training images cannot be found.
     """
     started_s = time.perf_counter()
     require_free_name(name)
@@ -72,13 +91,11 @@ def adapt(
         corrections = twin_corrections(control, config)
     shown_rad = corrections.layers(parent)[1]
     parent, train = with_training_images(parent, dataset)
-    assert parent.held_out
 
     from labctl_calibration.twin import adaptation
 
-    calibration, frames = corrections.calibration, 0
-    job = repr((name, parent.content_hash, calibration.id, effort, seed)).encode() + train.labels.tobytes()
-    checkpoints = home() / "checkpoints" / hashlib.sha256(job).hexdigest()[:32]
+    calibration_id = corrections.calibration.id
+    checkpoints = _checkpoint_folder((name, parent.content_hash, calibration_id, effort, seed), train)
     phase_rad = adaptation.through_twin(
         corrections, parent.geometry, shown_rad, train, effort, seed, checkpoints, progress
     )
@@ -87,35 +104,70 @@ def adapt(
         parent_hash=parent.content_hash,
         bench=config.name,
         simulated=config.simulated,
-        calibration=calibration.id,
+        calibration=calibration_id,
         table=corrections.table,
         placements=corrections.layout.planes[1:],
         seed=seed,
         effort=effort,
     )
-    held_out = parent.held_out
-    adapted = Mask(name, phase_rad, parent.geometry, origin, held_out, parent.readings)
+    adapted = Mask(name, phase_rad, parent.geometry, origin, parent.held_out, parent.readings)
+    frames = 0
     if in_loop:
         with opened(bench, config) as control:
-            if control.status().calibration != calibration.id:
-                raise LabctlError(f"Bench {config.name} has been calibrated again meanwhile. Run this again.")
-            require_laser_on(control, config)
-            photometer = Photometer(control, parent.geometry, corrections)
-            show_mask(control, corrections, adapted)
-            with shutter_open(control):
-                phase_rad = adaptation.in_loop(
-                    photometer, parent.geometry, phase_rad, train, effort, seed, progress
-                )
-        frames = photometer.frames
+            phase_rad, frames = _train_in_loop(control, corrections, adapted, train, effort, seed, progress)
+
     # Rounded to the panels' levels.
-    adapted = replace(adapted, phase_rad=corrections.layers(replace(adapted, phase_rad=phase_rad))[1])
-    predicted = twin_accuracy(corrections, adapted, held_out.test)
-    save_mask(replace(adapted, origin=origin.changed(frames=frames, predicted_accuracy=predicted)))
+    shown_rad = corrections.layers(replace(adapted, phase_rad=phase_rad))[1]
+    adapted = replace(adapted, phase_rad=shown_rad)
+    assert adapted.held_out
+    predicted = twin_accuracy(corrections, adapted, adapted.held_out.test)
+    readings = {
+        "validation": twin_readings(corrections, adapted, adapted.held_out.validation),
+        "test": twin_readings(corrections, adapted, adapted.held_out.test),
+    }
+    origin = origin.changed(frames=frames, predicted_accuracy=predicted)
+    save_mask(replace(adapted, origin=origin, twin_readings=readings))
     shutil.rmtree(checkpoints, ignore_errors=True)
-    seconds = time.perf_counter() - started_s
     return Adapted(
-        name, parent.name, config.name, config.simulated, calibration.id, frames, predicted, seconds
+        name=name,
+        parent=parent.name,
+        bench=config.name,
+        simulated=config.simulated,
+        calibration=calibration_id,
+        frames=frames,
+        predicted_accuracy=predicted,
+        seconds=time.perf_counter() - started_s,
     )
+
+
+def _checkpoint_folder(settings: tuple[Any, ...], train: Split) -> Path:
+    job = repr(settings).encode() + train.fingerprints().tobytes() + train.labels.tobytes()
+    return home() / "checkpoints" / hashlib.sha256(job).hexdigest()[:32]
+
+
+def _train_in_loop(
+    bench: BenchControl,
+    corrections: Corrections,
+    mask: Mask,
+    train: Split,
+    effort: float,
+    seed: int,
+    progress: Progress,
+) -> tuple[NDArray[np.float32], int]:
+    """Returns the phases after training with the bench in the loop, and the frames that it took."""
+    from labctl_calibration.twin import adaptation
+
+    status = bench.status()
+    if status.calibration != corrections.calibration.id:
+        raise LabctlError(f"Bench {status.config.name} has been calibrated again meanwhile. Run this again.")
+    require_laser_on(bench, status.config)
+    photometer = Photometer(bench, mask.geometry, corrections)
+    show_mask(bench, corrections, mask)
+    with shutter_open(bench):
+        phase_rad = adaptation.in_loop(
+            photometer, mask.geometry, mask.phase_rad, train, effort, seed, progress
+        )
+    return phase_rad, photometer.frames
 
 
 def predict(
@@ -125,7 +177,16 @@ def predict(
     images: int | None = None,
     seed: int = 0,
 ) -> float:
-    """The accuracy that the twin expects of `measure` with all corrections. No `images` means all."""
+    """Returns the accuracy, as a fraction, that the twin expects of `measure` with all corrections.
+
+    It takes no frames, and allows for the camera's noise. `dataset`, `images` and `seed` choose the test
+    images as they do for `measure`, except that no `images` means all.
+
+    Raises:
+        LabctlError: The mask does not fit the bench, or the bench has no twin.
+    """
+    if images is not None and images < 1:
+        raise LabctlError(f"The number of images must be 1 or more, not {images}.")
     mask, config = fitting_bench(mask, bench)
     with opened(bench, config) as control:
         corrections = twin_corrections(control, config)
@@ -139,7 +200,10 @@ def measure_and_explain(
     progress: Progress,
     **options: Any,
 ) -> tuple[Measurement, dict[str, float]]:
-    """Refuses before the measurement, if it could not be explained afterwards."""
+    """Returns what `measure` does with `options`, and what `explain` does for that measurement.
+
+    It refuses before the measurement, if that could not be explained afterwards.
+    """
     mask, config = fitting_bench(mask, bench)
     if level_called(options["corrections"]) != "all":
         raise LabctlError("Only a measurement with all corrections can be explained.")
@@ -155,10 +219,19 @@ def explain(
     dataset: str | Path | Dataset | None = None,
     progress: Progress = no_progress,
 ) -> dict[str, float]:
-    """The part of a measurement's gap that is due to each cause, and last the part that is unexplained."""
+    """Returns the part of a measurement's gap that is due to each cause, and last the unexplained part.
+
+    The parts are fractions that add up to the gap. `bench` and `dataset` are those of the measurement.
+
+    Raises:
+        LabctlError: It was not measured with all of the bench's present calibration, or was of another mask
+            or of other images.
+    """
     from labctl_calibration.twin.explanation import explain_gap
 
     mask, config = fitting_bench(load_mask(measurement.mask), bench)
+    if mask.content_hash != measurement.mask_hash:
+        raise LabctlError(f"Measurement {measurement.id} was of another mask that was called {mask.name}.")
     with opened(bench, config) as control:
         corrections = twin_corrections(control, config)
     if (measurement.corrections, measurement.calibration) != ("all", corrections.calibration.id):
@@ -171,6 +244,7 @@ def explain(
 
 
 def twin_corrections(bench: BenchControl, config: BenchConfig) -> Corrections:
+    """Returns all of an open bench's corrections, and raises LabctlError if it has no twin."""
     corrections = Corrections.of(bench)
     if corrections.level != "all":
         raise LabctlError(f"Bench {config.name} has no twin yet. Run: {calibrate_command(config)}")
@@ -178,7 +252,8 @@ def twin_corrections(bench: BenchControl, config: BenchConfig) -> Corrections:
 
 
 def twin_accuracy(corrections: Corrections, mask: Mask, split: Split) -> float:
+    """Returns the accuracy that the twin expects of a mask on `split`, with the camera's noise."""
     from labctl_calibration.twin.table import predicted_readings, with_noise
 
     readings = predicted_readings(corrections, mask.geometry, corrections.layers(mask)[1], split)
-    return float(np.mean(with_noise(readings, corrections, mask.geometry).argmax(axis=1) == split.labels))
+    return accuracy(with_noise(readings, corrections, mask.geometry), split.labels)

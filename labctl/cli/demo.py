@@ -7,6 +7,7 @@ import typer
 
 from labctl.cli.common import JsonOption, print_json, print_table
 from labctl.progress import progress_bar
+from labctl.shell import labctl_command
 
 app = typer.Typer()
 
@@ -36,9 +37,11 @@ def demo(
         )
         for row in result.measurements
     )
-    print(f"\n{result.measurements[0].images:,} test digits on the SIMULATED bench sim")
+    first = result.measurements[0]
+    print(f"\n{first.images:,} test digits on the SIMULATED bench {first.bench}")
     print_table(("Mask", "Roughness", "Model accuracy", "Bench accuracy", "Gap"), rows)
     print(f"\n{result.better} did better on the validation digits, and is stored as {result.stored_as}.")
     if result.stored_as != "run42":
         print("The mask run42 that was already here is unchanged.")
-    print(f"Masks and camera frames: {result.picture}\nNext: labctl deploy --mask {result.stored_as}")
+    print(f"Masks and camera frames: {result.picture}")
+    print(f"Next: {labctl_command('deploy', '--mask', result.stored_as, '--bench', first.bench)}")

@@ -11,6 +11,7 @@ from labctl.progress import progress_bar
 from labctl.views import facts
 
 if TYPE_CHECKING:
+    from labctl.devices.config import BenchConfig
     from labctl.store.measurement import Measurement
 
 app = typer.Typer()
@@ -42,16 +43,18 @@ def deploy(
 ) -> None:
     """Show a mask, check it on a few images, and leave it up."""
     from labctl.api import measuring
+    from labctl.devices.choice import chosen_bench
 
+    config = chosen_bench(bench)
     with progress_bar() as progress:
         options = _options(images, corrections, exposure_ms, seed)
-        result = measuring.deploy(mask, bench, dataset, progress=progress, **options)
-    _print_notes(result)
+        result = measuring.deploy(mask, config, dataset, progress=progress, **options)
+    _print_notes(result, config)
     if json:
         print_json(result.report())
         return
     print_blocks(facts.measurement(result))
-    print("The mask stays up for as long as `labctl serve` runs this bench.")
+    print(f"The mask stays up for as long as the bench is served, by: {config.command('serve')}")
 
 
 @app.command()
@@ -74,19 +77,22 @@ def measure(
 ) -> None:
     """Measure the gap between a mask's accuracy in the model and on a bench."""
     from labctl.api import measuring
+    from labctl.devices.choice import chosen_bench
 
     for option, limit, lowest in (("--max-gap", max_gap, -1), ("--min-accuracy", min_accuracy, 0)):
         if limit is not None and not lowest <= limit <= 1:
             raise LabctlError(f"{option} takes a fraction, such as 0.05 for 5%, not {limit:g}.")
+    config = chosen_bench(bench)
+    causes: dict[str, float] = {}
     with progress_bar() as progress:
         options = _options(images, corrections, exposure_ms, seed)
         if explain:
             from labctl.api.adapting import measure_and_explain
 
-            result, causes = measure_and_explain(mask, bench, dataset, progress=progress, **options)
+            result, causes = measure_and_explain(mask, config, dataset, progress=progress, **options)
         else:
-            result, causes = measuring.measure(mask, bench, dataset, progress=progress, **options), {}
-    _print_notes(result)
+            result = measuring.measure(mask, config, dataset, progress=progress, **options)
+    _print_notes(result, config)
     if json:
         print_json(result.report() | ({"causes": causes} if explain else {}))
     else:
@@ -112,16 +118,16 @@ def list_measurements(
     from labctl.store import measurements as store
 
     if bench and bench.lower().endswith(".toml"):
-        from labctl.devices.bench_file import load_bench
+        from labctl.devices.choice import chosen_bench
 
-        bench = load_bench(bench).name
+        bench = chosen_bench(bench).name
     found = store.list_measurements(mask, bench, last or None)
     if json:
         print_json({"measurements": [entry.summary() for entry in found]})
     elif not found:
-        print("No measurement matches." if mask or bench else "No measurements yet: run `labctl measure`.")
+        print("No measurement matches." if mask or bench else "No measurements yet: see `labctl measure --help`.")
     else:
-        print_table(*facts.Table.of(list(map(facts.measurement_row, found))))
+        print_table(*facts.listing(list(map(facts.measurement_row, found))))
         if len(found) == last:
             print(f"These are the newest {last}; --last 0 lists all.")
 
@@ -163,16 +169,16 @@ def _require_within(result: "Measurement", max_gap: float | None, min_accuracy: 
         raise typer.Exit(LIMIT_MISSED)
 
 
-def _print_notes(result: "Measurement") -> None:
+def _print_notes(result: "Measurement", config: "BenchConfig") -> None:
     for note in result.provenance["dataset_notes"]:
         print(note, file=sys.stderr)
     if result.provenance["camera_lagged"]:
         print(
-            "The camera lags, so frames were flushed. `labctl calibrate` measures by how much.",
+            f"The camera lags, so frames were flushed. To measure by how much, run: {config.command('calibrate')}",
             file=sys.stderr,
         )
     if result.drifted:
         print(
-            "The table has drifted since its calibration. Run `labctl calibrate --refresh` on it.",
+            f"The table has drifted since its calibration. Run: {config.command('calibrate', '--refresh')}",
             file=sys.stderr,
         )

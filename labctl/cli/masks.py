@@ -11,6 +11,10 @@ from labctl.views import facts
 
 app = typer.Typer(no_args_is_help=True, help="List, look at, import and export masks.")
 
+OverwritePictureOption = Annotated[
+    bool, typer.Option("--overwrite", help="Replace the picture even if labctl did not draw it.")
+]
+
 
 @app.command("list")
 def list_(json: JsonOption = False) -> None:
@@ -23,11 +27,11 @@ def list_(json: JsonOption = False) -> None:
         print_json({"masks": records})
         return
     if not records:
-        print(f"No masks yet in {home()}: run `labctl demo` or `labctl train`.")
+        print(f"No masks yet in {home()}: run `labctl demo`, or see `labctl train --help`.")
         return
     rows = [facts.mask_row(record) for record in records if "error" not in record]
     if rows:
-        print_table(*facts.Table.of(rows))
+        print_table(*facts.listing(rows))
     for record in records:
         if "error" in record:
             print(record["error"], file=sys.stderr)
@@ -37,20 +41,32 @@ def list_(json: JsonOption = False) -> None:
 def show(
     name: str,
     picture: Annotated[Path | None, typer.Option(help="Where to draw it: a png, pdf or svg file.")] = None,
+    overwrite: OverwritePictureOption = False,
     json: JsonOption = False,
 ) -> None:
     """Describe a mask, and draw its layers and their roughness maps."""
-    from labctl.files import home
+    from labctl.files import WriteError, home
     from labctl.plots.masks import mask_figure
     from labctl.plots.saving import save_figure
     from labctl.store.catalogue import mask_path, read_record
     from labctl.store.masks import load_mask
 
-    mask, record = load_mask(name), read_record(mask_path(name))
-    picture = picture or home() / "pictures" / f"{mask.name}.png"
-    save_figure(mask_figure(mask), picture)
+    mask = load_mask(name)
+    record = read_record(mask_path(name))
+    if picture is not None:
+        save_figure(mask_figure(mask), picture, overwrite=overwrite)
+    else:
+        picture = home() / "pictures" / f"{mask.name}.png"
+        try:
+            save_figure(mask_figure(mask), picture, overwrite=True)
+        except WriteError as error:
+            # A read-only workspace can still be looked at.
+            print(f"{error} Add --picture FILE to draw it elsewhere.", file=sys.stderr)
+            picture = None
     if json:
-        print_json({**record, "picture": str(picture)})
+        print_json({**record, **mask.figures, "picture": str(picture) if picture else None})
         return
     versions = ", ".join(f"{package} {version}" for package, version in record["versions"].items())
-    print_blocks([*facts.mask(mask), f"Made at {record['created']}, with {versions}", f"Picture: {picture}"])
+    print_blocks([*facts.mask(mask), f"Made at {record['created']}, with {versions}"])
+    if picture:
+        print(f"Picture: {picture}")

@@ -7,10 +7,12 @@ from numpy.typing import NDArray
 
 from labctl.acquire.corrections import Corrections
 from labctl.devices.control import BenchStatus
+from labctl.learning.accuracy import accuracy, balanced_accuracy
 from labctl.learning.roughness import roughness
 from labctl.measuring.gap import paired_interval
 from labctl.measuring.images import Sample
 from labctl.measuring.run import Run
+from labctl.measuring.twin_sample import TwinSample
 from labctl.store.mask import Mask
 from labctl.store.measurement import Measurement
 from labctl.version import __version__
@@ -24,12 +26,23 @@ def scored(
     displayed_rad: NDArray[np.float32],
     sample: Sample,
 ) -> Measurement:
-    """`status` is the bench's once the mask was up."""
+    """Returns the measurement of a run, not yet stored.
+
+    Args:
+        run: What the bench read for the sample's images.
+        corrections: Those that were applied.
+        status: The bench's, once the mask was up.
+        mask: The mask that was shown.
+        displayed_rad: The (layers, rows, columns) phases that the panels were given for it.
+        sample: The images and the model's readings of them. An adapted mask's comes from `model_sample`.
+    """
     labels = sample.split.labels
     readout = run.readout
     sim_right = sample.sim_readings.argmax(axis=1) == labels
     bench_right = readout.counts_per_s.argmax(axis=1) == labels
-    sim_accuracy, bench_accuracy = float(sim_right.mean()), float(bench_right.mean())
+    sim_accuracy = float(sim_right.mean())
+    bench_accuracy = float(bench_right.mean())
+    twin_calibration = sample.twin_calibration if isinstance(sample, TwinSample) else None
     efficiency, sim_contrast = _light_on_right_detector(sample.sim_readings, labels)
     signal, bench_contrast = _light_on_right_detector(readout.counts_per_s, labels)
     return Measurement(
@@ -42,6 +55,7 @@ def scored(
         calibration=status.calibration,
         drift=run.drift,
         adapted=mask.adapted,
+        compared_with="twin" if twin_calibration else "parent" if mask.adapted else "model",
         dataset=sample.dataset,
         split=sample.split_name,
         images=len(labels),
@@ -49,6 +63,9 @@ def scored(
         bench_accuracy=bench_accuracy,
         gap=sim_accuracy - bench_accuracy,
         gap_interval=paired_interval(sim_right, bench_right),
+        parent_accuracy=_parent_accuracy(sample),
+        sim_balanced_accuracy=balanced_accuracy(sample.sim_readings, labels),
+        bench_balanced_accuracy=balanced_accuracy(readout.counts_per_s, labels),
         roughness=float(roughness(mask.phase_rad)),
         displayed_roughness=float(roughness(displayed_rad)),
         efficiency=efficiency,
@@ -67,6 +84,7 @@ def scored(
             **status.model_dump(mode="json", include={"identities", "shown", "saturation_level"}),
             "geometry": mask.geometry.model_dump(mode="json"),
             "origin": mask.origin.document(),
+            "twin_calibration": twin_calibration,
             "images_sha256": sample.content_hash,
             "dataset_notes": list(sample.notes),
             "sample_seed": sample.seed,
@@ -83,6 +101,14 @@ def scored(
         exposures_s=readout.exposures_s,
         powers_w=readout.powers_w,
     )
+
+
+def _parent_accuracy(sample: Sample) -> float | None:
+    if not isinstance(sample, TwinSample) or sample.parent_readings is None:
+        return None
+    labels = sample.split.labels
+    # A run that stops early is scored on its first images.
+    return accuracy(sample.parent_readings[: len(labels)], labels)
 
 
 def _light_on_right_detector(readings: NDArray[np.float32], labels: NDArray[np.int64]) -> tuple[float, float]:

@@ -12,13 +12,14 @@ from labctl.store.measurement import Deployment, Measurement
 
 
 def comparison_figure(rows: Sequence[tuple[Deployment, Measurement]]) -> Figure:
-    """Each row is headed by its measurement's figures."""
+    """Draws each deployment's layers and camera frame in a row, headed by its measurement's figures."""
     layers = len(rows[0][0].displayed_phase_rad)
     figure = Figure(figsize=(2.5 * (layers + 1), 3.1 * len(rows)), layout="constrained")
     for band, (row, result) in zip(figure.subfigures(len(rows), squeeze=False).ravel(), rows, strict=True):
+        bench = "the simulated bench" if result.simulated else "bench"
         band.suptitle(
-            f"{result.mask}: roughness {result.roughness:,.0f}, {result.sim_accuracy:.1%} in the model, "
-            f"{result.bench_accuracy:.1%} on the {'simulated ' * result.simulated}bench",
+            f"{result.mask}: roughness {result.roughness:,.0f}, {result.sim_accuracy:.1%} in the "
+            f"{result.compared_with}, {result.bench_accuracy:.1%} on {bench} {result.bench}",
             fontweight="bold",
             parse_math=False,
         )
@@ -30,7 +31,8 @@ def comparison_figure(rows: Sequence[tuple[Deployment, Measurement]]) -> Figure:
 
 
 def _draw_frame(axes: Axes, row: Deployment) -> None:
-    names, frame = row.class_names, row.example
+    names = row.class_names
+    frame = row.example
     axes.set(xticks=[], yticks=[], title=f"Camera: class {names[frame.label]}".replace("$", r"\$"))
     axes.imshow(frame.counts, cmap="gray", vmax=np.percentile(frame.counts, 99.8))
     for label, corners in enumerate(frame.detector_corners_px):

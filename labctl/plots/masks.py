@@ -15,18 +15,20 @@ MAX_COLUMNS = 6
 
 
 def draw_phase(axes: Axes, phase_rad: NDArray[np.floating], title: str) -> AxesImage:
-    """On a cyclic colour map, since light cannot tell 0 from 2π."""
+    """Draws (rows, columns) radians on a cyclic colour map, since light cannot tell 0 from 2π."""
     axes.set(xticks=[], yticks=[], title=title)
     wrapped = phase_rad % math.tau
     return axes.imshow(wrapped, cmap="twilight", vmin=0, vmax=math.tau, interpolation_stage="rgba")
 
 
 def mask_figure(mask: Mask) -> Figure:
+    """Draws each of a mask's layers above the map of its roughness."""
     columns = min(MAX_COLUMNS, mask.geometry.layers)
-    bands = -(-mask.geometry.layers // columns)
+    bands = math.ceil(mask.geometry.layers / columns)
     figure = Figure(figsize=(3 * columns + 1.2, 6.2 * bands), layout="constrained")
     grid = figure.subplots(2 * bands, columns, squeeze=False)
-    above, below = grid[0::2].ravel(), grid[1::2].ravel()
+    above = grid[0::2].ravel()
+    below = grid[1::2].ravel()
     maps = roughness_map(mask.phase_rad)
     for index, (phase, local) in enumerate(zip(mask.phase_rad, maps, strict=True)):
         phases = draw_phase(above[index], phase, f"Layer {index + 1}")

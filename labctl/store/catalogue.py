@@ -15,6 +15,7 @@ from labctl.files import home
 FORMAT_VERSION = 1
 RECORD = "record.json"
 
+# What a listing reads of a record.
 _RECORD_TYPES: dict[str, Any] = {
     "content_hash": str,
     "created": str,
@@ -45,7 +46,7 @@ def mask_path(name: str) -> Path:
     paths = mask_paths()
     if name.casefold() not in paths:
         hint = did_you_mean(name, (path.stem for path in paths.values()))
-        hint = hint or f" There is none yet in {home()}: run `labctl demo` or `labctl train`."
+        hint = hint or f" There is none yet in {home()}: run `labctl demo`, or see `labctl train --help`."
         raise LabctlError(f"No mask is called {name!r}.{hint}")
     return paths[name.casefold()]
 
@@ -94,15 +95,22 @@ def read_record(path: Path) -> dict[str, Any]:
         record: dict[str, Any] = json.loads(archive.read(RECORD))
         if record["format_version"] > FORMAT_VERSION:
             raise LabctlError(f"{path} was written by a newer labctl. Upgrade labctl to open it.")
-        for key, kind in _RECORD_TYPES.items():
-            if not isinstance(record[key], kind):
-                raise TypeError(f"its {key} is {record[key]!r}")
+        _require_types(record, _RECORD_TYPES)
+        _require_types(record["geometry"], {"shape": list, "distances_m": list})
+        if record["data"] is not None:
+            _require_types(record["data"], {"dataset": str})
         if record["origin"].get("recipe") == "adapted" and "parent_accuracy" not in record:
             # labctl 0.1.0 stored the parent's figures as an adapted mask's own.
             record["parent_accuracy"] = record["accuracy"]
             record["accuracy"] = record["origin"].get("predicted_accuracy")
             record["efficiency"] = None
     return {"name": path.stem, "balanced_accuracy": None, "parent_accuracy": None, **record}
+
+
+def _require_types(values: dict[str, Any], types: dict[str, Any]) -> None:
+    for key, kind in types.items():
+        if not isinstance(values[key], kind):
+            raise TypeError(f"its {key} is {values[key]!r}")
 
 
 def list_masks() -> list[dict[str, Any]]:

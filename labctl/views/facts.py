@@ -18,81 +18,131 @@ if TYPE_CHECKING:
 
 # A wider confusion matrix does not fit a terminal.
 MAX_TABULATED_CLASSES = 12
+BALANCED = "with every class counted alike"
+# What a measurement's `sim` figures are called, by what the bench was compared with.
+MODEL_NAMES = {"model": "the model", "twin": "its twin", "parent": "its parent's model"}
 
 
 class Table(NamedTuple):
+    """Rows of text under one row of headings."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 
     @classmethod
     def of(cls, rows: Sequence[dict[str, str]]) -> "Table":
+        """Returns the table of one or more rows that map the same headings to their cells."""
         return cls(list(rows[0]), [list(row.values()) for row in rows])
 
 
+# A line of text, labelled lines, or a table.
 Block = str | dict[str, str] | Table
 
 
+def bench_label(name: str, simulated: bool, *, loud: bool = False) -> str:
+    """Returns a bench's name, marked if it is simulated: in capitals if `loud`, as headings have it."""
+    if not simulated:
+        return name
+    return f"{name} (SIMULATED)" if loud else f"{name} (simulated)"
+
+
 def trained(result: "Trained") -> list[Block]:
-    resumed = f", resumed at step {result.resumed_at_step}" * bool(result.resumed_at_step)
-    return [
-        f"Mask {result.name}: {result.recipe} on {result.dataset}, in {result.seconds:.0f} s{resumed}",
-        {
-            "Accuracy": f"{result.accuracy:.2%} of {result.test_images:,} test images, in the model",
-            "Roughness": f"{result.roughness:,.0f} ({result.roughness_before_two_pi:,.0f} before the 2π "
-            f"step, {result.displayed_roughness:,.0f} as displayed)",
-            "Efficiency": f"{result.efficiency:.2%} of the input light reaches the right detector",
-        },
-    ]
+    """Returns what `labctl train` prints."""
+    heading = f"Mask {result.name}: {result.recipe} on {result.dataset}"
+    if getattr(result, "bench", None):
+        heading += f", for bench {result.bench}"
+    heading += f", in {result.seconds:.0f} s"
+    if result.resumed_at_step:
+        heading += f", resumed at step {result.resumed_at_step}"
+    lines = {"Accuracy": f"{result.accuracy:.2%} of {result.test_images:,} test images, in the model"}
+    if getattr(result, "balanced_accuracy", None) is not None:
+        lines["Balanced accuracy"] = f"{result.balanced_accuracy:.2%}, {BALANCED}"
+    lines["Roughness"] = (
+        f"{result.roughness:,.0f} ({result.roughness_before_two_pi:,.0f} before the 2π step, "
+        f"{result.displayed_roughness:,.0f} as displayed)"
+    )
+    lines["Efficiency"] = f"{result.efficiency:.2%} of the input light reaches the right detector"
+    return [heading, lines]
 
 
 def mask(mask: "Mask") -> list[Block]:
-    scores, geometry = mask.scores, mask.geometry
+    """Returns what `labctl masks show` prints."""
+    geometry = mask.geometry
     origin = mask.origin.document()
+    recipe = origin.get("recipe", "imported")
+    if mask.adapted:
+        recipe = f"{origin['parent']} adapted to bench {bench_label(origin['bench'], origin['simulated'])}"
     lines = {
-        "Recipe": origin.get("recipe", "imported"),
+        "Recipe": recipe,
         "Seed": str(origin.get("seed", "-")),
         "Dataset": mask.held_out.dataset if mask.held_out else "-",
-        "Accuracy": _share(scores["accuracy"], 2) + " (its parent's)" * mask.adapted,
-        "Roughness": f"{scores['roughness']:,.0f} ({scores['displayed_roughness']:,.0f} as displayed)",
-        "Efficiency": _share(scores["efficiency"], 2),
+        **mask_figures(mask),
         "Layers": " x ".join(map(str, mask.phase_rad.shape)),
         "Optics": _optics(geometry),
         "Distances": ", ".join(f"{distance * 1e3:g}" for distance in geometry.distances_m) + " mm",
         "Content hash": mask.content_hash,
     }
-    if mask.adapted:
-        bench = origin["bench"] + " (simulated)" * origin["simulated"]
-        lines["Recipe"] = f"{origin['parent']} adapted to bench {bench}"
     return [f"Mask {mask.name}", lines]
 
 
+def mask_figures(mask: "Mask") -> dict[str, str]:
+    """Returns a mask's accuracies, roughness and efficiency as labelled lines that say whose each is."""
+    scores = mask.scores
+    where = " in its twin" if mask.adapted else ""
+    lines = {"Accuracy": _share(scores["accuracy"], 2, where)}
+    if mask.balanced_accuracy is not None:
+        lines["Balanced accuracy"] = f"{mask.balanced_accuracy:.2%}{where}, {BALANCED}"
+    if mask.parent_accuracy is not None:
+        lines["Parent's accuracy"] = f"{mask.parent_accuracy:.2%} in the model"
+    lines["Roughness"] = f"{scores['roughness']:,.0f} ({scores['displayed_roughness']:,.0f} as displayed)"
+    lines["Efficiency"] = _share(scores["efficiency"], 2, where)
+    return lines
+
+
 def mask_row(record: dict[str, Any]) -> dict[str, str]:
+    """Returns the row of `labctl masks list` for one record of `list_masks`."""
     geometry = record["geometry"]
+    origin = record["origin"]
+    recipe = origin.get("recipe", "imported")
+    where = ""
+    if recipe == "adapted":
+        recipe = f"adapted to {origin['bench']}"
+        where = " (twin)"
     return {
         "Name": record["name"],
-        "Recipe": record["origin"].get("recipe", "imported"),
+        "Recipe": recipe,
         "Dataset": record["data"]["dataset"] if record["data"] else "-",
         "Layers": "x".join(map(str, (len(geometry["distances_m"]) - 1, *geometry["shape"]))),
-        "Accuracy": _share(record["accuracy"], 2),
+        "Accuracy": _share(record["accuracy"], 2, where),
+        "Balanced": _share(record["balanced_accuracy"], 2, where),
         "Roughness": f"{record['roughness']:,.0f}",
-        "Efficiency": _share(record["efficiency"], 1),
+        "Efficiency": _share(record["efficiency"], 1, where),
         "Created (UTC)": _minute(record["created"]),
     }
 
 
+def listing(rows: Sequence[dict[str, str]]) -> Table:
+    """Returns the table of masks' or measurements' rows, with balanced accuracies only if any has one."""
+    if any(row["Balanced"] != "-" for row in rows):
+        return Table.of(rows)
+    return Table.of([{heading: row[heading] for heading in row if heading != "Balanced"} for row in rows])
+
+
 def measurement(result: "Measurement") -> list[Block]:
-    low, high = result.gap_interval
+    """Returns what `labctl deploy` and `labctl measure` print above the confusion matrix."""
+    model = MODEL_NAMES[result.compared_with]
+    corrections = result.corrections
+    if result.calibration:
+        corrections += f" (calibration {result.calibration})"
     lines = {
         "Images": f"{result.images:,} {result.split} images of the dataset {result.dataset}",
-        "Model accuracy": f"{result.sim_accuracy:.1%}" + " (its parent's)" * result.adapted,
-        "Bench accuracy": f"{result.bench_accuracy:.1%}",
-        "Gap": f"{100 * result.gap:.1f} points (95% interval {100 * low:.1f} to {100 * high:.1f})",
+        **_accuracies(result),
         "Same prediction": f"{result.agreement:.1%} of images",
         "Roughness": f"{result.roughness:,.0f} ({result.displayed_roughness:,.0f} as displayed)",
-        "Efficiency": f"{result.efficiency:.2%} of the input light reaches the right detector, in the model",
-        "Contrast": f"{result.sim_contrast:.1%} in the model, {result.bench_contrast:.1%} on the bench",
+        "Efficiency": f"{result.efficiency:.2%} of the input light reaches the right detector, in {model}",
+        "Contrast": f"{result.sim_contrast:.1%} in {model}, {result.bench_contrast:.1%} on the bench",
         "Exposure": f"{result.exposure_s * 1e3:.3g} ms",
-        "Corrections": result.corrections + f" (calibration {result.calibration})" * bool(result.calibration),
+        "Corrections": corrections,
     }
     if result.drift is not None:
         lines["Drift"] = f"reference frames have changed by {result.drift:.0%} since the calibration"
@@ -101,43 +151,55 @@ def measurement(result: "Measurement") -> list[Block]:
         "Too dark": (result.dark_images, "too faint to read, and scored as they fell"),
         "Left out": (result.excluded_images, "that the mask has seen in training"),
     }
-    lines |= {name: f"{count:,} {what}" for name, (count, what) in counted.items() if count}
+    for name, (count, what) in counted.items():
+        if count:
+            lines[name] = f"{count:,} {what}"
     return [f"Measurement {result.id}: mask {result.mask} on bench {_bench(result)}", lines]
 
 
 def confusion(result: "Measurement") -> list[Block]:
+    """Returns the bench's confusion matrix, or a pointer to `--json` if it is too wide."""
     if len(result.class_names) > MAX_TABULATED_CLASSES:
         return ["--json gives the confusion matrices."]
-    # Long names would not fit as headings, so the rows say which number is which.
-    headings = [name if len(name) <= 3 else str(label) for label, name in enumerate(result.class_names)]
-    rows = [
-        (name if name == heading else f"{heading} {name}", *(str(count or ".") for count in counts))
-        for name, heading, counts in zip(result.class_names, headings, result.bench_confusion, strict=True)
-    ]
-    return [
-        f"\nPredictions on the {'simulated ' * result.simulated}bench",
-        Table(("True class", *headings), rows),
-    ]
+    headings = []
+    rows = []
+    for label, (name, counts) in enumerate(zip(result.class_names, result.bench_confusion, strict=True)):
+        # Long names would not fit as headings, so the rows say which number is which.
+        heading = name if len(name) <= 3 else str(label)
+        title = name if name == heading else f"{heading} {name}"
+        headings.append(heading)
+        rows.append((title, *(str(count or ".") for count in counts)))
+    bench = "simulated bench" if result.simulated else "bench"
+    return [f"\nPredictions on the {bench}", Table(("True class", *headings), rows)]
 
 
 def measurement_row(entry: "MeasurementSummary") -> dict[str, str]:
+    """Returns a measurement's row of `labctl measurements list`."""
+    in_model = f"{entry.sim_accuracy:.1%}"
+    if entry.compared_with != "model":
+        in_model += f" ({entry.compared_with})"
     return {
         "Id": str(entry.id),
         "Taken (UTC)": _minute(entry.taken_at),
         "Mask": entry.mask,
-        "Bench": entry.bench + " (simulated)" * entry.simulated,
+        "Bench": bench_label(entry.bench, entry.simulated),
+        "Corrections": entry.corrections,
         "Images": f"{entry.images:,} {entry.dataset} {entry.split}",
-        "In model": f"{entry.sim_accuracy:.1%}",
+        "In model": in_model,
         "On bench": f"{entry.bench_accuracy:.1%}",
+        "Balanced": _share(entry.bench_balanced_accuracy, 1),
         "Gap": f"{100 * entry.gap:.1f}",
     }
 
 
 def calibrated(done: "Calibrated") -> list[Block]:
+    """Returns what `labctl calibrate` prints."""
     blocks: list[Block] = [
         f"Bench {_bench(done)}: calibration {done.calibration.id}, from {done.frames} frames "
         f"({done.flushed_frames} more flushed) in {done.seconds:.0f} s",
         step_results(done.results),
+        "Before and after are, for each step:",
+        {result.step: result.quality for result in done.results},
     ]
     if timing := done.calibration.timing:
         blocks += ["", Table.of(list(_planes(done))), f"The camera lags by {timing.discard_frames} frames."]
@@ -145,22 +207,22 @@ def calibrated(done: "Calibrated") -> list[Block]:
 
 
 def step_results(results: Sequence["StepResult"], with_bench: bool = False) -> Table:
-    return Table.of(
-        [
-            {
-                "Result": result.id,
-                **({"Bench": result.bench + " (simulated)" * result.simulated} if with_bench else {}),
-                "Before": f"{result.before:.3g}",
-                "After": f"{result.after:.3g}",
-                "Frames": str(result.frames),
-                "Adopted": "yes" if result.adopted else "no: it is worse",
-            }
-            for result in results
-        ]
-    )
+    """Returns a table of one or more calibration results, with a column for their benches if asked."""
+    rows = []
+    for result in results:
+        row = {"Result": result.id}
+        if with_bench:
+            row["Bench"] = bench_label(result.bench, result.simulated)
+        row["Before"] = _with_unit(result.before, result.quality)
+        row["After"] = _with_unit(result.after, result.quality)
+        row["Frames"] = str(result.frames)
+        row["Adopted"] = "yes" if result.adopted else "no: it is worse"
+        rows.append(row)
+    return Table.of(rows)
 
 
 def adapted(done: "Adapted") -> list[Block]:
+    """Returns what `labctl adapt` prints."""
     return [
         f"Mask {done.name}: {done.parent} adapted to bench {_bench(done)}, with {done.frames} frames in "
         f"{done.seconds:.0f} s",
@@ -169,17 +231,21 @@ def adapted(done: "Adapted") -> list[Block]:
 
 
 def campaign(status: "Status") -> list[Block]:
-    left = f", with about {duration(status.seconds_left)} left" * (status.state != "finished")
-    parts = [("Trainings", status.trainings, "")] * bool(status.trainings.total)
-    parts += [
-        (each.name + " (SIMULATED)" * each.simulated, each.steps, str(each.drifts)) for each in status.benches
-    ]
+    """Returns what `labctl campaign status NAME` prints."""
+    heading = f"Campaign {status.name} is {status.state}"
+    if status.state != "finished":
+        heading += f", with about {duration(status.seconds_left)} left"
+    parts = []
+    if status.trainings.total:
+        parts.append(("Trainings", status.trainings, ""))
+    for bench in status.benches:
+        parts.append((bench_label(bench.name, bench.simulated, loud=True), bench.steps, str(bench.drifts)))
     rows = [
         (name, f"{tally.done:,} of {tally.total:,}", f"{tally.failed:,}", drifts)
         for name, tally, drifts in parts
     ]
     return [
-        f"Campaign {status.name} is {status.state}{left}",
+        heading,
         Table(("", "Done", "Failed", "Drifts"), rows),
         *(f"Bench {bench.name}: {bench.trouble}" for bench in status.benches if bench.trouble),
         *(f"Failed: {failure}" for failure in status.failures),
@@ -187,8 +253,10 @@ def campaign(status: "Status") -> list[Block]:
 
 
 def campaign_row(status: "Status") -> dict[str, str]:
+    """Returns a campaign's row of `labctl campaign status`."""
     return {
-        "Campaign": status.name + " (simulated)" * any(bench.simulated for bench in status.benches),
+        "Campaign": status.name,
+        "Benches": ", ".join(bench_label(bench.name, bench.simulated) for bench in status.benches),
         "State": status.state,
         "Measured": f"{status.done:,} of {status.measurements:,}",
         "Failed": f"{status.failed:,}",
@@ -196,19 +264,47 @@ def campaign_row(status: "Status") -> dict[str, str]:
     }
 
 
+def _accuracies(result: "Measurement") -> dict[str, str]:
+    model = MODEL_NAMES[result.compared_with]
+    low, high = result.gap_interval
+    lines = {
+        "Model accuracy": f"{result.sim_accuracy:.1%}",
+        "Bench accuracy": f"{result.bench_accuracy:.1%}",
+        "Gap": f"{100 * result.gap:.1f} points (95% interval {100 * low:.1f} to {100 * high:.1f})",
+    }
+    if result.compared_with == "twin":
+        lines["Model accuracy"] += " (its twin's)"
+        lines["Parent's accuracy"] = _share(result.parent_accuracy, 1, " in the model")
+    elif result.compared_with == "parent":
+        lines["Model accuracy"] += " (its parent's)"
+        lines["Gap"] += ", compared with its parent"
+    if result.bench_balanced_accuracy is not None:
+        lines["Balanced accuracy"] = (
+            f"{result.sim_balanced_accuracy:.1%} in {model}, {result.bench_balanced_accuracy:.1%} on the bench"
+        )
+    return lines
+
+
+def _with_unit(value: float, quality: str) -> str:
+    """A step's figure is in counts if its description starts so, and is otherwise a fraction."""
+    return f"{value:.3g} counts" if quality.startswith("counts") else f"{value:.2%}"
+
+
 def _planes(done: "Calibrated") -> Iterable[dict[str, str]]:
-    calibration, config = done.calibration, done.config
+    calibration = done.calibration
     assert calibration.timing
-    for index, region in enumerate(config.regions()):
+    for index, region in enumerate(done.config.regions()):
+        name = f"layer {index}" if index else "input"
         row = {
-            "Plane": f"{f'layer {index}' if index else 'input'} on {region.slm}",
+            "Plane": f"{name} on {region.slm}",
             "Settles (ms)": f"{calibration.timing.settle_ms[region.slm]:g}",
         }
         if calibration.layout:
-            plane, curve = calibration.layout.planes[index], index and calibration.responses.get(region.slm)
+            plane = calibration.layout.planes[index]
+            curve = calibration.responses.get(region.slm) if index else None
             turns = [word for word in ("flip_rows", "flip_columns", "transposed") if getattr(plane, word)]
             row |= {
-                "Offset (px)": "{:+.2f}, {:+.2f}".format(*plane.position_px(config, region)),
+                "Offset (px)": "{:+.2f}, {:+.2f}".format(*plane.position_px(done.config, region)),
                 "Rotation": f"{plane.rotation_deg:+.2f}°",
                 "Orientation": ", ".join(turns) or "as typed",
                 "Stroke": f"{curve.phase_rad[-1] / math.pi:+.2f}π" if curve else "",
@@ -217,7 +313,7 @@ def _planes(done: "Calibrated") -> Iterable[dict[str, str]]:
 
 
 def _bench(result: "Measurement | Calibrated | Adapted") -> str:
-    return result.bench + " (SIMULATED)" * result.simulated
+    return bench_label(result.bench, result.simulated, loud=True)
 
 
 def _optics(geometry: "Geometry") -> str:
@@ -227,8 +323,8 @@ def _optics(geometry: "Geometry") -> str:
     )
 
 
-def _share(value: float | None, digits: int) -> str:
-    return "-" if value is None else f"{value:.{digits}%}"
+def _share(value: float | None, digits: int, remark: str = "") -> str:
+    return "-" if value is None else f"{value:.{digits}%}{remark}"
 
 
 def _minute(timestamp: str) -> str:

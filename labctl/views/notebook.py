@@ -22,12 +22,14 @@ from labctl.store.measurement import Deployment, Measurement
 from labctl.views import facts
 from labctl.views.facts import Block, Table
 
-DPI, SMALL_PRINT_DPI = 72, 130
+DPI = 72
+SMALL_PRINT_DPI = 130
 
 Part = Block | Figure | bytes
 
 
 def html(result: object) -> str:
+    """Returns a result's facts and figures as HTML. Raises TypeError for what is no result of labctl's."""
     return "".join(map(_html, _parts(result)))
 
 
@@ -49,7 +51,7 @@ def _(result: Mask) -> Sequence[Part]:
 @_parts.register
 def _(result: Measurement) -> Sequence[Part]:
     with matplotlib.rc_context(STYLE):
-        figure = confusion_figure([(result.bench + " (simulated)" * result.simulated, [result])])
+        figure = confusion_figure([(facts.bench_label(result.bench, result.simulated), [result])])
         return [*facts.measurement(result), _png(figure, SMALL_PRINT_DPI)]
 
 

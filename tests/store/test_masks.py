@@ -113,3 +113,21 @@ def test_a_lost_or_damaged_file_of_images_is_mended_by_the_next_mask_on_that_dat
     images.write_bytes(b"PK")
     save_mask(replace(mask, name="second"))
     assert len(load_mask("first").held_out.test) == 1000
+
+
+def test_stray_files_never_break_the_listing(home, run_labctl):
+    save_mask(make("good"))
+    folder = home / "masks"
+    (folder / "._good.npz").write_bytes(b"\0\5\x16\7 Mac OS X")
+    (folder / "folder.npz").mkdir()
+    np.savez(folder / "arrays.npz", phase=np.zeros(3))
+    for name, record in {"list": "[1]", "other": '{"format_version": 1}', "binary": b"\xff\xfe\0"}.items():
+        with zipfile.ZipFile(folder / f"{name}.npz", "w") as archive:
+            archive.writestr("record.json", record)
+    for name, changes in {"date": {"created": 5}, "optics": {"geometry": {}}, "data": {"data": {"a": 1}}}.items():
+        save_mask(make(name))
+        rewrite_record(folder / f"{name}.npz", **changes)
+    listed = run_labctl("masks", "list")
+    assert [line.split()[0] for line in listed.stdout.splitlines()[2:]] == ["good"]
+    assert len(listed.stderr.splitlines()) == 8
+    assert "._good" not in listed.stderr
