@@ -40,7 +40,7 @@ def model_sample(mask: Mask, sample: Sample, corrections: Corrections) -> Sample
 
 
 def twin_readings(corrections: Corrections, mask: Mask, split: Split) -> Readings:
-    """Returns the (images, classes) shares of the input light that the bench's twin expects, without noise."""
+    """Returns the noiseless (images, classes) shares of the input light that the bench's twin expects."""
     shown_rad = corrections.layers(mask)[1]
 
     from labctl_calibration.twin.table import predicted_shares

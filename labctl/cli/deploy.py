@@ -125,7 +125,11 @@ def list_measurements(
     if json:
         print_json({"measurements": [entry.summary() for entry in found]})
     elif not found:
-        print("No measurement matches." if mask or bench else "No measurements yet: see `labctl measure --help`.")
+        print(
+            "No measurement matches."
+            if mask or bench
+            else "No measurements yet: see `labctl measure --help`."
+        )
     else:
         print_table(*facts.listing(list(map(facts.measurement_row, found))))
         if len(found) == last:
@@ -173,12 +177,8 @@ def _print_notes(result: "Measurement", config: "BenchConfig") -> None:
     for note in result.provenance["dataset_notes"]:
         print(note, file=sys.stderr)
     if result.provenance["camera_lagged"]:
-        print(
-            f"The camera lags, so frames were flushed. To measure by how much, run: {config.command('calibrate')}",
-            file=sys.stderr,
-        )
+        command = config.command("calibrate")
+        print(f"The camera lags, so frames were flushed. To measure the lag, run: {command}", file=sys.stderr)
     if result.drifted:
-        print(
-            f"The table has drifted since its calibration. Run: {config.command('calibrate', '--refresh')}",
-            file=sys.stderr,
-        )
+        command = config.command("calibrate", "--refresh")
+        print(f"The table has drifted since its calibration. Run: {command}", file=sys.stderr)

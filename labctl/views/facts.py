@@ -280,7 +280,8 @@ def _accuracies(result: "Measurement") -> dict[str, str]:
         lines["Gap"] += ", compared with its parent"
     if result.bench_balanced_accuracy is not None:
         lines["Balanced accuracy"] = (
-            f"{result.sim_balanced_accuracy:.1%} in {model}, {result.bench_balanced_accuracy:.1%} on the bench"
+            f"{result.sim_balanced_accuracy:.1%} in {model}, "
+            f"{result.bench_balanced_accuracy:.1%} on the bench"
         )
     return lines
 

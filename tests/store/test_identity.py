@@ -13,8 +13,8 @@ from labctl.store.origin import AdaptedOrigin, Origin, TrainedOrigin, parse_orig
 
 PHASE = np.zeros((3, 200, 200), np.float32)
 # labctl 0.1.0 gave these for PHASE, the default geometry and the default recipe.
-MASK_HASH = ""
-TRAINING_KEY = ""
+MASK_HASH = "de96f61ccd56449a47ae40bc232f7bbd2cee327691297800be1cb127bd172212"
+TRAINING_KEY = "8e70322c139fe1749153b3505944fddd36e16b0b02323c87c7c2d3e08d306944"
 
 IMPORTED = {"files": ["a.npy"], "simulator": None, "settings": {"units": "radians"}}
 TRAINED = {

@@ -124,7 +124,11 @@ def test_stray_files_never_break_the_listing(home, run_labctl):
     for name, record in {"list": "[1]", "other": '{"format_version": 1}', "binary": b"\xff\xfe\0"}.items():
         with zipfile.ZipFile(folder / f"{name}.npz", "w") as archive:
             archive.writestr("record.json", record)
-    for name, changes in {"date": {"created": 5}, "optics": {"geometry": {}}, "data": {"data": {"a": 1}}}.items():
+    for name, changes in {
+        "date": {"created": 5},
+        "optics": {"geometry": {}},
+        "data": {"data": {"a": 1}},
+    }.items():
         save_mask(make(name))
         rewrite_record(folder / f"{name}.npz", **changes)
     listed = run_labctl("masks", "list")
