@@ -49,13 +49,13 @@ def bench_label(name: str, simulated: bool, *, loud: bool = False) -> str:
 def trained(result: "Trained") -> list[Block]:
     """Returns what `labctl train` prints."""
     heading = f"Mask {result.name}: {result.recipe} on {result.dataset}"
-    if getattr(result, "bench", None):
+    if result.bench:
         heading += f", for bench {result.bench}"
     heading += f", in {result.seconds:.0f} s"
     if result.resumed_at_step:
         heading += f", resumed at step {result.resumed_at_step}"
     lines = {"Accuracy": f"{result.accuracy:.2%} of {result.test_images:,} test images, in the model"}
-    if getattr(result, "balanced_accuracy", None) is not None:
+    if result.balanced_accuracy is not None:
         lines["Balanced accuracy"] = f"{result.balanced_accuracy:.2%}, {BALANCED}"
     lines["Roughness"] = (
         f"{result.roughness:,.0f} ({result.roughness_before_two_pi:,.0f} before the 2π step, "
