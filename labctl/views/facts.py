@@ -254,9 +254,9 @@ def campaign(status: "Status") -> list[Block]:
 
 def campaign_row(status: "Status") -> dict[str, str]:
     """Returns a campaign's row of `labctl campaign status`."""
+    simulated = any(bench.simulated for bench in status.benches)
     return {
-        "Campaign": status.name,
-        "Benches": ", ".join(bench_label(bench.name, bench.simulated) for bench in status.benches),
+        "Campaign": f"{status.name} (simulated)" if simulated else status.name,
         "State": status.state,
         "Measured": f"{status.done:,} of {status.measurements:,}",
         "Failed": f"{status.failed:,}",
