@@ -10,14 +10,18 @@ BISECTIONS = 50
 
 
 def paired_interval(sim_right: NDArray[np.bool_], bench_right: NDArray[np.bool_]) -> tuple[float, float]:
-    """A 95 % interval for the difference of the two accuracies.
+    """Returns a 95 % interval for the model's accuracy minus the bench's, as two fractions.
+
+    Each argument says, for the same (images,), whether that classifier was right.
 
     This is the score interval of Tango (Statistics in Medicine 17, 1998). Unlike the usual normal
     approximation it keeps a width when the two agree on every image, and it stays within [-1, 1].
     """
     lost = int(np.count_nonzero(sim_right & ~bench_right))
     gained = int(np.count_nonzero(bench_right & ~sim_right))
-    return _bound(lost, gained, len(sim_right), -1.0), _bound(lost, gained, len(sim_right), 1.0)
+    low = _bound(lost, gained, len(sim_right), outside=-1.0)
+    high = _bound(lost, gained, len(sim_right), outside=1.0)
+    return low, high
 
 
 def _bound(lost: int, gained: int, images: int, outside: float) -> float:

@@ -49,7 +49,7 @@ class HeldOut:
 
     @property
     def source(self) -> str:
-        """What --dataset takes to load it again."""
+        """What `--dataset` takes to load the whole dataset again."""
         return self.path or self.dataset
 
 

@@ -134,8 +134,13 @@ def measurement(result: "Measurement") -> list[Block]:
     corrections = result.corrections
     if result.calibration:
         corrections += f" (calibration {result.calibration})"
+    title = f"Measurement {result.id}"
+    images = f"{result.images:,} {result.split} images of the dataset {result.dataset}"
+    if result.id is None:
+        title = "Check, not stored"
+        images = f"{result.images:,} images of the dataset {result.dataset}, not known to be held out"
     lines = {
-        "Images": f"{result.images:,} {result.split} images of the dataset {result.dataset}",
+        "Images": images,
         **_accuracies(result),
         "Same prediction": f"{result.agreement:.1%} of images",
         "Roughness": f"{result.roughness:,.0f} ({result.displayed_roughness:,.0f} as displayed)",
@@ -154,7 +159,7 @@ def measurement(result: "Measurement") -> list[Block]:
     for name, (count, what) in counted.items():
         if count:
             lines[name] = f"{count:,} {what}"
-    return [f"Measurement {result.id}: mask {result.mask} on bench {_bench(result)}", lines]
+    return [f"{title}: mask {result.mask} on bench {_bench(result)}", lines]
 
 
 def confusion(result: "Measurement") -> list[Block]:
