@@ -3,6 +3,8 @@
 Blocks at the lower and right edges are smaller when the block size does not divide the mask.
 """
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -11,33 +13,53 @@ from labctl.learning.recipes import SparsityPattern
 
 
 def block_variance(phase_rad: Tensor, block_size: int = 20) -> Tensor:
-    """Intra-block smoothness of (layers, rows, columns): the mean over blocks of the variance inside each."""
-    return (
-        _block_means(phase_rad.square(), block_size) - _block_means(phase_rad, block_size).square()
-    ).mean()
+    """Returns the variance of the phase inside each block, averaged over all blocks, in square radians.
+
+    Args:
+        phase_rad: The (layers, rows, columns) phases. The result is a scalar that is differentiable in them.
+        block_size: The side of a block, in pixels.
+    """
+    mean_of_squares = _block_means(phase_rad.square(), block_size)
+    mean = _block_means(phase_rad, block_size)
+    return (mean_of_squares - mean.square()).mean()
 
 
 def kept_pixels(phase_rad: Tensor, pattern: SparsityPattern, ratio: float, block_size: int) -> Tensor:
-    """True for the pixels that a pattern leaves free when it zeroes the smallest `ratio` of each layer."""
+    """Returns, in the shape of `phase_rad`, whether a sparse pattern leaves each pixel free or zeroes it.
+
+    Args:
+        phase_rad: The (layers, rows, columns) phases.
+        pattern: What is zeroed: whole blocks, pixels within each stretch of a row ("bank-balanced"), or
+            pixels anywhere ("unstructured"). Any other pattern zeroes nothing.
+        ratio: The share of each layer that is zeroed, from 0 to 1. The smallest phases go first.
+        block_size: The side of a block or the length of a stretch, in pixels.
+    """
     rows, columns = phase_rad.shape[-2:]
     if pattern == "block":
         norms = _block_means(phase_rad.square(), block_size)
         kept = _largest(norms.flatten(1), ratio).view_as(norms)
         return kept.repeat_interleave(block_size, 1).repeat_interleave(block_size, 2)[:, :rows, :columns]
     if pattern == "bank-balanced":
-        return torch.cat([_largest(bank, ratio) for bank in torch.split(phase_rad.abs(), block_size, 2)], 2)
+        banks = torch.split(phase_rad.abs(), block_size, dim=2)
+        return torch.cat([_largest(bank, ratio) for bank in banks], dim=2)
     if pattern == "unstructured":
         return _largest(phase_rad.abs().flatten(1), ratio).view_as(phase_rad)
     return torch.ones_like(phase_rad, dtype=torch.bool)
 
 
 def circulant(phase_rad: Tensor, block_size: int) -> Tensor:
-    """The nearest mask whose blocks are each constant along their wrapped diagonals."""
-    down, across = (torch.arange(side, device=phase_rad.device) for side in phase_rad.shape[-2:])
-    block = (down // block_size)[:, None] * -(-len(across) // block_size) + across // block_size
-    diagonal = (block * block_size + (across - down[:, None]) % block_size).flatten()
+    """Returns the nearest (layers, rows, columns) phases that are constant along each block's diagonals.
+
+    A diagonal wraps around inside its block, whose side is `block_size` pixels.
+    """
+    layers, rows, columns = phase_rad.shape
+    row = torch.arange(rows, device=phase_rad.device)[:, None]
+    column = torch.arange(columns, device=phase_rad.device)
+    blocks_across = math.ceil(columns / block_size)
+    block = (row // block_size) * blocks_across + column // block_size
+    diagonal = (block * block_size + (column - row) % block_size).flatten()
     sizes = torch.bincount(diagonal)
-    sums = phase_rad.new_zeros(len(phase_rad), len(sizes)).index_add(1, diagonal, phase_rad.flatten(1))
+    sums = phase_rad.new_zeros(layers, len(sizes)).index_add(1, diagonal, phase_rad.flatten(1))
     return (sums[:, diagonal] / sizes[diagonal]).view_as(phase_rad)
 
 
@@ -47,5 +69,7 @@ def _block_means(values: Tensor, block_size: int) -> Tensor:
 
 
 def _largest(scores: Tensor, dropped_ratio: float) -> Tensor:
-    dropped = scores.argsort(dim=-1, stable=True)[..., : round(dropped_ratio * scores.shape[-1])]
+    """Returns False for the smallest `dropped_ratio` of the scores along the last axis, and else True."""
+    count = round(dropped_ratio * scores.shape[-1])
+    dropped = scores.argsort(dim=-1, stable=True)[..., :count]
     return torch.ones_like(scores, dtype=torch.bool).scatter(-1, dropped, False)

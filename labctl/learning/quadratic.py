@@ -12,19 +12,25 @@ CHUNK_ELEMENTS = 1_000_000
 
 
 def quadratic_forms(basis_fields: Tensor) -> Tensor:
-    """(basis, classes, pixels) complex fields to (classes, basis, basis)."""
+    """Returns each detector's real matrix Q, as (classes, basis, basis).
+
+    `basis_fields` is (basis, classes, pixels): the complex field of each basis image on each detector.
+    """
     real = torch.view_as_real(basis_fields).flatten(-2).transpose(0, 1)
     return real @ real.mT
 
 
 def detector_powers(forms: Tensor, coefficients: Tensor) -> Tensor:
-    """(images, basis) coefficients to (images, classes). Differentiable in the forms."""
+    """Returns the (images, classes) power on each detector. It is differentiable in `forms` only.
+
+    `forms` comes from `quadratic_forms`, and `coefficients` is (images, basis): the images in that basis.
+    """
     powers: Tensor = _Powers.apply(forms, coefficients)  # type: ignore[no-untyped-call]
     return powers
 
 
 class _Powers(torch.autograd.Function):
-    """In chunks, so that the (images, classes, basis) product is never held whole."""
+    """Works in chunks, so that the (images, classes, basis) product is never held whole."""
 
     @staticmethod
     def forward(ctx: Any, forms: Tensor, coefficients: Tensor) -> Tensor:
@@ -32,16 +38,17 @@ class _Powers(torch.autograd.Function):
         classes, size, _ = forms.shape
         ctx.rows = max(256, CHUNK_ELEMENTS // (classes * size))
         stacked = forms.flatten(0, 1).T
-        powers = [
-            (chunk @ stacked).view(-1, classes, size).mul_(chunk[:, None]).sum(-1)
-            for chunk in torch.split(coefficients, ctx.rows)
-        ]
+        powers = []
+        for chunk in torch.split(coefficients, ctx.rows):
+            products = (chunk @ stacked).view(-1, classes, size)
+            powers.append(products.mul_(chunk[:, None]).sum(-1))
         return torch.cat(powers).clamp_min_(0)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         (coefficients,) = ctx.saved_tensors
-        classes, size = gradient.shape[1], coefficients.shape[1]
+        classes = gradient.shape[1]
+        size = coefficients.shape[1]
         total = gradient.new_zeros(classes * size, size)
         for chunk, weights in zip(
             torch.split(coefficients, ctx.rows), torch.split(gradient, ctx.rows), strict=True

@@ -18,11 +18,13 @@ Phase = TypeVar("Phase", NDArray[Any], "Tensor")
 Neighbours = Literal[4, 8]
 Window = tuple[Any, slice, slice]
 
-_ALL, _BUT_FIRST, _BUT_LAST = slice(None), slice(1, None), slice(None, -1)
+_ALL = slice(None)
+_BUT_FIRST = slice(1, None)
+_BUT_LAST = slice(None, -1)
 
 
 def neighbour_pairs(neighbours: Neighbours) -> Iterator[tuple[Window, Window]]:
-    """Two indices for each direction, which together pick every pair of neighbours once."""
+    """Yields two indices for each direction, which together pick every pair of neighbours once."""
     yield (..., _ALL, _BUT_LAST), (..., _ALL, _BUT_FIRST)
     yield (..., _BUT_LAST, _ALL), (..., _BUT_FIRST, _ALL)
     if neighbours == 8:
@@ -31,7 +33,7 @@ def neighbour_pairs(neighbours: Neighbours) -> Iterator[tuple[Window, Window]]:
 
 
 def border_neighbours(shape: tuple[int, ...], neighbours: Neighbours) -> NDArray[np.float32]:
-    """How many of each pixel's neighbours lie in the border of zeros around the mask."""
+    """Returns, for each pixel of a (rows, columns) mask, how many of its neighbours lie outside the mask."""
     outside = np.full(shape, neighbours, np.float32)
     for one, other in neighbour_pairs(neighbours):
         outside[one] -= 1
@@ -40,11 +42,16 @@ def border_neighbours(shape: tuple[int, ...], neighbours: Neighbours) -> NDArray
 
 
 def roughness_map(phase_rad: Phase, neighbours: Neighbours = 8) -> Phase:
-    """Per pixel of (..., rows, columns), the mean of |own phase − neighbour's|."""
+    """Returns, for each pixel, the mean absolute difference from its neighbours' phases, in radians.
+
+    Args:
+        phase_rad: The (..., rows, columns) phases, as an array or a tensor. The result has their shape and
+            type. Pixels outside the mask count as 0, and differences are not wrapped.
+        neighbours: 4 for the pixels that share a side, or 8 to include the diagonal ones.
+    """
     outside = border_neighbours(phase_rad.shape[-2:], neighbours)
-    total: Phase = abs(phase_rad) * (
-        outside if isinstance(phase_rad, np.ndarray) else phase_rad.new_tensor(outside)
-    )
+    weights = outside if isinstance(phase_rad, np.ndarray) else phase_rad.new_tensor(outside)
+    total: Phase = abs(phase_rad) * weights
     for one, other in neighbour_pairs(neighbours):
         difference = abs(phase_rad[one] - phase_rad[other])
         total[one] += difference
@@ -54,13 +61,25 @@ def roughness_map(phase_rad: Phase, neighbours: Neighbours = 8) -> Phase:
 
 
 def roughness(phase_rad: Phase, neighbours: Neighbours = 8) -> Phase:
-    """The roughness map summed over each mask and averaged over the masks."""
+    """Returns how much the phase changes between neighbouring pixels, as one number in radians.
+
+    Each pixel's mean absolute difference from its neighbours is summed over a layer, and the sums are
+    averaged over the layers. Pixels outside the mask count as 0, and differences are not wrapped.
+
+    Args:
+        phase_rad: The (layers, rows, columns) or (rows, columns) phases. An array gives a NumPy scalar, and
+            a tensor gives a scalar tensor that can be added to a loss.
+        neighbours: 4 for the pixels that share a side, or 8 to include the diagonal ones.
+    """
     score: Phase = roughness_map(phase_rad, neighbours).sum((-2, -1)).mean()
     return score
 
 
 def displayed_roughness(phase_rad: NDArray[np.floating], levels: int = 256) -> float:
-    """The roughness of (layers, rows, columns) on a linear modulator with `levels` steps to 2π."""
+    """Returns the `roughness` of (layers, rows, columns) phases as a panel shows them, in radians.
+
+    The panel is taken to be linear, with `levels` steps to 2π.
+    """
     step = math.tau / levels
     shown = [np.rint(fit_to_stroke(layer, math.tau - step) / step) * step for layer in phase_rad]
     return float(roughness(np.stack(shown)))

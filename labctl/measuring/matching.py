@@ -68,9 +68,9 @@ def match_dataset(data: Dataset, held_out: HeldOut, mask_name: str) -> dict[Role
     fingerprints = _possible_fingerprints(images, held_out, data.name, mask_name)
     if _is_own_dataset(held_out):
         _require_same_labels(images, fingerprints, held_out, data.name, mask_name)
-    trained = np.isin(fingerprints, held_out.trained_on).any(axis=0)
-    validated = np.isin(fingerprints, fingerprints_of(held_out.validation.images)).any(axis=0)
-    tested = np.isin(fingerprints, fingerprints_of(held_out.test.images)).any(axis=0)
+    trained = _is_among(fingerprints, held_out.trained_on)
+    validated = _is_among(fingerprints, fingerprints_of(held_out.validation.images))
+    tested = _is_among(fingerprints, fingerprints_of(held_out.test.images))
 
     role_of = stated_role.copy()
     free_roles = ("train", *data.set_aside)
@@ -142,6 +142,11 @@ def _possible_fingerprints(
     return np.stack(forms)
 
 
+def _is_among(fingerprints: NDArray[np.uint64], known: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    """Returns, for (forms, images) fingerprints, whether any form of each image is known."""
+    return np.asarray(np.isin(fingerprints, known).any(axis=0))
+
+
 def _require_same_labels(
     images: Split, fingerprints: NDArray[np.uint64], held_out: HeldOut, dataset: str, mask_name: str
 ) -> None:
@@ -149,7 +154,7 @@ def _require_same_labels(
     stored = Split.joined([held_out.validation, held_out.test])
     stored_fingerprints = fingerprints_of(stored.images)
     for label, name in enumerate(held_out.class_names):
-        was_in_class = np.isin(fingerprints, stored_fingerprints[stored.labels == label]).any(axis=0)
+        was_in_class = _is_among(fingerprints, stored_fingerprints[stored.labels == label])
         labels_now = images.labels[was_in_class]
         moved = labels_now[labels_now != label]
         if len(moved) > len(labels_now) / 2:

@@ -6,16 +6,28 @@ from string import ascii_lowercase, ascii_uppercase, digits
 
 @dataclass(frozen=True)
 class Release:
-    """Four IDX files. Every tuple runs: training images, training labels, test images, test labels."""
+    """A public dataset, published as four IDX files.
+
+    Attributes:
+        folder: The folder in which its files are kept.
+        class_names: The name of each class, in the order of the labels.
+        train_count: The number of training images in the published file.
+        test_count: The number of test images in the published file.
+        url: The address of a folder of the four files, or of a zip archive of them.
+        md5s: The MD5 of each of `files`, or that of the archive.
+        test_labels_crc: The CRC-32 of the test labels. It tells apart releases that share file names and
+            sizes, even after repacking has changed their MD5s.
+        stems: How the names of the training files and of the test files begin.
+        first_label: The number that the files give to the first class.
+        transposed: Whether the files hold each image with its rows and columns exchanged.
+    """
 
     folder: str
     class_names: tuple[str, ...]
     train_count: int
     test_count: int
-    # A folder of the four files, with an MD5 for each; or a zip archive of them, with one.
     url: str
     md5s: tuple[str, ...]
-    # CRC-32 of the test labels. Several releases share file names and sizes, and repacking changes an MD5.
     test_labels_crc: int | None = None
     stems: tuple[str, str] = ("train", "t10k")
     first_label: int = 0
@@ -23,17 +35,21 @@ class Release:
 
     @property
     def files(self) -> list[str]:
-        return [f"{stem}-{kind}-ubyte.gz" for stem in self.stems for kind in ("images-idx3", "labels-idx1")]
+        """The names of the training images, training labels, test images and test labels, in that order."""
+        names = []
+        for stem in self.stems:
+            names += [f"{stem}-images-idx3-ubyte.gz", f"{stem}-labels-idx1-ubyte.gz"]
+        return names
 
 
 def _emnist(split: str, classes: str, train_count: int, test_count: int, first_label: int = 0) -> Release:
     return Release(
-        "emnist",
-        tuple(classes),
-        train_count,
-        test_count,
-        "https://biometrics.nist.gov/cs_links/EMNIST/gzip.zip",
-        ("58c8d27c78d21e728a6bc7b3cc06412e",),
+        folder="emnist",
+        class_names=tuple(classes),
+        train_count=train_count,
+        test_count=test_count,
+        url="https://biometrics.nist.gov/cs_links/EMNIST/gzip.zip",
+        md5s=("58c8d27c78d21e728a6bc7b3cc06412e",),
         stems=(f"emnist-{split}-train", f"emnist-{split}-test"),
         first_label=first_label,
         transposed=True,
@@ -56,12 +72,12 @@ _GARMENTS = (
 
 RELEASES = {
     "mnist": Release(
-        "mnist",
-        tuple(digits),
-        60_000,
-        10_000,
-        "https://ossci-datasets.s3.amazonaws.com/mnist/",
-        (
+        folder="mnist",
+        class_names=tuple(digits),
+        train_count=60_000,
+        test_count=10_000,
+        url="https://ossci-datasets.s3.amazonaws.com/mnist/",
+        md5s=(
             "f68b3c2dcbeaaa9fbdd348bbdeb94873",
             "d53e105ee54ea40749a09fcbcd1e9432",
             "9fb629c4189551a2d022fa330f9573f3",
@@ -70,12 +86,12 @@ RELEASES = {
         test_labels_crc=0xEE8604D9,
     ),
     "fashion-mnist": Release(
-        "fashion-mnist",
-        _GARMENTS,
-        60_000,
-        10_000,
-        "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
-        (
+        folder="fashion-mnist",
+        class_names=_GARMENTS,
+        train_count=60_000,
+        test_count=10_000,
+        url="http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
+        md5s=(
             "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
             "25c81989df183df01b3e8a0aad5dffbe",
             "bef4ecab320f06d8554ea6380940ec79",
@@ -84,12 +100,12 @@ RELEASES = {
         test_labels_crc=0x242BC73F,
     ),
     "kmnist": Release(
-        "kmnist",
-        ("o", "ki", "su", "tsu", "na", "ha", "ma", "ya", "re", "wo"),
-        60_000,
-        10_000,
-        "http://codh.rois.ac.jp/kmnist/dataset/kmnist/",
-        (
+        folder="kmnist",
+        class_names=("o", "ki", "su", "tsu", "na", "ha", "ma", "ya", "re", "wo"),
+        train_count=60_000,
+        test_count=10_000,
+        url="http://codh.rois.ac.jp/kmnist/dataset/kmnist/",
+        md5s=(
             "bdb82020997e1d708af4cf47b453dcf7",
             "e144d726b3acfaa3e44228e80efcd344",
             "5c965bf0a639b31b8f53240b1b52f4d7",

@@ -11,10 +11,14 @@ TIMEOUT_S = 15
 
 
 class DownloadError(Exception):
-    """The message is a clause that says why."""
+    """A download failed. The message is a clause that says why."""
 
 
 def download(release: Release, names: list[str], folder: Path) -> None:
+    """Downloads the files of `release` that are called `names` into `folder`.
+
+    Raises DownloadError if LABCTL_OFFLINE is set, the server cannot be reached, or a checksum is wrong.
+    """
     if os.environ.get("LABCTL_OFFLINE"):
         raise DownloadError("LABCTL_OFFLINE is set")
     if release.url.endswith(".zip"):
@@ -32,12 +36,14 @@ def download(release: Release, names: list[str], folder: Path) -> None:
 def _fetch(url: str, md5: str, folder: Path) -> Path:
     import pooch
 
+    name = url.rpartition("/")[2]
     downloader = pooch.HTTPDownloader(timeout=TIMEOUT_S, chunk_size=1 << 16)
     try:
-        return Path(pooch.retrieve(url, f"md5:{md5}", url.rpartition("/")[2], folder, downloader=downloader))
+        return Path(pooch.retrieve(url, f"md5:{md5}", name, folder, downloader=downloader))
     except OSError as error:
         status = getattr(getattr(error, "response", None), "status_code", None)
-        cause = f"HTTP {status}" if status else error.strerror or "the server cannot be reached"
-        raise DownloadError(cause) from error
+        if status:
+            raise DownloadError(f"HTTP {status}") from error
+        raise DownloadError(error.strerror or "the server cannot be reached") from error
     except ValueError as error:
         raise DownloadError("what arrived has the wrong checksum") from error

@@ -29,25 +29,22 @@ def read_folder(root: Path) -> OwnImages:
     pictures = _find_pictures(root, skipped)
     if not any(len(parts) > 1 for parts in pictures):
         raise LabctlError(f"{root} needs a subfolder of pictures (PNG, JPEG, BMP, TIFF, ...) for each class.")
-    # Unpacking an archive often leaves everything inside one more folder.
-    depth = 0
-    while len({parts[depth] for parts in pictures if len(parts) > depth + 1}) == 1:
-        if not any(len(parts) > depth + 2 for parts in pictures):
-            break
-        depth += 1
+    depth = _wrapping_folders(pictures)
     roles = _split_folders(root, [parts[depth:] for parts in pictures])
+    class_position = 1 if roles else 0
 
     names: dict[str, str] = {}
     found: dict[Role, list[tuple[Path, str]]] = {}
     for parts in pictures:
         inside = parts[depth:]
-        if len(inside) < 2 + bool(roles):
+        if len(inside) < class_position + 2:
             skipped.append(root.joinpath(*parts))
             continue
         # macOS spells accents differently, and Windows ignores case.
-        name = unicodedata.normalize("NFC", inside[bool(roles)])
+        name = unicodedata.normalize("NFC", inside[class_position])
         name = names.setdefault(name.casefold(), name)
-        found.setdefault(roles.get(inside[0], "train"), []).append((root.joinpath(*parts), name))
+        role = roles.get(inside[0], "train")
+        found.setdefault(role, []).append((root.joinpath(*parts), name))
 
     class_names = in_class_order(names.values())
     label_of = {name: label for label, name in enumerate(class_names)}
@@ -63,21 +60,33 @@ def read_folder(root: Path) -> OwnImages:
     return OwnImages(root, class_names, splits, notes)
 
 
+def _wrapping_folders(pictures: list[tuple[str, ...]]) -> int:
+    """Returns how many folders only wrap the dataset, as unpacking an archive often leaves one."""
+    depth = 0
+    while True:
+        folders = {parts[depth] for parts in pictures if len(parts) > depth + 1}
+        has_subfolders = any(len(parts) > depth + 2 for parts in pictures)
+        if len(folders) != 1 or not has_subfolders:
+            return depth
+        depth += 1
+
+
 def _split_folders(root: Path, pictures: list[tuple[str, ...]]) -> dict[str, Role]:
-    """The top folders' roles, or nothing if they are classes: "train" may be a vehicle."""
+    """Returns the top folders' roles, or nothing if they are classes: "train" may be a vehicle."""
     inner: dict[str, set[str]] = {}
     for parts in pictures:
         if len(parts) > 1:
             inner.setdefault(parts[0], set()).update(parts[1:-1][:1])
-    roles = {
-        folder: ROLES[word]
-        for folder in inner
-        for word in re.findall("[a-z]+", folder.lower())
-        if word in ROLES
-    }
+    roles = {}
+    for folder in inner:
+        for word in re.findall("[a-z]+", folder.lower()):
+            if word in ROLES:
+                roles[folder] = ROLES[word]
     if len(roles) == len(inner):
         return roles
-    if any(inner[folder] for folder in roles) or len(set.intersection(*inner.values())) > 1:
+    some_split_has_subfolders = any(inner[folder] for folder in roles)
+    shared_subfolders = set.intersection(*inner.values())
+    if some_split_has_subfolders or len(shared_subfolders) > 1:
         raise LabctlError(
             f"In {root}, it is ambiguous whether {', '.join(sorted(inner)[:6])} are classes. Arrange the "
             "pictures as CLASS/picture, or as train/CLASS/picture and test/CLASS/picture."
@@ -86,7 +95,7 @@ def _split_folders(root: Path, pictures: list[tuple[str, ...]]) -> dict[str, Rol
 
 
 def _find_pictures(root: Path, skipped: list[Path]) -> list[tuple[str, ...]]:
-    """Each picture's path below the root, in an order that is the same on every system."""
+    """Returns each picture's path below the root, in an order that is the same on every system."""
 
     def refuse(error: OSError) -> None:
         raise LabctlError(f"Cannot read {error.filename}: {error.strerror}.")
@@ -100,7 +109,8 @@ def _find_pictures(root: Path, skipped: list[Path]) -> list[tuple[str, ...]]:
             for name in subfolders
             if not is_hidden(Path(name)) and Path(folder, name).resolve() not in visited
         )
-        for path in (Path(folder, name) for name in files):
+        for name in files:
+            path = Path(folder, name)
             if is_hidden(path):
                 continue
             if path.suffix.lower() in PICTURE_SUFFIXES:
@@ -118,7 +128,8 @@ def _require_image_size(path: Path, shape: Shape) -> None:
 def _read_all(root: Path, paths: list[Path]) -> list[Array]:
     from PIL import ImageOps
 
-    images, pixels = [], 0
+    images = []
+    pixels = 0
     for path in paths:
         with open_picture(path, _require_image_size) as picture:
             # A JPEG decodes several times faster at a reduced size.
@@ -126,7 +137,8 @@ def _read_all(root: Path, paths: list[Path]) -> list[Array]:
             ImageOps.exif_transpose(picture, in_place=True)
             mode = "RGBA" if picture.has_transparency_data else "RGB"
             values = np.asarray(picture if picture.mode in GREY_MODES else picture.convert(mode))
-        images.append(shrunk(to_grey(values.astype(values.dtype.newbyteorder("=")), path)))
+        in_native_order = values.astype(values.dtype.newbyteorder("="))
+        images.append(shrunk(to_grey(in_native_order, path)))
         pixels += images[-1].size
         require_room(root, len(images), pixels)
     return images

@@ -17,6 +17,10 @@ CHUNK_BYTES = 1 << 18
 
 
 def read_idx(path: Path) -> NDArray[np.uint8]:
+    """Returns the bytes of an IDX file, gzipped or not, in the shape that its header gives.
+
+    Raises LabctlError if the file is damaged, cut short or over MAX_IDX_BYTES.
+    """
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
             magic, axes = struct.unpack("3sB", file.read(4))
@@ -25,10 +29,9 @@ def read_idx(path: Path) -> NDArray[np.uint8]:
                 raise ValueError("it has no IDX header")
             values = np.empty(math.prod(shape), np.uint8)
             # In chunks, since gzip would otherwise hold a second copy of the whole.
-            size = sum(
-                file.readinto(values.data[start : start + CHUNK_BYTES])
-                for start in range(0, values.size, CHUNK_BYTES)
-            )
+            size = 0
+            for start in range(0, values.size, CHUNK_BYTES):
+                size += file.readinto(values.data[start : start + CHUNK_BYTES])
             if size != values.size or file.read(1):
                 raise ValueError("its length differs from what its header says")
     except (gzip.BadGzipFile, EOFError, zlib.error, struct.error, ValueError) as error:

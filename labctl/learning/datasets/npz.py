@@ -70,17 +70,22 @@ def _require_image_size(path: Path, shape: Shape) -> None:
 
 
 def _recognise(path: Path, keys: list[str]) -> dict[Role, dict[str, str]]:
-    """For each split, the keys of its "images" and "labels"."""
+    """Returns, for each split, the keys of its "images" and "labels"."""
     found: dict[Role, dict[str, str]] = {}
     for key in keys:
         plain = re.sub(r"[\W_]", "", key.lower())
         word = next((word for word in ROLES if word in plain), "")
-        if kind := KINDS.get(plain.replace(word, "", 1).removesuffix("s")):
-            pair = found.setdefault(ROLES.get(word, "train"), {})
+        kind = KINDS.get(plain.replace(word, "", 1).removesuffix("s"))
+        if kind is None:
+            continue
+        pair = found.setdefault(ROLES.get(word, "train"), {})
+        if kind not in pair:
+            pair[kind] = key
+        elif {pair[kind], key} == {"data", "images"}:
             # scikit-learn keeps the images twice, once flattened under "data".
-            if kind in pair and {pair[kind], key} != {"data", "images"}:
-                raise LabctlError(f"{path} has both {pair[kind]} and {key}, so its {kind} are ambiguous.")
-            pair[kind] = max(key, pair.get(kind, key))
+            pair[kind] = "images"
+        else:
+            raise LabctlError(f"{path} has both {pair[kind]} and {key}, so its {kind} are ambiguous.")
     if not found or any(len(pair) < 2 for pair in found.values()):
         raise LabctlError(
             f"{path} needs arrays called images and labels, or x_train, y_train, x_test and y_test. "
@@ -103,7 +108,7 @@ def _images(array: Array, source: str) -> list[Array]:
 
 
 def _labels(array: Array, source: str) -> list[str]:
-    """Each label as text, since numbers and words may both name classes."""
+    """Returns each label as text, since numbers and words may both name classes."""
     if array.ndim == 2 and 1 in array.shape:
         array = array.ravel()
     elif array.ndim == 2 and array.dtype.kind in "buif" and (np.count_nonzero(array, axis=1) == 1).all():
