@@ -11,9 +11,11 @@ import labctl
 from labctl.api.adaptation_images import held_out_for, with_training_images
 from labctl.errors import LabctlError
 from labctl.learning.datasets import Split, load_dataset
+from labctl.learning.datasets.loading import load_with_former_split
 from labctl.measuring.images import draw_sample
 from labctl.optics.encoding import input_amplitude
 from labctl.store.mask import HeldOut, Mask
+from tests.released.archive import unpack_released
 
 GEOMETRY = labctl.geometry_for(3, shape=(32, 32), distances_m=(0.03, 0.03))
 NAMES = ("ant", "bee", "cat")
@@ -195,3 +197,16 @@ def test_oblong_pictures_keep_their_shape_and_uneven_classes_get_a_balanced_accu
     predicted = mask.readings["test"].argmax(axis=1)
     recalls = [np.mean(predicted[labels == label] == label) for label in range(3)]
     assert result.balanced_accuracy == pytest.approx(np.mean(recalls))
+
+
+def test_a_released_workspace_recognises_its_dataset(tmp_path, monkeypatch):
+    unpack_released(tmp_path, monkeypatch)
+    for name in ("trained", "imported", "adapted"):
+        mask = labctl.load_mask(name)
+        assert pixels(draw_sample(mask, "shapes.npz", "test", None, 0).split) == pixels(mask.held_out.test)
+    assert load_with_former_split("shapes.npz").name == mask.held_out.dataset
+    with np.load("shapes.npz") as arrays:
+        images = np.concatenate([arrays["images"], arrays["images"] + 1])
+        grown = saved(tmp_path, images, np.tile(arrays["labels"], 2))
+    with pytest.raises(LabctlError, match="did not record every image"):
+        draw_sample(labctl.load_mask("adapted"), grown, "test", None, 0)
