@@ -9,9 +9,7 @@ import typer
 
 from labctl.views.facts import Block, Table
 
-BENCH_HELP = (
-    "A bench file or a preset. By default LABCTL_BENCH, else that of `labctl bench use`, else sim."
-)
+BENCH_HELP = "A bench file or a preset. By default LABCTL_BENCH, else that of `labctl bench use`, else sim."
 BenchOption = Annotated[str | None, typer.Option("--bench", help=BENCH_HELP)]
 MaskOption = Annotated[str, typer.Option("--mask", help="A mask's name.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -20,6 +18,11 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.
 def bench_words(bench: str | None) -> list[str]:
     """Returns the words by which a suggested command gets the same bench as this one."""
     return ["--bench", bench] if bench else []
+
+
+def simulated_note(simulated: bool) -> str:
+    """Returns what follows the name of a bench to say that it is simulated, with its leading space."""
+    return " (simulated)" if simulated else ""
 
 
 def print_json(result: Mapping[str, Any]) -> None:

@@ -6,14 +6,16 @@ from typing import Annotated
 
 import typer
 
-from labctl.cli.common import BenchOption, JsonOption, print_json, print_table
+from labctl.cli.common import BenchOption, JsonOption, print_json, print_table, simulated_note
 from labctl.errors import LabctlError
+from labctl.shell import labctl_command
 
 app = typer.Typer()
 keys_app = typer.Typer()
 app.add_typer(keys_app, name="keys")
 
 POLL_S = 0.1
+DARK = {"shutter": "the shutter is closed", "laser": "the laser is off"}
 
 
 class Switch(StrEnum):
@@ -30,40 +32,28 @@ def serve(
     ] = None,
 ) -> None:
     """Open a bench's devices and serve them until Ctrl-C."""
-    import logging
-    import signal
-    import time
     from contextlib import ExitStack
 
     from labctl.devices.choice import chosen_bench
     from labctl.service.awake import keep_awake
+    from labctl.service.console import StopRequests, unblocked_output
     from labctl.service.hosting import serve_bench, serve_device
 
     config = chosen_bench(bench)
     for name in only or ():
         if name in config.devices() and not config.devices()[name].address:
             raise LabctlError(f"{name} has no address in the bench file, so no other PC could reach it.")
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    logging.getLogger("labctl").addHandler(handler)
-    logging.getLogger("labctl").setLevel(logging.INFO)
-    # A signal only leaves a note, so that a second one cannot cut the closing of the shutter short.
-    signals: list[int] = []
-    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), lambda number, _: signals.append(number))
-    with ExitStack() as stack:
+    with unblocked_output(), StopRequests() as stop_requests, ExitStack() as services:
         if not config.simulated:
-            stack.enter_context(keep_awake())
-        title = f"{'the simulated ' * config.simulated}bench {config.name}"
-        for name in only or ():
-            print(
-                f"Serving {name} of {title} at {stack.enter_context(serve_device(config, name))}", flush=True
-            )
+            services.enter_context(keep_awake())
+        # The shutter and the laser start last, so that they are the first to be stopped.
+        for name in sorted(only or (), key=lambda name: name in ("shutter", "laser")):
+            address = services.enter_context(serve_device(config, name))
+            print(f"Serving {name} of {config.title} at {address}")
         if not only:
-            print(f"Serving {title} at {stack.enter_context(serve_bench(config))}", flush=True)
-        while not signals:
-            time.sleep(POLL_S)
+            address = services.enter_context(serve_bench(config))
+            print(f"Serving {config.title} at {address}")
+        stop_requests.wait()
 
 
 @app.command()
@@ -73,15 +63,20 @@ def status(bench: BenchOption = None, as_json: JsonOption = False) -> None:
 
     with observe(bench) as observer:
         state, holder = observer.status()
+    config = state.config
     if as_json:
         known = state.model_dump(mode="json", include={"label", "shown", "interlock", "identities"})
-        about = {"bench": state.config.name, "simulated": state.config.simulated, "address": observer.address}
-        return print_json(about | {"holder": holder and holder.name} | known)
-    print(f"Bench      {state.config.name}{' (simulated)' * state.config.simulated} at {observer.address}")
-    print(f"Held by    {f'{holder.name}, for {holder.held_s:.0f} s' if holder else 'nobody'}")
+        about = {"bench": config.name, "simulated": config.simulated, "address": observer.address}
+        print_json(about | {"holder": holder.name if holder else None} | known)
+        return
+    held_by = f"{holder.name}, for {holder.held_s:.0f} s" if holder else "nobody"
+    interlock = f"LATCHED ({state.interlock})" if state.interlock else "clear"
+    print(f"Bench      {config.name}{simulated_note(config.simulated)} at {observer.address}")
+    print(f"Held by    {held_by}")
     print(f"Showing    {state.label or 'no named mask'}")
-    print(f"Interlock  {f'LATCHED ({state.interlock})' if state.interlock else 'clear'}")
-    return None
+    print(f"Interlock  {interlock}")
+    if state.interlock:
+        print(f"Make the table safe, then run: {config.command('clear-interlock')}")
 
 
 @app.command()
@@ -101,7 +96,7 @@ def watch(
     if image and image.suffix.lower() != ".png":
         raise LabctlError(f"{image} does not end in .png.")
     with observe(bench) as observer:
-        note = " (simulated)" * observer.status()[0].config.simulated
+        note = simulated_note(observer.status()[0].config.simulated)
         seen = 0
         while frames is None or seen < frames:
             if frame := observer.new_frame():
@@ -123,21 +118,52 @@ def laser(
     bench: BenchOption = None,
     power_mw: Annotated[float | None, typer.Option(help="Up to the bench file's max_power_mw.")] = None,
 ) -> None:
-    """Switch the laser, set its power, or read both. Nothing else ever switches it on."""
+    """Switch the laser, set its power, or read both. Nothing else ever switches it on.
+
+    `off` is always obeyed, whoever holds the bench. With no bench chosen it darkens every one being served.
+    """
     from labctl.service.connection import connect
 
+    if switch is Switch.OFF:
+        _switch_off(bench)
+        if power_mw is None:
+            return
     with connect(bench) as table:
         if table.laser is None:
             raise LabctlError(f"Bench {table.config.name} has no [laser].")
-        if switch is Switch.OFF:
-            table.laser.set_emission(False)
         if power_mw is not None:
             table.laser.set_power(power_mw / 1e3)
         if switch is Switch.ON:
             table.laser.set_emission(True)
         state = "on" if table.laser.is_emitting() else "off"
         setpoint_mw = table.laser.power_setpoint_w() * 1e3
-    print(f"The {'simulated ' * table.config.simulated}laser is {state}, set to {setpoint_mw:g} mW.")
+    print(f"The laser of {table.config.title} is {state}, set to {setpoint_mw:g} mW.")
+
+
+def _switch_off(bench: str | None) -> None:
+    from labctl.devices.served import running_services
+    from labctl.service.switch_off import switch_off
+
+    results = switch_off(bench)
+    problems = [f"Bench {result.bench}: {result.problem}" for result in results if result.problem]
+    darkened = {result.bench for result in results if result.darkened}
+    for result in results:
+        subject = f"Bench {result.bench}{simulated_note(result.simulated)}"
+        if result.darkened:
+            print(f"{subject}: {' and '.join(DARK[device] for device in result.darkened)}.")
+        elif not result.problem and result.bench not in darkened:
+            nothing = f"{subject} has no [laser] or [shutter] that labctl could switch."
+            if result.simulated:
+                print(nothing)
+            else:
+                problems.append(f"{nothing} Switch its light off by hand.")
+    tried = {result.bench for result in results}
+    others = {each.name: each.argument for each in running_services() if not each.simulated}
+    for name in sorted(others.keys() - tried):
+        command = labctl_command("laser", "off", "--bench", others[name])
+        print(f"Bench {name} is being served too, and was left as it is. To darken it: {command}")
+    if problems:
+        raise LabctlError(" ".join(problems))
 
 
 @app.command()
@@ -149,9 +175,11 @@ def clear_interlock(bench: BenchOption = None) -> None:
         tripped = table.status().interlock
         table.clear_interlock()
     if not tripped:
-        print("No trip was latched.")
-    else:
-        print(f"Cleared: {tripped}" + "\nThe laser stays off until `labctl laser on`." * bool(table.laser))
+        print(f"No trip was latched on {table.config.title}.")
+        return
+    print(f"Cleared: {tripped}")
+    if table.laser:
+        print(f"The laser stays off until `{table.config.command('laser', 'on')}`.")
 
 
 @keys_app.callback(invoke_without_command=True)

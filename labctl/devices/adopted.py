@@ -31,14 +31,14 @@ def table_hash(status: BenchStatus) -> str:
     return hashlib.sha256(json.dumps(table_key(status), sort_keys=True).encode()).hexdigest()[:16]
 
 
-class Label(Settings):
+class CalibrationHeader(Settings):
     version: int = Field(1, le=1)
     id: str
     timing: Timing | None
     table: dict[str, Any]
 
 
-class Adopted:
+class ActiveCalibration:
     def __init__(self, folder: Path, table: dict[str, Any]) -> None:
         self._path, self._table = folder / "calibration.zip", table
         self.id: str | None = None
@@ -54,7 +54,7 @@ class Adopted:
             self._path.unlink(missing_ok=True)
         else:
             with write_atomically(self._path) as file, zipfile.ZipFile(file, "w") as archive:
-                label = Label(id=calibration_id, timing=timing, table=self._table)
+                label = CalibrationHeader(id=calibration_id, timing=timing, table=self._table)
                 archive.writestr("label.json", label.model_dump_json())
                 archive.writestr("document", document)
         self.id, self.timing, self.document, self.set_aside = calibration_id, timing, document or None, None
@@ -62,7 +62,7 @@ class Adopted:
     def _load(self) -> None:
         try:
             with zipfile.ZipFile(self._path) as archive:
-                label = Label.parse(json.loads(archive.read("label.json")), "its label")
+                label = CalibrationHeader.parse(json.loads(archive.read("label.json")), "its label")
                 document = archive.read("document")
         except (zipfile.BadZipFile, KeyError, ValueError, LabctlError) as error:
             self.set_aside = f"{self._path} is damaged or from a newer labctl ({error})"

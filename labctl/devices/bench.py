@@ -1,64 +1,70 @@
 """Show, settle, expose: a bench in this process."""
 
-import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from operator import methodcaller
-from typing import Any, NamedTuple, Self
+from dataclasses import replace
+from typing import Self
 
-from labctl.devices.adopted import Adopted, table_key
+from labctl.devices.adopted import ActiveCalibration, table_key
 from labctl.devices.batches import Chunker, new_acquisition_id
-from labctl.devices.checks import checked_frame, checked_number, checked_panel
-from labctl.devices.config import BenchConfig, Region, overlap
+from labctl.devices.checks import checked_frame, checked_number
+from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchStatus, Frame, Pattern, Timing
-from labctl.devices.panel import Panel, PatternStore, box_of, checked_pattern, previewed_box
-from labctl.devices.protocols import Camera, DisplayChanged, InterlockTripped, Levels, PowerMeter
-from labctl.devices.proxies import DeviceProxy, Instruments
-from labctl.devices.rack import Rack, capture_s
+from labctl.devices.guarded import EXPOSURES_A_CAPTURE, OpenDevices
+from labctl.devices.panel import PatternStore, checked_pattern, previewed_box
+from labctl.devices.protocols import Camera, DisplayChanged, InterlockTripped, Levels, PowerMeter, Slm
 from labctl.devices.readout import Readout
 from labctl.devices.registry import Driver
 from labctl.errors import LabctlError
 from labctl.optics.geometry import Box
 
-
-class Exposure(NamedTuple):
-    asked_s: float
-    achieved_s: float
-    camera_failures: int
+# Forgives the rounding of an exposure that was computed from a camera's limit.
+ROUNDING = 1e-9
 
 
-class Bench(Instruments):
-    """Implements `BenchControl`, for one thread at a time. It opens with the shutter closed."""
+class Bench:
+    """Implements `BenchControl` in this process, for one thread at a time. It opens with the shutter closed.
+
+    Args:
+        config: The bench, as `load_bench` returns it.
+        remote: The driver for devices on other PCs, which only a service can give.
+
+    Raises:
+        LabctlError: A driver is unknown, or a device cannot be opened.
+    """
 
     def __init__(self, config: BenchConfig, remote: Driver | None = None) -> None:
-        config = config.in_workspace()
-        super().__init__(config, self.call)
-        self.config = config
-        # The newest frame, uncut, for those who watch.
+        self.config = config.in_workspace()
+        self.devices = OpenDevices(self.config, remote=remote)
+        self.context = self.devices.context
+        self.rack = self.devices
+        assert self.devices.camera, "every bench file has a camera"
+        self.camera = self.devices.camera
+        self.shutter = self.devices.shutter
+        self.laser = self.devices.laser
+        self.stage = self.devices.stage
+        self.meter = self.devices.meter
+        self.slms: dict[str, Slm] = dict(self.devices.slms)
+        # The newest frame, uncut, and its time on the monotonic clock, for those who watch.
         self.latest: Frame | None = None
         self.latest_at_s = 0.0
-        self._panels = {name: Panel(slm) for name, slm in config.slms.items()}
-        self._layers = [(at.slm, config.box(at)) for at in config.layers if isinstance(at, Region)]
+        self._safety = self.devices.safety
+        self._displays = self.devices.displays
         self._uploads = PatternStore()
-        self._label: str | None = None
-        self._exposure: Exposure | None = None
-        self._shown_at_s = dict.fromkeys(config.slms, -math.inf)
         self._typed_timing = Timing.typed(config)
         self._sequence = 0
-        self.rack = Rack(config, remote=remote)
-        self.context = self.rack.context
-        self._clock = self.context.clock
+        self._identities: dict[str, dict[str, str]] = {}
         try:
-            self._identities = {name: dict[str, str]() for name in config.devices()}
-            for name in self._identities:
+            for name, device in self.devices.by_name.items():
+                self._identities[name] = {}
                 with suppress(InterlockTripped):
-                    self._identities[name] = DeviceProxy(name, self.call).identity()
+                    self._identities[name] = device.identity()
             self.camera_shape = self.camera.shape
             self._saturation_level = self.camera.saturation_level
             self._exposure_range_s = self.camera.exposure_range_s
-            self._send_panels()
-            self._adopted = Adopted(config.state_dir, table_key(self._devices_status()))
+            self._displays.send()
+            self._calibration = ActiveCalibration(self.context.state_dir, table_key(self._devices_status()))
         except BaseException:
             self.close()
             raise
@@ -70,67 +76,46 @@ class Bench(Instruments):
         self.close()
 
     def close(self) -> None:
-        self.rack.close()
+        """Closes the shutter, and then every device."""
+        self.devices.close()
 
     def status(self) -> BenchStatus:
-        """Touches no device, so any thread may ask at any time."""
-        calibration = {"calibration": self._adopted.id, "calibration_set_aside": self._adopted.set_aside}
+        """Returns the bench's state. It touches no device, so any thread may ask at any time."""
+        active = self._calibration
+        calibration = {"calibration": active.id, "calibration_set_aside": active.set_aside}
         return self._devices_status().model_copy(update=calibration)
 
     def previews(self) -> list[Levels]:
-        """Of each SLM, for those who watch. One may catch a pattern half drawn."""
-        return [panel.preview(previewed_box(self.config, name)) for name, panel in self._panels.items()]
+        """Returns each SLM's grey levels around its planes, thinned out. One may be caught half drawn."""
+        panels = self._displays.panels
+        return [panel.preview(previewed_box(self.config, name)) for name, panel in panels.items()]
 
     def calibration(self) -> bytes | None:
-        return self._adopted.document
+        """Returns the document of the current calibration, or None."""
+        return self._calibration.document
 
     def adopt(self, calibration_id: str | None, timing: Timing | None = None, document: bytes = b"") -> None:
-        self._adopted.replace(calibration_id, timing and self._checked(timing), document)
-
-    def _checked(self, timing: Timing) -> Timing:
-        if timing.settle_ms.keys() != self._panels.keys():
-            raise LabctlError(f"A timing must give the settle_ms of just these: {', '.join(self._panels)}.")
-        return timing
-
-    def _devices_status(self) -> BenchStatus:
-        known = {name for name in self._panels if self._is_up(name)}
-        return BenchStatus.model_construct(
-            config=self.config,
-            identities=self._identities,
-            camera_shape=self.camera_shape,
-            saturation_level=self._saturation_level,
-            exposure_range_s=self._exposure_range_s,
-            shown={name: panel.pattern_ids if name in known else () for name, panel in self._panels.items()},
-            label=self._label if all(slm in known for slm, _ in self._layers) else None,
-            interlock=self.rack.interlock,
-            faults={name: fault for name, worker in self.rack.workers.items() if (fault := worker.fault)},
-        )
+        """Makes a calibration current, as `BenchControl.adopt` describes."""
+        if timing:
+            self._check_timing(timing)
+        self._calibration.replace(calibration_id, timing, document)
 
     def clear_interlock(self) -> None:
-        self.rack.clear_interlock()
-
-    def call(self, name: str, method: str, argument: Any = None) -> Any:
-        """One method of one device, with the bench's account of its state kept true."""
-        if method == "show" and name in self._panels:
-            self._draw(new_acquisition_id(), Pattern(name, checked_panel(self.config, name, argument)))
-            return self._send_panels()
-        if method == "set_exposure":
-            self._exposure = None
-        elif method == "set_open" and argument is True:
-            # An SLM that failed may be showing the desktop.
-            self._send_panels()
-        elif method in ("capture", "read_w"):
-            self.context.acquisition_id = new_acquisition_id()
-        return self.rack.call(name, method, argument)
+        """Ends the latch of an interlock trip. Raises `InterlockTripped` if the trip lasts."""
+        self._safety.clear_interlock()
 
     def upload(self, pattern: Pattern) -> str:
+        """Keeps a pattern for `show`, and returns its id."""
         return self._uploads.add(checked_pattern(self.config, pattern))
 
     def show(self, pattern_ids: Sequence[str], label: str | None = None) -> None:
-        for pattern_id, pattern in [(name, self._uploads.get(name)) for name in pattern_ids]:
-            self._draw(pattern_id, pattern)
-        self._send_panels()
-        self._label = label or self._label
+        """Puts uploaded patterns up, as `BenchControl.show` describes."""
+        patterns = [self._uploads.get(pattern_id) for pattern_id in pattern_ids]
+        for pattern_id, pattern in zip(pattern_ids, patterns, strict=True):
+            self._displays.draw(pattern_id, pattern)
+        self._displays.send()
+        if label:
+            self._displays.label = label
 
     def acquire(
         self,
@@ -142,6 +127,7 @@ class Bench(Instruments):
         acquisition_id: str = "",
         timing: Timing | None = None,
     ) -> Iterator[Frame]:
+        """Yields one frame for each pattern, as `BenchControl.acquire` describes."""
         readout = Readout(self.camera_shape, crop, regions)
         acquisition_id = acquisition_id or new_acquisition_id()
         chunker = Chunker(self.config, patterns)
@@ -153,9 +139,9 @@ class Bench(Instruments):
             self.confirm_light()
 
     def confirm_light(self) -> None:
-        """Ends a batch: a trip in its last moments may have come after the watch's last look."""
-        self.rack.check_light()
-        self.rack.raise_fault()
+        """Ends a batch, and raises if it is void: a trip may have come after the watch's last look."""
+        self._safety.check_light()
+        self._safety.require_ready()
 
     def expose(
         self,
@@ -166,76 +152,90 @@ class Bench(Instruments):
         first: int,
         timing: Timing | None = None,
     ) -> list[Frame]:
-        """One chunk of checked patterns. No frame leaves until every SLM has vouched for its output."""
-        self.rack.raise_fault()
-        timing = self._checked(timing or self._adopted.timing or self._typed_timing)
+        """Takes one chunk of a batch, whose patterns have been checked and whose first index is `first`.
+
+        No frame leaves until every SLM has confirmed its output. Otherwise `DeviceError` is raised.
+        """
+        self._safety.require_ready()
+        timing = timing or self._calibration.timing or self._typed_timing
+        self._check_timing(timing)
         achieved_s = self._set_exposure(exposure_s)
-        failures = {name: self.rack.workers[name].failures for name in self._panels}
+        slms = self.devices.unguarded.slms
+        failures_before = {name: worker.failures for name, worker in slms.items()}
         frames = []
         for index, pattern in enumerate(patterns, first):
             self.context.acquisition_id = f"{acquisition_id}/{index}"
             if pattern is not None:
-                self._draw(self.context.acquisition_id, pattern)
-            self._send_panels()
-            sensor, power_w = self._capture(achieved_s, timing)
-            self.rack.raise_fault()
+                self._displays.draw(self.context.acquisition_id, pattern)
+            self._displays.send()
+            with self._safety.guard():
+                sensor, power_w = self._capture(achieved_s, timing)
+            self._safety.require_ready()
             self._sequence += 1
-            shown = {name: panel.pattern_ids for name, panel in self._panels.items()}
-            tags = (self._sequence, shown, achieved_s, self._saturation_level, power_w)
+            whole = Frame(
+                counts=sensor,
+                saturated_by_region=None,
+                sequence=self._sequence,
+                shown=self._displays.shown(),
+                exposure_s=achieved_s,
+                saturation_level=self._saturation_level,
+                power_w=power_w,
+            )
             counts, saturated = readout(sensor, self._saturation_level)
-            frames.append(Frame(counts, saturated, *tags))
-            self.latest_at_s, self.latest = time.monotonic(), Frame(sensor, None, *tags)
-        for name, before in failures.items():
-            self.rack.check(name)
-            if self.rack.workers[name].failures != before:
-                self.rack.raise_fault()
+            frames.append(replace(whole, counts=counts, saturated_by_region=saturated))
+            self.latest_at_s = time.monotonic()
+            self.latest = whole
+        for name, worker in slms.items():
+            self._safety.check(worker)
+            if worker.failures != failures_before[name]:
+                self._safety.require_ready()
                 raise DisplayChanged(f"{name}: it failed during the batch, so the frames are void.")
         return frames
 
-    def _draw(self, pattern_id: str, pattern: Pattern) -> None:
-        box = box_of(pattern)
-        if self._label and any(slm == pattern.slm and overlap(box, layer) for slm, layer in self._layers):
-            self._label = None
-        self._panels[pattern.slm].draw(pattern_id, pattern)
+    def _check_timing(self, timing: Timing) -> None:
+        if timing.settle_ms.keys() != self.slms.keys():
+            raise LabctlError(f"A timing must give the settle_ms of just these: {', '.join(self.slms)}.")
 
-    def _is_up(self, name: str) -> bool:
-        return self._panels[name].sent_at_failures == self.rack.workers[name].failures
-
-    def _send_panels(self) -> None:
-        """Sends what has changed, and what an SLM that failed may have lost."""
-        for name, panel in self._panels.items():
-            if not self._is_up(name):
-                failures = self.rack.workers[name].failures
-                self.rack.run(name, methodcaller("show", panel.levels))
-                panel.sent_at_failures = failures
-                self._shown_at_s[name] = self._clock.now_s()
+    def _devices_status(self) -> BenchStatus:
+        return BenchStatus.model_construct(
+            config=self.config,
+            identities=self._identities,
+            camera_shape=self.camera_shape,
+            saturation_level=self._saturation_level,
+            exposure_range_s=self._exposure_range_s,
+            shown=self._displays.shown(),
+            label=self._displays.shown_label(),
+            interlock=self._safety.interlock,
+            faults=self.devices.unguarded.faults(),
+        )
 
     def _set_exposure(self, exposure_s: float) -> float:
-        failures = self.rack.workers["camera"].failures
-        known = self._exposure
-        if known is None or (known.asked_s, known.camera_failures) != (exposure_s, failures):
-            shortest_s, longest_s = self._exposure_range_s
-            if not shortest_s * (1 - 1e-9) <= exposure_s <= longest_s * (1 + 1e-9):
-                raise LabctlError(
-                    f"camera: it exposes for {shortest_s:g} to {longest_s:g} s, not {exposure_s:g} s."
-                )
-            achieved_s = self.camera.set_exposure(min(max(exposure_s, shortest_s), longest_s))
-            known = self._exposure = Exposure(exposure_s, achieved_s, failures)
-        return known.achieved_s
+        shortest_s, longest_s = self._exposure_range_s
+        if not shortest_s * (1 - ROUNDING) <= exposure_s <= longest_s * (1 + ROUNDING):
+            raise LabctlError(
+                f"camera: it exposes for {shortest_s:g} to {longest_s:g} s, not {exposure_s:g} s."
+            )
+        exposure_s = min(max(exposure_s, shortest_s), longest_s)
+        setting = self.camera.setting
+        if setting and setting.asked_s == exposure_s and setting.failures == self.camera.worker.failures:
+            return setting.achieved_s
+        return self.camera.set_exposure(exposure_s)
 
     def _wait_until(self, time_s: float) -> None:
-        if (left_s := time_s - self._clock.now_s()) > 0:
-            self._clock.sleep(left_s)
+        left_s = time_s - self.context.clock.now_s()
+        if left_s > 0:
+            self.context.clock.sleep(left_s)
 
     def _capture(self, exposure_s: float, timing: Timing) -> tuple[Levels, float | None]:
-        discarded = timing.discard_frames
-        settled_at_s = max(at_s + timing.settle_ms[name] / 1e3 for name, at_s in self._shown_at_s.items())
-        wait_s = max(settled_at_s - self._clock.now_s(), 0) + (1 + discarded) * capture_s(exposure_s)
+        shown_at_s = self._displays.shown_at_s
+        settled_at_s = max(at_s + timing.settle_ms[name] / 1e3 for name, at_s in shown_at_s.items())
+        settling_s = max(settled_at_s - self.context.clock.now_s(), 0)
+        extra_s = settling_s + (1 + timing.discard_frames) * EXPOSURES_A_CAPTURE * exposure_s
 
         # Each waits on its own thread, so that no hand-over falls between settling and exposing.
         def capture(camera: Camera) -> Levels:
             self._wait_until(settled_at_s)
-            for _ in range(discarded):
+            for _ in range(timing.discard_frames):
                 camera.capture()
             return checked_frame(camera.capture(), self.camera_shape, self._saturation_level)
 
@@ -243,14 +243,16 @@ class Bench(Instruments):
             self._wait_until(settled_at_s)
             return checked_number(meter.read_w())
 
+        camera = self.camera.worker
         if self.meter is None:
-            return self.rack.run("camera", capture, wait_s), None
+            return camera.run(capture, extra_s), None
         if self.config.simulated:
             # Two threads on one virtual clock would make a rerun differ.
-            return self.rack.run("camera", capture, wait_s), self.rack.run("meter", read)
-        sensor: list[Levels] = []
-        camera = self.rack.workers["camera"]
-        power_w = self.rack.run(
-            "meter", read, wait_s, meanwhile=lambda: sensor.append(camera.run(capture, wait_s))
-        )
-        return sensor[0], power_w
+            return camera.run(capture, extra_s), self.meter.worker.run(read)
+        captured: list[Levels] = []
+
+        def capture_meanwhile() -> None:
+            captured.append(camera.run(capture, extra_s))
+
+        power_w = self.meter.worker.run(read, extra_s, meanwhile=capture_meanwhile)
+        return captured[0], power_w

@@ -5,6 +5,7 @@ called on one thread. They raise `DeviceError`; the bench adds the device's name
 instrument behind it says so with the class attribute `simulated = True`.
 """
 
+import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
@@ -51,6 +52,8 @@ class BenchContext:
     acquisition_id: str = ""
     # For drivers that share one connection or one optical model.
     shared: dict[str, Any] = field(default_factory=dict)
+    # Set while the bench waits to switch the laser off. A driver that waits for a start should give up.
+    switch_off_asked: threading.Event = field(default_factory=threading.Event)
 
 
 @dataclass(frozen=True)
@@ -137,3 +140,13 @@ class PowerMeter(Device, Protocol):
 
     def zero(self) -> None:
         """Takes the present reading as dark. The beam must be blocked."""
+
+
+# The protocol of each device that has a table of its own in the bench file. Any other device is an SLM.
+INSTRUMENT_KINDS: dict[str, type] = {
+    "shutter": Shutter,
+    "laser": Laser,
+    "camera": Camera,
+    "stage": Stage,
+    "meter": PowerMeter,
+}

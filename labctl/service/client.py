@@ -10,14 +10,14 @@ import numpy as np
 from pydantic import ValidationError
 
 from labctl.devices.batches import Chunker, new_acquisition_id
-from labctl.devices.checks import checked_levels
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchStatus, Frame, Pattern, Timing
 from labctl.devices.panel import checked_pattern
-from labctl.devices.proxies import Instruments
+from labctl.devices.protocols import Camera, Laser, PowerMeter, Shutter, Slm, Stage
 from labctl.errors import LabctlError
 from labctl.optics.geometry import Box
 from labctl.service import messages
+from labctl.service.device_calls import RemoteDevice
 from labctl.service.link import Link, Target
 from labctl.service.messages import Holder, Placement, ServiceRestarted, State
 from labctl.service.session import Session
@@ -37,17 +37,23 @@ def require_same(target: Target, ours: Any, theirs: Any) -> None:
         )
 
 
-class RemoteBench(Instruments):
+class RemoteBench:
     """Implements `BenchControl`, for one thread at a time."""
 
     def __init__(self, config: BenchConfig, target: Target) -> None:
-        super().__init__(config, self._call)
         self.config = config
         self._target = target
         # The service on which this client last knew patterns to be up, and the one that it talks to now.
         self._shown_on: str | None = None
         self._instance: str | None = None
         self._session = Session(target, self._verify)
+        devices = {name: RemoteDevice(config, name, self._session) for name in config.devices()}
+        self.camera: Camera = devices["camera"]
+        self.shutter: Shutter | None = devices.get("shutter")
+        self.laser: Laser | None = devices.get("laser")
+        self.stage: Stage | None = devices.get("stage")
+        self.meter: PowerMeter | None = devices.get("meter")
+        self.slms: dict[str, Slm] = {name: devices[name] for name in config.slms}
 
     def close(self, quietly: bool = False) -> None:
         self._session.close(quietly)
@@ -58,11 +64,6 @@ class RemoteBench(Instruments):
         self._instance = state.instance
         if any(_bench_status(self.config, state).shown.values()) and self._shown_on is None:
             self._shown_on = state.instance
-
-    def _call(self, name: str, method: str, argument: Any = None) -> Any:
-        if method == "show":
-            argument = checked_levels(self.config, name, argument)
-        return self._session.call(name, method, argument)
 
     def status(self) -> BenchStatus:
         state: State = self._session.ask(messages.Status()).body

@@ -15,7 +15,8 @@ from labctl.service.private import SILENCE_S, private_service
 def find_service(config: BenchConfig) -> Target | None:
     """Returns the address in the bench file, or else the service that this workspace runs for the bench."""
     remedy = f"If it is not running, start it: {config.command('serve')}"
-    target = Target(config.service, f"The service of bench {config.name}", remedy, config.service.timeout_s)
+    name = f"The service of bench {config.name}"
+    target = Target(config.service, name, remedy, config.service.timeout_s, bench_argument=config.argument)
     if config.service.address:
         return target
     slot = ServiceSlot.of_bench(config)

@@ -7,7 +7,7 @@ from typing import Any
 from labctl.devices.address import Endpoint, host_and_port
 from labctl.devices.bench import Bench
 from labctl.devices.config import BenchConfig
-from labctl.devices.rack import Rack
+from labctl.devices.guarded import OpenDevices
 from labctl.devices.served import ServiceRecord, ServiceSlot
 from labctl.errors import LabctlError, did_you_mean
 from labctl.service.link import Target
@@ -54,8 +54,8 @@ def serve_device(config: BenchConfig, name: str) -> Iterator[str]:
         raise LabctlError(f"The bench has no device {name!r}.{did_you_mean(name, config.devices())}")
     with (
         listening(config, ServiceSlot.of_device(config, name), config.devices()[name]) as listener,
-        closing(Rack(config, only=[name])) as rack,
-        Service(rack, listener, config.service.timeout_s),
+        closing(OpenDevices(config, only=[name])) as devices,
+        Service(devices, listener, config.service.timeout_s),
     ):
         yield listener.address
 

@@ -42,9 +42,6 @@ class Keys:
     def clients(self) -> dict[str, str]:
         return {path.stem: _read_key(path) for path in sorted(self._clients.glob("*.key"))}
 
-    def allows(self, public: bytes) -> bool:
-        return public == self.own().public or public.hex() in self.clients().values()
-
     def allow(self, name: str, key: str) -> None:
         if not re.fullmatch(r"\w[\w .+@-]{0,63}", name):
             raise LabctlError(f"{name!r} cannot name a client. Use letters, digits, spaces and . + @ -")

@@ -1,6 +1,7 @@
 """The client's end of a connection: request ids, deadlines, and asking again for what was lost."""
 
 import itertools
+import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,7 +16,9 @@ from labctl.service.keys import Keys
 from labctl.service.messages import ERRORS, Body, Failure, LeaseLost, Pulse, ServiceError, ServiceLost
 from labctl.service.sockets import Socket, new_socket, receive, send
 from labctl.service.wire import Array, Received, decode_reply, encode
+from labctl.shell import quoted
 
+BENCH_IN_HINT = r"(`labctl (?:clear-interlock|laser) [^`]*?--bench )[^`]*`"
 PROBE_S = 0.25
 # Clean-up code calls a service that has just been given up on, and should not wait it out again.
 SECOND_WAIT_S = 1
@@ -35,6 +38,8 @@ class Target(NamedTuple):
     timeout_s: float
     # Lets a client that can see the service's process give up at once.
     is_alive: Callable[[], bool] = lambda: True
+    # What follows --bench on this PC. The service's hints name the path on its own.
+    bench_argument: str | None = None
 
 
 class Sent(NamedTuple):
@@ -103,7 +108,7 @@ class Link:
         finally:
             self.abandon(request_id)
         if isinstance(reply.body, Failure):
-            raise ERRORS[reply.body.error](reply.body.message)
+            raise ERRORS[reply.body.error](self._with_own_bench(reply.body.message))
         return reply
 
     def wait_briefly(self, request_id: int, timeout_s: float) -> Received | None:
@@ -111,6 +116,12 @@ class Link:
         while request_id not in self._replies and time.monotonic() < end_s and self.target.is_alive():
             self._receive(PROBE_S)
         return self._replies.pop(request_id, None)
+
+    def _with_own_bench(self, message: str) -> str:
+        argument = self.target.bench_argument
+        if argument is None:
+            return message
+        return re.sub(BENCH_IN_HINT, lambda hint: f"{hint[1]}{quoted(argument)}`", message)
 
     def _await(self, request_id: int) -> None:
         # Counted in probes, so that time for which this process slept is not held against the service.

@@ -90,6 +90,13 @@ class Release(Body):
     op: Literal["release"] = "release"
 
 
+class SwitchOff(Body):
+    """Closes the shutter and stops the laser at once, whoever holds the lease."""
+
+    op: Literal["switch_off"] = "switch_off"
+    asker: Shown
+
+
 class Upload(Body):
     op: Literal["upload"] = "upload"
     at: Placement
@@ -148,7 +155,7 @@ class Call(Body):
 Driving = Upload | Show | Expose | Adopt | ConfirmLight | ClearInterlock | Call
 DRIVING = frozenset(get_args(Driving))
 Operation = Annotated[
-    Status | Latest | Panels | GetCalibration | Heartbeat | TakeLease | Release | Driving,
+    Status | Latest | Panels | GetCalibration | Heartbeat | TakeLease | Release | SwitchOff | Driving,
     Field(discriminator="op"),
 ]
 

@@ -8,53 +8,53 @@ import numpy as np
 
 from labctl.devices.bench import Bench
 from labctl.devices.control import Frame, Pattern
+from labctl.devices.guarded import OpenDevices
 from labctl.devices.panel import checked_pattern
-from labctl.devices.rack import Rack
 from labctl.devices.readout import MAX_REGIONS, Readout
 from labctl.errors import LabctlError
 from labctl.optics.geometry import Box
 from labctl.service import messages
+from labctl.service.device_calls import answer_call
 from labctl.service.messages import Body, Frames, FrameTags, Placement, Value
 from labctl.service.wire import MAX_MESSAGE_BYTES, Array
 
-Outcome = tuple[Body, Sequence[Array]]
+Answered = tuple[Body, Sequence[Array]]
 
 
 class Operations:
-    def __init__(self, served: Bench | Rack) -> None:
-        self._served = served
+    def __init__(self, served: Bench | OpenDevices) -> None:
         self._bench = served if isinstance(served, Bench) else None
-        self.rack = served.rack if isinstance(served, Bench) else served
-        self.settings = self.rack.config.portable()
+        self.devices = served.devices if isinstance(served, Bench) else served
+        self.settings = self.devices.config.portable()
         self._readout: tuple[object, Readout] | None = None
         self._failed_batch: str | None = None
 
     def bench_status(self) -> dict[str, Any] | None:
         return self._bench.status().model_dump(mode="json", exclude={"config"}) if self._bench else None
 
-    def latest(self, seen: int) -> Outcome:
+    def latest(self, seen: int) -> Answered:
         frame = self._bench.latest if self._bench else None
         if not (self._bench and frame) or frame.sequence == seen:
             return _frames([])
         return _frames([frame], time.monotonic() - self._bench.latest_at_s)
 
-    def previews(self) -> Sequence[Array]:
-        return self._bench.previews() if self._bench else []
+    def previews(self) -> Answered:
+        return Value(), self._bench.previews() if self._bench else []
 
-    def calibration(self) -> Outcome:
+    def calibration(self) -> Answered:
         document = self._bench and self._bench.calibration()
         return Value(), [np.frombuffer(document, np.uint8)] if document else []
 
-    def run(self, body: Body, arrays: list[Array]) -> Outcome:
+    def run(self, body: Body, arrays: list[Array]) -> Answered:
         if self._bench and isinstance(body, messages.Expose):
             return self._expose(self._bench, body, arrays)
         if isinstance(body, messages.Call):
-            result = self._served.call(body.device, body.method, arrays[0] if arrays else body.argument)
+            result = answer_call(self.devices.by_name, body, arrays)
             if isinstance(result, np.ndarray):
                 return Value(), [result]
-            return Value(value=np.asarray(result).tolist()), []
+            return Value(value=result), []
         if self._bench is None:
-            raise LabctlError(f"This service has only the device {', '.join(self.rack.workers)}.")
+            raise LabctlError(f"This service has only the device {', '.join(self.devices.by_name)}.")
         match body:
             case messages.Upload():
                 _expect_arrays(arrays, 1)
@@ -70,7 +70,7 @@ class Operations:
                 self._bench.clear_interlock()
         return Value(), []
 
-    def _expose(self, bench: Bench, body: messages.Expose, arrays: list[Array]) -> Outcome:
+    def _expose(self, bench: Bench, body: messages.Expose, arrays: list[Array]) -> Answered:
         # The client sent this chunk before it could learn that the one before had failed.
         if body.first and body.acquisition_id == self._failed_batch:
             raise LabctlError("An earlier part of this batch failed.")
@@ -108,7 +108,7 @@ def _pattern(at: Placement, levels: Array) -> Pattern:
     return Pattern(at.slm, levels, at.top_px, at.left_px)
 
 
-def _frames(frames: Sequence[Frame], age_s: float = 0) -> Outcome:
+def _frames(frames: Sequence[Frame], age_s: float = 0) -> Answered:
     tags = [
         FrameTags(
             saturated=frame.saturated_by_region if any(frame.saturated_by_region or ()) else None,

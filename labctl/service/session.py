@@ -8,9 +8,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from labctl.devices.protocols import DeviceError
 from labctl.errors import LabctlError
@@ -24,7 +21,8 @@ ASK_AGAIN_S = 0.1
 RELEASE_S = 5
 
 
-def _who() -> str:
+def program_name() -> str:
+    """Returns how other users see this program: its name, its process and its PC."""
     program = Path(sys.argv[0] if sys.argv else "")
     name = program.parent.name if program.name == "__main__.py" else program.name
     # Only a subcommand: other arguments are nobody else's business.
@@ -82,15 +80,6 @@ class Session:
         except LeaseLost:
             raise self.lease_lost() from None
 
-    def call(self, device: str, method: str, argument: Any = None) -> Any:
-        if isinstance(argument, np.ndarray):
-            reply = self.ask(messages.Call(device=device, method=method), [argument])
-        elif isinstance(argument, float) and not np.isfinite(argument):
-            raise DeviceError(f"{device}: {method} cannot take {argument}.")
-        else:
-            reply = self.ask(messages.Call(device=device, method=method, argument=argument))
-        return reply.arrays[0] if reply.arrays else reply.body.value
-
     def lease_lost(self) -> LabctlError:
         self._drop_lease()
         return self._restart(self.link.ask(messages.Status()).body) or LeaseLost(
@@ -127,7 +116,7 @@ class Session:
         silent_s = -1.0
         while True:
             asked_s = time.monotonic()
-            state: State = self.link.ask(messages.TakeLease(holder=_who())).body
+            state: State = self.link.ask(messages.TakeLease(holder=program_name())).body
             if state.yours or state.holder is None:
                 return state
             if state.holder.silent_s < silent_s + ASK_AGAIN_S / 2 and silent_s >= 0:

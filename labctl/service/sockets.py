@@ -1,6 +1,5 @@
 """ZeroMQ sockets that never block, linger or accept an unbounded part."""
 
-import logging
 import socket
 from collections.abc import Sequence
 from typing import Any
@@ -8,11 +7,10 @@ from typing import Any
 import zmq
 
 from labctl.devices.address import Endpoint, host_and_port
+from labctl.devices.log import log
 from labctl.errors import LabctlError
 from labctl.service.keys import Keys
 from labctl.service.wire import MAX_PART_BYTES
-
-log = logging.getLogger("labctl")
 
 Socket = zmq.Socket[bytes]
 QUEUED_MESSAGES = 64
@@ -67,6 +65,7 @@ class Listener:
         if own.public.hex() != server_key:
             raise LabctlError(f"server_key in the bench file is not this PC's, which is {own.public.hex()}.")
         self._keys.clients()
+        self._own_key = own.public
         self._gate = new_socket(self._context, zmq.REP)
         self._gate.bind("inproc://zeromq.zap.01")
         self._polled.append((self._gate, int(zmq.POLLIN)))
@@ -98,13 +97,16 @@ class Listener:
         """Answers ZeroMQ's authentication request (its RFC 27). The list is read anew each time."""
         version, request_id, _, peer, _, mechanism, *credentials = gate.recv_multipart()
         try:
-            allowed = mechanism == b"CURVE" and self._keys.allows(credentials[0])
+            allowed = mechanism == b"CURVE" and self._allows(credentials[0])
         except (LabctlError, OSError) as error:
             log.error("%s", error)
             allowed = False
         if not allowed:
             log.warning("Refused a client at %s whose key is not on the list.", peer.decode())
         gate.send_multipart([version, request_id, b"200" if allowed else b"400", b"", b"", b""])
+
+    def _allows(self, key: bytes) -> bool:
+        return key == self._own_key or key.hex() in self._keys.clients().values()
 
     def close(self) -> None:
         self._context.destroy(linger=0)

@@ -35,7 +35,8 @@ class Scene:
         self.description: dict[str, Any] = {"axis": self._registration.centre_px, "detectors": []}
         try:
             if not corrections.knows_camera:
-                raise LabctlError("The detectors' places are not known yet. Run `labctl calibrate`.")
+                calibrate = status.config.command("calibrate")
+                raise LabctlError(f"The detectors' places are not known yet. Run `{calibrate}`.")
             geometry, names = _network_on(status)
             self._detectors = DetectorMap(geometry, self._registration, status.camera_shape)
             self._sums = Readout(status.camera_shape, None, self._detectors.boxes)

@@ -20,7 +20,11 @@ from labctl.web.readings import Scene
 FRAMES_PER_S = 30
 # A simulated bench runs as fast as the processor lets it, so whatever the page takes is the bench's loss.
 SPARING_FRAMES_PER_S = 1
-WAIT_S, POLL_S, IDLE_POLL_S = 1, 0.008, 0.1
+WAIT_S = 1
+POLL_S = 0.008
+IDLE_POLL_S = 0.1
+# The commands that the page suggests, which it prints with this bench's --bench.
+HINTED_COMMANDS = ("align", "calibrate", "clear-interlock")
 
 
 class Watcher:
@@ -43,7 +47,8 @@ class Watcher:
 
     def state(self) -> dict[str, Any]:
         """Connects, or connects again, if it must."""
-        about = {"name": self._config.name, "simulated": self._config.simulated}
+        commands = {name: self._config.command(name) for name in HINTED_COMMANDS}
+        about = {"name": self._config.name, "simulated": self._config.simulated, "commands": commands}
         with self._turn:
             try:
                 self._observer = self._observer or self._connection.enter_context(observe(self._config))

@@ -2,15 +2,16 @@ import os
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 from labctl.devices.bench import Bench
-from labctl.service.connection import connect
+from labctl.service.connection import connect, observe
 from labctl.service.hosting import serve_bench
-from tests.service.fakes import Table
+from labctl.service.messages import ServiceLost
+from tests.service.fakes import Table, wait_until
 
 
 @pytest.fixture
@@ -18,7 +19,7 @@ def table(tmp_path, monkeypatch):
     # Other processes load the fakes too, and none of them should ask the desktop to stay awake.
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
     monkeypatch.setenv("WAKEPY_FAKE_SUCCESS", "1")
-    monkeypatch.setattr("labctl.devices.rack.WATCH_PERIOD_S", 0.03)
+    monkeypatch.setattr("labctl.devices.safety.WATCH_PERIOD_S", 0.03)
     return Table(tmp_path / "täble")
 
 
@@ -55,6 +56,45 @@ def start(stack):
         return process
 
     return start_python
+
+
+@pytest.fixture
+def full_pipe(stack):
+    """The writing end of a pipe that is full and that nobody reads, like a paused terminal."""
+    read_end, write_end = os.pipe()
+    stack.callback(os.close, read_end)
+    stack.callback(os.close, write_end)
+    os.set_blocking(write_end, False)
+    for size in (4096, 1):
+        with suppress(BlockingIOError):
+            while os.write(write_end, bytes(size)):
+                pass
+    os.set_blocking(write_end, True)
+    return write_end
+
+
+@pytest.fixture
+def serve_blocked(full_pipe):
+    """Runs `labctl serve` in another process, with drivers that print and both of its outputs blocked."""
+
+    def answers(config):
+        with suppress(ServiceLost), observe(config) as observer:
+            return observer.status()
+        return None
+
+    @contextmanager
+    def serve(config, output=full_pipe, **options):
+        command = [sys.executable, "-m", "labctl", "serve", "--bench", config.file]
+        environment = os.environ | {"FAKES_CHATTER": "1"}
+        with subprocess.Popen(command, stdout=output, stderr=output, env=environment, **options) as server:
+            try:
+                wait_until(lambda: server.poll() is not None or answers(config))
+                assert server.poll() is None
+                yield server
+            finally:
+                server.kill()
+
+    return serve
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ The camera looks straight at the SLM. A file called `DEVICE.METHOD` makes that c
 """
 
 import json
+import os
 import random
 import threading
 import time
@@ -108,6 +109,10 @@ class Fake:
 
     def enter(self, method, *arguments, random_faults=()):
         assert threading.get_ident() == self.thread
+        if "FAKES_CHATTER" in os.environ:
+            # As vendors' libraries do, through Python and past it.
+            print(self.name, method, flush=True)
+            os.write(2, b"." * 1000 + b"\n")
         switch = self.folder / f"{self.name}.{method}"
         if "fault_rate" in self.options:
             unlucky = random_faults and self.random.random() < self.options["fault_rate"]

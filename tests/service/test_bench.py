@@ -143,7 +143,7 @@ def test_a_display_change_voids_frames_and_the_masks_come_back(open_bench, table
 
 
 def test_slow_checks_and_settings_stay_off_the_per_frame_path(open_bench, table, monkeypatch):
-    monkeypatch.setattr("labctl.devices.rack.WATCH_PERIOD_S", 1000)
+    monkeypatch.setattr("labctl.devices.safety.WATCH_PERIOD_S", 1000)
     bench = open_bench()
     before = len(table.calls("laser.check"))
     list(bench.acquire([None] * 200, 0.001))
@@ -161,3 +161,21 @@ def test_uploads_take_bounded_memory(open_bench, monkeypatch):
     bench.show(ids[1:])
     with pytest.raises(LabctlError, match="Upload it again"):
         bench.show(ids[:1])
+
+
+def test_an_exposure_lasts_whole_frame_periods(open_bench, table):
+    bench = open_bench("slms.panel.frame_period_ms = 16.667")
+    for exposure_s in (0.001, 0.02, 0.0336):
+        with pytest.raises(LabctlError, match=r"^An exposure of .* not a whole number of frame periods"):
+            next(bench.acquire([None], exposure_s))
+    assert not table.calls("camera.capture")
+    # The camera's step is 0.1 ms, and what it achieved may be asked for again.
+    for exposure_s in (2 * 0.016667, 0.0333):
+        assert next(bench.acquire([None], exposure_s)).exposure_s == 0.0333
+
+
+def test_a_camera_that_cannot_keep_to_the_frame_period_is_refused(open_bench):
+    bench = open_bench("slms.panel.frame_period_ms = 0.24")
+    for _ in range(2):
+        with pytest.raises(LabctlError, match=r"nearest exposure of 0\.2 ms is not a whole number"):
+            next(bench.acquire([None], 0.00024))

@@ -24,6 +24,11 @@ from labctl.service.keys import Keys
         ("distances_mm = [1]", "need 2 distances_mm"),
         ("wavelength_nm = nan", "finite"),
         ('slms."a/b" = {}', "a name is 1 to 64 letters"),
+        (
+            'slms.dmd = { driver = "x", shape_px = [1, 1], pitch_um = 1, frame_period_ms = 8 }\n'
+            "slms.panel.frame_period_ms = 16",
+            "frame_period_ms differ (panel has 16, dmd has 8)",
+        ),
         ("version = 2", "needs a newer labctl"),
         ('slms.camera = { driver = "x", shape_px = [1, 1], pitch_um = 1 }', "cannot be called 'camera'"),
         ('service.address = "bench-pc.invalid:5555"', "not loopback, so it needs a server_key"),
@@ -88,7 +93,7 @@ def test_the_simulated_clock_goes_on_from_one_command_to_the_next():
     with connect(config) as remote:
         list(remote.acquire([None] * 3, 0.05))
     with Bench(config) as bench:
-        assert 0.15 <= bench.rack.context.clock.now_s() < 5
+        assert 0.15 <= bench.context.clock.now_s() < 5
 
 
 def test_a_private_service_reports_why_it_cannot_start():

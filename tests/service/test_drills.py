@@ -1,7 +1,11 @@
-"""Real processes are killed, frozen and interrupted. After each, the table is safe and the next run works."""
+"""Real processes are killed, frozen and interrupted. After each, the table is safe and the next run works.
+
+In every drill the service's output is blocked, as by a paused terminal.
+"""
 
 import json
 import os
+import shlex
 import signal
 from contextlib import closing
 
@@ -10,7 +14,6 @@ import pytest
 
 from labctl.devices.protocols import DeviceError
 from labctl.service.connection import connect
-from labctl.service.hosting import serve_bench
 from tests.instruments.fakes import FakeSc10
 from tests.instruments.wire import SocketCable
 from tests.service.fakes import mask, number_in, numbered, wait_until
@@ -38,16 +41,16 @@ def assert_next_run_works(table):
     assert not table.shutter_open
 
 
-def test_killed_client(table, start):
-    with serve_bench(table.write("service.timeout_s = 1.5")):
+def test_killed_client(table, serve_blocked, start):
+    with serve_blocked(table.write("service.timeout_s = 1.5")):
         start("-c", CLIENT, table.file).kill()
         with connect(table.file) as bench:
             assert not bench.shutter.is_open()
         assert_next_run_works(table)
 
 
-def test_frozen_client(table, start):
-    with serve_bench(table.write("service.timeout_s = 1.5")):
+def test_frozen_client(table, serve_blocked, start):
+    with serve_blocked(table.write("service.timeout_s = 1.5")):
         client = start("-c", CLIENT, table.file)
         psutil.Process(client.pid).suspend()
         wait_until(lambda: not table.shutter_open)
@@ -57,8 +60,8 @@ def test_frozen_client(table, start):
 
 
 @posix_only
-def test_client_interrupted_twice(table, start):
-    with serve_bench(table.write("service.timeout_s = 1.5")):
+def test_client_interrupted_twice(table, serve_blocked, start):
+    with serve_blocked(table.write("service.timeout_s = 1.5")):
         client = start("-c", CLIENT, table.file)
         table.spoil("shutter.shut", "hang")
         client.send_signal(signal.SIGINT)
@@ -71,51 +74,85 @@ def test_client_interrupted_twice(table, start):
 
 
 @pytest.mark.parametrize("devices", [("shutter", "laser"), ("laser",)], ids=["shutter", "laser alone"])
-def test_killed_server_is_made_safe_as_it_restarts(table, start, devices):
+def test_killed_server_is_made_safe_as_it_restarts(table, serve_blocked, start, devices):
     config = table.write("service.timeout_s = 1.5", devices=devices)
-    server = start("-m", "labctl", "serve", "--bench", table.file)
-    client = start("-c", CLIENT, table.file) if config.shutter else None
-    server.kill()
-    server.wait()
+    with serve_blocked(config):
+        client = start("-c", CLIENT, table.file) if config.shutter else None
     if client:
         [line] = client.communicate(timeout=30)[1].splitlines()
         assert line.startswith("The service of bench table at tcp://127.0.0.1:")
         assert (client.returncode, table.shutter_open) == (1, True)
-    with serve_bench(config):
+    with serve_blocked(config):
         assert (table.shutter_open, table.laser_on) == (False, bool(config.shutter))
         if client:
             assert_next_run_works(table)
 
 
 @posix_only
-def test_server_interrupted_twice_while_its_camera_hangs(table, start):
+def test_server_interrupted_twice_while_its_camera_hangs(table, serve_blocked, start):
     config = table.write("camera.timeout_s = 100")
-    server = start("-X", "importtime", "-m", "labctl", "serve", "--bench", table.file)
-    table.spoil("camera.capture", "hang")
-    start("-c", CLIENT, table.file)
-    wait_until(lambda: table.calls("camera.capture"))
-    table.spoil("shutter.shut", "hang")
-    server.send_signal(signal.SIGINT)
-    wait_until(lambda: len(table.calls("shutter.shut")) > 1)
-    server.send_signal(signal.SIGINT)
-    table.mend("shutter.shut")
-    errors = server.communicate(timeout=30)[1]
-    assert (server.returncode, table.shutter_open, "Traceback" in errors) == (0, False, False)
-    imported = {line.split("|")[-1].strip() for line in errors.splitlines()}
-    assert imported & {"zmq", "wakepy", "torch"} == {"zmq", "wakepy"}
+    with serve_blocked(config) as server:
+        table.spoil("camera.capture", "hang")
+        start("-c", CLIENT, table.file)
+        wait_until(lambda: table.calls("camera.capture"))
+        table.spoil("shutter.shut", "hang")
+        server.send_signal(signal.SIGINT)
+        wait_until(lambda: len(table.calls("shutter.shut")) > 1)
+        server.send_signal(signal.SIGINT)
+        table.mend("shutter.shut")
+        assert (server.wait(30), table.shutter_open) == (0, False)
     table.mend("camera.capture")
-    with serve_bench(config):
+    with serve_blocked(config):
         assert_next_run_works(table)
 
 
-def test_serial_link_dropped_in_mid_reply(table):
+def test_trip_of_the_interlock(table, serve_blocked):
+    with serve_blocked(table.write("service.timeout_s = 30")), connect(table.file) as bench:
+        bench.shutter.set_open(True)
+        table.spoil("laser.check", "trip")
+        wait_until(lambda: not table.shutter_open and not table.laser_on, timeout_s=5)
+        assert bench.status().interlock == "laser: it met a trip"
+
+
+@posix_only
+@pytest.mark.parametrize("output", ["dead", "closed"])
+def test_output_that_is_gone_does_not_end_the_service(table, serve_blocked, output):
+    def close_output():
+        if output == "closed":
+            os.closerange(1, 3)
+
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    with serve_blocked(table.write("service.timeout_s = 30"), write_end, preexec_fn=close_output) as server:
+        os.close(write_end)
+        server.send_signal(signal.SIGTSTP)
+        assert_next_run_works(table)
+        server.terminate()
+        assert server.wait(30) == 0
+
+
+@posix_only
+def test_a_service_logs_its_clients_and_imports_no_torch(table, start):
+    table.write("service.timeout_s = 30")
+    script = "import sys; from labctl.cli.main import main\ntry: main()\nfinally: print(*sys.modules)"
+    server = start("-c", script, "serve", "--bench", table.file)
+    assert server.first_line.startswith("Serving bench table at tcp://127.0.0.1:")
+    assert_next_run_works(table)
+    server.terminate()
+    modules, log = server.communicate(timeout=30)
+    assert "holds the bench" in log
+    assert "released the bench" in log
+    assert set(modules.split()) & {"zmq", "wakepy", "torch"} == {"zmq", "wakepy"}
+
+
+def test_serial_link_dropped_in_mid_reply(table, serve_blocked):
     shutter = FakeSc10()
     with closing(SocketCable(shutter)) as cable:
         options = f'{{ port = "{cable.port}", command_gap_ms = 0, reply_timeout_s = 5 }}'
         config = table.write(
             f'shutter = {{ driver = "sc10", options = {options} }}', "service.timeout_s = 30"
         )
-        with serve_bench(config):
+        with serve_blocked(config):
             with connect(config) as bench:
                 shutter.fail("ens", "hang up")
                 with pytest.raises(DeviceError, match=r"^shutter: "):
@@ -144,9 +181,9 @@ def test_private_services_run_side_by_side_and_die_with_their_parents(start):
     wait_until(lambda: all(map(gone, children)))
 
 
-def test_commands_look_after_a_running_bench(table, run_labctl):
+def test_commands_look_after_a_running_bench(table, serve_blocked, run_labctl):
     bench_option = ("--bench", table.file)
-    with serve_bench(table.write("service.timeout_s = 30")):
+    with serve_blocked(table.write("service.timeout_s = 30")):
         with connect(table.file) as bench:
             bench.show([bench.upload(mask())], "run42")
             list(bench.acquire([None], 0.001))
@@ -156,7 +193,8 @@ def test_commands_look_after_a_running_bench(table, run_labctl):
             status = json.loads(run_labctl("status", *bench_option, "--json").stdout)
             assert (status["label"], status["interlock"]) == ("run42", "laser: it met a trip")
             assert str(os.getpid()) in status["holder"]
+            hint = run_labctl("status").stdout.split("then run: labctl ")[1]
             assert "peak 7 of 4095" in run_labctl("watch", *bench_option, "--frames", 1).stdout
-        assert "Cleared: laser" in run_labctl("clear-interlock", *bench_option).stdout
+        assert "Cleared: laser" in run_labctl(*shlex.split(hint)).stdout
         assert "is on, set to 2 mW" in run_labctl("laser", "on", "--power-mw", 2, *bench_option).stdout
         assert table.laser_on

@@ -1,9 +1,15 @@
+import logging
+import signal
 import threading
+from contextlib import contextmanager
 
 import pytest
 
 from labctl.devices.bench import Bench
 from labctl.devices.protocols import DeviceError, DisplayChanged, InterlockTripped
+from labctl.service.connection import connect
+from labctl.service.console import CTRL_CLOSE_EVENT, StopRequests
+from labctl.service.hosting import serve_bench
 from tests.service.fakes import mask, number_in, numbered, wait_until
 
 
@@ -104,7 +110,7 @@ def test_a_trip_latches_through_a_restart_until_it_is_cleared(open_bench, table,
 
 
 def test_a_trip_in_a_batchs_last_moment_voids_it(open_bench, table, monkeypatch):
-    monkeypatch.setattr("labctl.devices.rack.WATCH_PERIOD_S", 1000)
+    monkeypatch.setattr("labctl.devices.safety.WATCH_PERIOD_S", 1000)
     bench = open_bench()
     table.spoil("shutter.check", "trip")
     with pytest.raises(InterlockTripped, match=r"^shutter: "):
@@ -112,7 +118,7 @@ def test_a_trip_in_a_batchs_last_moment_voids_it(open_bench, table, monkeypatch)
 
 
 def test_a_trip_reported_once_is_latched_though_the_device_was_recovering(table, monkeypatch):
-    monkeypatch.setattr("labctl.devices.rack.WATCH_PERIOD_S", 1000)
+    monkeypatch.setattr("labctl.devices.safety.WATCH_PERIOD_S", 1000)
     with Bench(table.write()) as bench:
         table.spoil("laser.set_power", "fail")
         with pytest.raises(DeviceError):
@@ -162,3 +168,66 @@ def test_a_bench_that_fails_to_open_leaves_nothing_open(table):
         Bench(table.write())
     assert table.calls("shutter.close") == table.calls("laser.close") == [[]]
     wait_until(lambda: set(threading.enumerate()) <= before)
+
+
+def test_a_blocked_log_and_a_blocked_disk_delay_neither_darkness_nor_answers(table, stack, monkeypatch):
+    unblocked = threading.Event()
+
+    class Paused(logging.Handler):
+        def emit(self, record):
+            unblocked.wait()
+
+    @contextmanager
+    def write_slowly(path):
+        unblocked.wait()
+        with path.open("wb") as file:
+            yield file
+
+    monkeypatch.setattr(logging.getLogger("labctl"), "handlers", [Paused()])
+    monkeypatch.setattr("labctl.devices.safety.write_atomically", write_slowly)
+    stack.enter_context(serve_bench(table.write("service.timeout_s = 30")))
+    bench = stack.enter_context(connect(table.file))
+    stack.callback(unblocked.set)
+    for call, fault in (("panel.check", "display"), ("laser.check", "trip")):
+        bench.shutter.set_open(True)
+        table.spoil(call, fault)
+        wait_until(lambda: not table.shutter_open, timeout_s=5)
+        table.mend(call)
+        wait_until(lambda: "panel" not in bench.status().faults)
+    wait_until(lambda: not table.laser_on, timeout_s=5)
+    assert bench.status().interlock
+
+
+def test_a_trip_stops_the_laser_while_the_shutter_hangs(table):
+    with Bench(table.write("shutter.timeout_s = 100")):
+        table.spoil("shutter.shut", "hang")
+        table.spoil("laser.check", "trip")
+        wait_until(lambda: not table.laser_on, timeout_s=5)
+        table.mend("shutter.shut")
+
+
+def test_closing_a_windows_console_is_held_up_until_the_table_is_dark(table):
+    class Kernel32:
+        """Calls the handler on a thread of its own, and would end the process when that returns."""
+
+        def SetConsoleCtrlHandler(self, handler, add):
+            if add:
+                self.handler = handler
+
+        def close_window(self):
+            self.handled = self.handler(CTRL_CLOSE_EVENT)
+            self.open_at_the_end = table.shutter_open
+
+    kernel32 = Kernel32()
+    closing = threading.Thread(target=kernel32.close_window)
+    on_interrupt = signal.getsignal(signal.SIGINT)
+    with StopRequests(kernel32) as stop_requests, Bench(table.write()) as bench:
+        bench.shutter.set_open(True)
+        assert not kernel32.handler(0), "Ctrl-C is left to Python"
+        closing.start()
+        stop_requests.wait()
+        closing.join(0.1)
+        assert closing.is_alive()
+    closing.join()
+    assert (kernel32.handled, kernel32.open_at_the_end) == (True, False)
+    assert signal.getsignal(signal.SIGINT) is on_interrupt

@@ -217,7 +217,7 @@ def test_devices_on_other_pcs_make_one_bench(table, stack, free_port):
         "slms.panel.settle_ms = 20",
         "service.timeout_s = 30",
     )
-    with pytest.raises(LabctlError, match="needs `labctl serve`"):
+    with pytest.raises(LabctlError, match="needs `labctl serve --bench"):
         Bench(config)
     for name in remote.values():
         stack.enter_context(serve_device(config, name))

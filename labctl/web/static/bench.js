@@ -10,10 +10,11 @@ export function showBench(bench) {
   if (bench.name) {
     setText("bench", bench.name);
     document.title = `${bench.name}${bench.simulated ? " (simulated)" : ""} – labctl`;
+    setText("align-command", bench.commands.align);
     byId("simulated").hidden = !bench.simulated;
   }
   setNotice("trouble", bench.trouble);
-  setNotice("interlock", bench.interlock && `Latched dark: ${bench.interlock} Make the table safe, then run labctl clear-interlock.`);
+  setNotice("interlock", bench.interlock && `Latched dark: ${bench.interlock} Make the table safe, then run: ${bench.commands["clear-interlock"]}`);
   const { holder } = bench;
   setText("holder", bench.trouble ? "" : holder ? `Held by ${holder.name}, for ${age(holder.held_s)}` : "Nobody holds the bench");
   if (label !== bench.label) forgetBest();
@@ -31,8 +32,8 @@ function panel({ name, picture, box: [top, left, height, width] }) {
   return html("figure", {}, html("img", { src: picture, alt: `Grey levels on ${name}` }), html("figcaption", {}, name, html("small", {}, place)));
 }
 
-function showCalibration({ calibration, calibration_set_aside: setAside, trouble }) {
-  const none = setAside ? `Not in use: ${setAside}.` : "None. Run labctl calibrate.";
+function showCalibration({ calibration, calibration_set_aside: setAside, trouble, commands }) {
+  const none = setAside ? `Not in use: ${setAside}.` : `None. Run: ${commands?.calibrate}`;
   setText("calibration", trouble ? "Not known." : calibration ? `${calibration.id}. Lower scores are better.` : none);
   const steps = (calibration?.steps ?? []).map(({ step, made, quality, before, after }) => ({
     Step: step,

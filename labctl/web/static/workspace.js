@@ -17,7 +17,7 @@ export function showWorkspace(workspace) {
   if (!workspace.points) return;
   points = workspace.points;
   setTable("masks", workspace.masks, "None yet. Run labctl demo or labctl train.");
-  setTable("measurements", workspace.measurements, "None yet. Run labctl measure.");
+  setTable("measurements", workspace.measurements, "None yet. Each measurement of a mask appears here.");
   plot();
 }
 
