@@ -7,16 +7,18 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from enum import IntEnum
+from typing import TypeVar
 
 from labctl.devices.checks import check_power, checked_number
 from labctl.devices.device_set import DeviceSet
 from labctl.devices.log import log
-from labctl.devices.protocols import Device, DeviceError, InterlockTripped
-from labctl.devices.worker import DeviceWorker, Kind
+from labctl.devices.protocols import Device, DeviceError, InterlockTripped, Laser, Shutter
+from labctl.devices.worker import DeviceWorker
 from labctl.errors import LabctlError
 from labctl.files import write_atomically
 
 WATCH_PERIOD_S = 0.25
+LightSource = TypeVar("LightSource", Shutter, Laser)
 
 
 class SafetyState(IntEnum):
@@ -127,7 +129,10 @@ class SafetyMonitor:
             raise cause.with_traceback(None)
 
     def let_light_through(
-        self, worker: DeviceWorker[Kind], switch: Callable[[Kind, bool], None], extra_s: float = 0
+        self,
+        worker: DeviceWorker[LightSource],
+        switch: Callable[[LightSource, bool], None],
+        extra_s: float = 0,
     ) -> None:
         """Opens the shutter or starts the laser, by `switch(driver, True)`, if every rule allows it.
 
@@ -141,12 +146,12 @@ class SafetyMonitor:
                 power_w = laser.run(lambda driver: checked_number(driver.power_setpoint_w()))
             check_power(self._config, power_w)
 
-        def switch_on(driver: Kind) -> None:
+        def switch_on(driver: LightSource) -> None:
             # Those checks were slow, and the table may have been darkened during them.
             if self._allows_light():
                 switch(driver, True)
 
-        def switch_off(driver: Kind) -> None:
+        def switch_off(driver: LightSource) -> None:
             switch(driver, False)
 
         with self.guard():
