@@ -71,3 +71,6 @@ class ActiveCalibration:
             self.set_aside = f"calibration {label.id} was made with another `{changed}`"
         else:
             self.id, self.timing, self.document = label.id, label.timing, document
+
+
+Adopted = ActiveCalibration

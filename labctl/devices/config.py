@@ -104,7 +104,7 @@ class CameraConfig(DeviceConfig):
 class LaserConfig(DeviceConfig):
     max_power_mw: PositiveFloat
     # Switching on includes the warm-up.
-    timeout_s: Timeout = 300
+    timeout_s: Timeout = 60
 
 
 class StageConfig(DeviceConfig):
