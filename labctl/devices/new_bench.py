@@ -131,7 +131,9 @@ def _slm_text(name: str, index: int, shape_px: list[int], pixel_um: float, simul
     ]
     if simulated:
         lines[:2] = [('driver = "sim-slm"', "")]
-    elif name != "input":
+    elif name == "input":
+        lines.append(("# frame_period_ms = 16.667", "For a DMD in video mode: one over its refresh rate."))
+    else:
         lines += [
             ("# two_pi_level = 256", "The grey level that gives 2π at this wavelength."),
             ("# phase_sign = 1", "-1 if a higher level advances the phase."),

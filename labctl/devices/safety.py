@@ -185,8 +185,7 @@ class SafetyMonitor:
         problems = self._close_shutter()
         if problems or (emergency and self._devices.shutter is None):
             problems += self._stop_laser()
-        if problems:
-            raise DeviceError(" ".join(problems))
+        _raise_together(problems)
 
     def switch_off(self, asker: str) -> list[str]:
         """Obeys `labctl laser off`: closes the shutter and stops the laser, whoever is using them.
@@ -203,8 +202,7 @@ class SafetyMonitor:
         if self._light_sources:
             cause = LabctlError(f"The light of bench {self._config.name} was switched off by {asker}.")
             self._enter(SafetyState.SWITCHED_OFF, cause)
-        if problems := self._cut_all_light():
-            raise DeviceError(" ".join(problems))
+        _raise_together(self._cut_all_light())
         return [worker.name for worker in self._light_sources]
 
     def _allows_light(self) -> bool:
@@ -234,9 +232,9 @@ class SafetyMonitor:
             self._darken_and_log(emergency=True)
         self._log(error)
 
-    def _cut_all_light(self) -> list[str]:
+    def _cut_all_light(self) -> list[DeviceError]:
         """Darkens the shutter and the laser side by side, so that neither waits for the other."""
-        laser_problems: list[str] = []
+        laser_problems: list[DeviceError] = []
         stopping = threading.Thread(target=lambda: laser_problems.extend(self._stop_laser()), daemon=True)
         stopping.start()
         problems = self._close_shutter()
@@ -244,25 +242,25 @@ class SafetyMonitor:
         stopping.join()
         return problems + laser_problems
 
-    def _close_shutter(self) -> list[str]:
+    def _close_shutter(self) -> list[DeviceError]:
         """Returns what went wrong, if anything did."""
         if shutter := self._devices.shutter:
             try:
                 shutter.run(lambda driver: driver.set_open(False))
             except LabctlError as error:
                 self._shutter_is_stuck = True
-                return [f"{error} The shutter may be open."]
+                return [_with_warning(error, "The shutter may be open.")]
         self._shutter_is_stuck = False
         return []
 
-    def _stop_laser(self) -> list[str]:
+    def _stop_laser(self) -> list[DeviceError]:
         """Returns what went wrong, if anything did."""
         if laser := self._devices.laser:
             self._devices.context.switch_off_asked.set()
             try:
                 laser.run(lambda driver: driver.set_emission(False))
             except LabctlError as error:
-                return [f"{error} The laser may be on."]
+                return [_with_warning(error, "The laser may be on.")]
             finally:
                 self._devices.context.switch_off_asked.clear()
         return []
@@ -284,7 +282,7 @@ class SafetyMonitor:
         except (OSError, LabctlError) as error:
             log.error("The latch will not outlast this service: %s", error)
 
-    def _log(self, *problems: DeviceError | str) -> None:
+    def _log(self, *problems: DeviceError) -> None:
         # A failure to start reaches whoever reads the log as an error anyway.
         if self._started:
             for problem in problems:
@@ -311,3 +309,14 @@ class SafetyMonitor:
                 return
             if worker is self._devices.shutter and self._shutter_is_stuck:
                 self._close_shutter()
+
+
+def _with_warning(error: LabctlError, warning: str) -> DeviceError:
+    problem = DeviceError(f"{error} {warning}")
+    problem.__cause__ = error
+    return problem
+
+
+def _raise_together(problems: list[DeviceError]) -> None:
+    if problems:
+        raise DeviceError(" ".join(map(str, problems))) from problems[0]
