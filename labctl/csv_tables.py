@@ -111,11 +111,15 @@ def read_csv_grid(path: Path) -> CsvGrid:
             row or column is data.
     """
     table = read_csv_table(path)
-    columns = table.numeric_columns
+    numeric = table.numeric_columns
+    columns = list(range(numeric[0], numeric[-1] + 1))
     corner = table.values[0, columns[0]]
     if math.isnan(corner) and _counts_up(table.values[0, columns[1:]]):
-        return CsvGrid(table.numbers(columns[1:], first_row=1), numbered=True)
+        values = table.numbers(columns, first_row=1)[:, 1:]
+        _require_no_thousands(path, values)
+        return CsvGrid(values, numbered=True)
     values = table.numbers(columns)
+    _require_no_thousands(path, values)
     for kind, lines in (("row", values), ("column", values.T)):
         if len(lines) > 1 and _counts_up(lines[0]) and not (np.diff(lines[1]) == 1).all():
             raise LabctlError(
@@ -123,6 +127,18 @@ def read_csv_grid(path: Path) -> CsvGrid:
                 f"like data. Save the file without that {kind}."
             )
     return CsvGrid(values, numbered=False)
+
+
+def _require_no_thousands(path: Path, values: NDArray[np.float64]) -> None:
+    """Among whole grey levels, 1,023 has been read as 1.023. Real fractions are not all that small."""
+    fractions = values[values != np.rint(values)]
+    if fractions.size == 0 or values.max() < 100 or fractions.min() < 1 or fractions.max() > 65.536:
+        return
+    if np.allclose(1000 * fractions, np.rint(1000 * fractions), rtol=0, atol=1e-6):
+        raise LabctlError(
+            f"{path} has whole numbers and also {fractions[0]:.3f}, which may mean "
+            f"{1000 * fractions[0]:.0f}. Save it with no separator of thousands."
+        )
 
 
 def _counts_up(values: NDArray[np.float64]) -> bool:
@@ -196,7 +212,7 @@ def _first_data_row(rows: list[_Row]) -> int:
 
 
 def _number(cell: str) -> float:
-    """Returns NaN for text. A written "nan" becomes infinity, so that it counts as a number, but a bad one."""
+    """Returns NaN for text. A written "nan" becomes infinity, so it counts as a number, but a bad one."""
     try:
         value = float(cell.replace(",", "."))
     except ValueError:

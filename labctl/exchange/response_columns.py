@@ -98,8 +98,8 @@ def phase_column(table: CsvTable, columns: list[Column], asked: str | None, wave
     if not phases:
         raise LabctlError(
             f"{table.path} holds no phases, only the column {_listed(columns)}. A table of intensities is no "
-            "response table, and a vendor's look-up table of drive codes or voltages belongs in the SLM's own "
-            "controller. Leave out --response-table, and labctl measures the phase itself."
+            "response table, and a vendor's look-up table of drive codes or voltages belongs in the SLM's "
+            "own controller. Leave out --response-table, and labctl measures the phase itself."
         )
     if len(phases) > 1:
         phases = [column for column in phases if _varies(table, column)] or phases
@@ -155,6 +155,9 @@ def _units_in(name: str) -> list[str]:
 
 def _holds_only_units(cells: list[str]) -> bool:
     text = _plain(" ".join(cells))
+    # Dashes stand for columns that have no unit.
+    if not re.search(r"\w", text):
+        return True
     return bool(_units_in(text)) and not re.search(PHASE, text) and not re.search(LEVEL, _plain(cells[0]))
 
 

@@ -85,6 +85,7 @@ def test_a_file_name_that_gives_another_wavelength_is_refused(tmp_path):
         table("level,phase mod 2pi (rad)\n"),
         table("level,phase (rad) λ=532 nm\n"),
         table("Level,Phase\n-,deg\n", factor=180 / np.pi),
+        table("level,phase (rad)\n-,-\n"),
         table("# Grey level  Phase (rad)\n", "   "),
         table("2026\nSerial,7,Wavelength (nm),532\nlevel,rad\n") + "# end\n",
         columns("level,phase 633 nm (rad),phase 532 nm (rad)", 0.84, 1),
