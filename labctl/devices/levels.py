@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from labctl.devices.checks import level_type
 from labctl.devices.config import BenchConfig, Region, SlmConfig
 from labctl.devices.control import Pattern
+from labctl.devices.flatness import flatness_rad
 from labctl.devices.protocols import Levels
 from labctl.errors import LabctlError
 from labctl.optics.geometry import Box
@@ -51,7 +51,7 @@ def layer_pattern(
     elif slm.flatness_image is None:
         levels = to_panel(levels_of(fit_to_stroke(phase, float(rising_rad[-1]))))
     else:
-        flattened = to_panel(phase) + _flatness_rad(slm)[box.slices]
+        flattened = to_panel(phase) + flatness_rad(slm, config.wavelength_nm)[box.slices]
         levels = levels_of(fit_to_stroke(flattened, float(rising_rad[-1])))
     return Pattern(region.slm, levels, box.top, box.left)
 
@@ -135,7 +135,9 @@ def _double_phase_encoder(config: BenchConfig, box: Box) -> Callable[[NDArray[np
         raise LabctlError(f"A phase input needs a stroke of π, and two_pi_level leaves {stroke_rad:.2f} rad.")
     # A whole level, so that the two halves of a pair round alike and their mean has no phase of its own.
     middle_rad = round(min(stroke_rad, math.tau) / 2 / _step_rad(slm)) * _step_rad(slm)
-    bias_rad = middle_rad if slm.flatness_image is None else middle_rad + _flatness_rad(slm)[box.slices]
+    bias_rad: float | NDArray[np.float32] = middle_rad
+    if slm.flatness_image is not None:
+        bias_rad = middle_rad + flatness_rad(slm, config.wavelength_nm)[box.slices]
 
     def encode(half_angle_rad: NDArray[np.floating]) -> Levels:
         phase = chequer * half_angle_rad + bias_rad
@@ -200,23 +202,3 @@ def _step_rad(slm: SlmConfig) -> float:
 
 def _rounded(levels: NDArray[np.floating], slm: SlmConfig) -> Levels:
     return np.asarray(np.rint(levels), level_type(slm))
-
-
-def _flatness_rad(slm: SlmConfig) -> NDArray[np.float32]:
-    """The vendor's image adds to the grey level as it stands, whichever way the panel's phase runs."""
-    import cv2
-
-    path = Path(slm.flatness_image or "")
-    try:
-        # imread cannot open a path with accents on Windows.
-        encoded = np.frombuffer(path.read_bytes(), np.uint8)
-    except OSError as error:
-        raise LabctlError(f"Cannot read the flatness image {path}: {error.strerror}.") from error
-    image = cv2.imdecode(encoded, cv2.IMREAD_ANYDEPTH) if encoded.size else None
-    if image is None or image.dtype not in (np.uint8, np.uint16):
-        raise LabctlError(f"The flatness image {path} is not an 8-bit or 16-bit BMP, PNG or TIFF image.")
-    if image.shape != slm.shape_px:
-        raise LabctlError(
-            f"The flatness image {path} has {image.shape} rows and columns, but its panel has {slm.shape_px}."
-        )
-    return image.astype(np.float32) * np.float32(math.tau / 256**image.itemsize)

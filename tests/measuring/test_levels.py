@@ -6,6 +6,7 @@ import pytest
 
 from labctl import LabctlError
 from labctl.devices.config import BenchConfig
+from labctl.devices.flatness import flatness_rad
 from labctl.devices.levels import blank_panels, displayed_phase, input_pattern, layer_pattern
 from labctl.learning.roughness import displayed_roughness, roughness
 
@@ -113,10 +114,15 @@ def test_the_flatness_image_is_added_in_waves_before_wrapping(tmp_path, sign, su
     ("content", "cause"),
     [
         (None, "Cannot read"),
-        (b"", "not an 8-bit"),
-        (b"0,1,2", "not an 8-bit"),
+        (b"", "not a picture"),
+        (b"0,1,2", "not a picture"),
         (cv2.imencode(".png", np.zeros((200, 80), np.uint8))[1].tobytes(), r"\(200, 80\) rows and columns"),
+        (cv2.imencode(".png", np.full((*PANEL, 3), (0, 0, 90), np.uint8))[1].tobytes(), "has colour"),
+        (cv2.imencode(".png", np.full(PANEL, 1023, np.uint16))[1].tobytes(), "flatness_two_pi_level"),
+        (cv2.imencode(".tif", np.full(PANEL, 0.5, np.float32))[1].tobytes(), "flatness_two_pi_level"),
+        (cv2.imencode(".jpg", np.zeros(PANEL, np.uint8))[1].tobytes(), "with loss"),
     ],
+    ids=lambda value: ascii(value)[:16],
 )
 def test_a_bad_flatness_image_is_refused(tmp_path, content, cause):
     path = tmp_path / "flat.png"
@@ -124,6 +130,51 @@ def test_a_bad_flatness_image_is_refused(tmp_path, content, cause):
         path.write_bytes(content)
     with pytest.raises(LabctlError, match=cause):
         layer_pattern(bench({"flatness_image": str(path)}), 0, PHASE)
+
+
+def flatness_waves(path, **slm):
+    return flatness_rad(bench({"flatness_image": str(path), **slm}).slms["panel"], 532) / math.tau
+
+
+def test_ten_bit_flatness_files(tmp_path):
+    levels = np.random.default_rng(1).integers(0, 1024, PANEL).astype(np.uint16)
+    (tmp_path / "flat.png").write_bytes(cv2.imencode(".png", levels)[1])
+    np.savetxt(tmp_path / "plain.csv", levels, "%d", ";")
+    header = ",".join(["Y/X", *map(str, range(PANEL[1]))])
+    numbered = np.column_stack([np.arange(PANEL[0]), levels])
+    np.savetxt(tmp_path / "santec.csv", numbered, "%d", ",", header=header, comments="")
+
+    assert flatness_waves(tmp_path / "santec.csv", bits=10) == pytest.approx(levels / 1024)
+    for name, bits in (("flat.png", 10), ("plain.csv", 10), ("santec.csv", 8)):
+        with pytest.raises(LabctlError, match="flatness_two_pi_level"):
+            flatness_waves(tmp_path / name, bits=bits)
+        stated = flatness_waves(tmp_path / name, bits=bits, flatness_two_pi_level=1024)
+        assert stated == pytest.approx(levels / 1024)
+
+
+def test_a_flatness_file_that_was_replaced_is_read_again(tmp_path):
+    for level in (64, 128):
+        np.savetxt(tmp_path / "flat.csv", np.full(PANEL, level), "%d", ",")
+        assert flatness_waves(tmp_path / "flat.csv", flatness_two_pi_level=256) == pytest.approx(level / 256)
+
+
+@pytest.mark.parametrize(
+    ("name", "other_nm"),
+    [
+        ("CAL_LSH0801_530nm.bmp", None),
+        ("slm4633_8um_1920x1200.bmp", None),
+        ("CAL_LSH0801_750nm.bmp", 750),
+        ("slm5321_at1064_WFC.bmp", 1064),
+        ("flat (1.55 µm).bmp", 1550),
+    ],
+)
+def test_a_flatness_file_named_for_another_wavelength_is_refused(tmp_path, name, other_nm):
+    (tmp_path / name).write_bytes(cv2.imencode(".bmp", np.full((*PANEL, 3), 64, np.uint8))[1])
+    if other_nm is None:
+        assert flatness_waves(tmp_path / name) == pytest.approx(0.25)
+    else:
+        with pytest.raises(LabctlError, match=f"for {other_nm} nm.*532 nm"):
+            flatness_waves(tmp_path / name)
 
 
 @pytest.mark.parametrize(("level_sets", "level"), [("intensity", 64), ("amplitude", 128)])
