@@ -12,6 +12,7 @@ from labctl.optics.geometry import Geometry
 MIN_SPOTS = 4
 # The masks must be able to move light by half a detector, or by this share of the plane if that is less.
 MIN_REACH_SHARE = 0.05
+LONGEST_SUGGESTED_M = 1000
 
 
 def require_working_geometry(geometry: Geometry) -> None:
@@ -28,10 +29,13 @@ def why_geometry_cannot_work(geometry: Geometry) -> str | None:
         return None
     # Over this distance the steepest ray that the neurons can make crosses a quarter of the plane.
     suitable_m = max(geometry.shape) * geometry.pitch_m**2 / (2 * geometry.wavelength_m)
+    advice = f"Hops of about {suitable_m:.2g} m would suit them."
+    if not geometry.wavelength_m < suitable_m < LONGEST_SUGGESTED_M:
+        advice = "No practical hop would suit them."
     return (
         f"With neurons of {geometry.pitch_m:g} m and a wavelength of {geometry.wavelength_m:g} m, {cause}. "
-        f"Hops of about {suitable_m:.2g} m would suit them. Check the units: wavelength_m, pitch_m and "
-        "distances_m are in metres, and a bench file's are in nm, µm and mm."
+        f"{advice} Check the units: wavelength_m, pitch_m and distances_m are in metres, and a bench file's "
+        "are in nm, µm and mm."
     )
 
 
