@@ -1,18 +1,34 @@
 """`labctl train` and `labctl recipes`."""
 
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from labctl.cli.common import JsonOption, print_blocks, print_json, print_table
-from labctl.errors import LabctlError, did_you_mean
+from labctl.errors import LabctlError
 from labctl.progress import progress_bar
 from labctl.views import facts
 
 app = typer.Typer()
+
+# The meaning of each geometry setting, as `labctl recipes` lists them.
+GEOMETRY_SETTINGS = {
+    "wavelength_m": "The wavelength, in metres",
+    "pitch_m": "The size of a neuron, in metres",
+    "shape": "Rows and columns of neurons",
+    "distances_m": "Each hop from the input to the detectors, in metres; one more than there are layers",
+    "detectors": "[top, left, height, width] for each class; by default they follow the size and classes",
+    "propagation": "rayleigh-sommerfeld, fresnel or fraunhofer",
+    "input_shape": "Rows and columns of an input that is smaller than the mask",
+    "resize": "bilinear or nearest",
+    "readout": "intensity or amplitude",
+    "sampling": "band-limited is free space; the others reproduce other simulators",
+    "padding": "Zeros on each side, for those other samplings",
+}
 
 
 @app.command()
@@ -25,7 +41,9 @@ def train(
     steps: Annotated[int | None, typer.Option(help="Train for this many steps, not the recipe's.")] = None,
     changes: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change a recipe or geometry setting. Repeatable."),
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="Change a setting that `labctl recipes` lists. Repeatable."
+        ),
     ] = None,
     settings: Annotated[Path | None, typer.Option(help="A TOML file of such settings.")] = None,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
@@ -33,29 +51,34 @@ def train(
 ) -> None:
     """Train a network and store it as a mask. After an interruption, the same command resumes."""
     from labctl.api import training
+    from labctl.devices.choice import named_bench
     from labctl.learning.datasets import load_dataset
-    from labctl.learning.recipes import Recipe, get_recipe
+    from labctl.learning.recipes import get_recipe
     from labctl.optics.geometry import Geometry
     from labctl.settings import read_toml
     from labctl.store.catalogue import require_free_name
 
     require_free_name(name)
-    values = (read_toml(settings) if settings else {}) | dict(map(_key_and_value, changes or ()))
+    values = read_toml(settings) if settings else {}
+    for change in changes or ():
+        key, value = _key_and_value(change)
+        values[key] = value
     if steps is not None:
         values["steps"] = steps
-    known = {*Recipe.model_fields, *Geometry.model_fields} - {"name"}
-    for key in values.keys() - known:
-        raise LabctlError(f"No setting is called {key!r}.{did_you_mean(key, known)}")
+    _require_known(values)
     of_geometry = {key: values.pop(key) for key in Geometry.model_fields if key in values}
     chosen = get_recipe(recipe, **values)
     data = load_dataset(dataset)
-    geometry = training.geometry_for(len(data.class_names), bench, **of_geometry)
+    config = named_bench(bench)
+    geometry = training.geometry_for(len(data.class_names), config, **of_geometry)
     for note in data.notes:
         print(note, file=sys.stderr)
     with progress_bar() as progress:
         result = training.train(
             data, chosen, name=name, seed=seed, geometry=geometry, device=device, progress=progress
         )
+    if config is not None:
+        result = replace(result, bench=config.name)
     if json:
         print_json(asdict(result))
         return
@@ -64,31 +87,60 @@ def train(
 
 @app.command()
 def recipes(json: JsonOption = False) -> None:
-    """List the recipes and their settings."""
+    """List the recipes and their settings, and the geometry's settings. `train --set` changes any of them."""
     from labctl.learning.recipes import RECIPES, get_recipe
+    from labctl.optics.geometry import Geometry
 
     settings = {name: get_recipe(name).model_dump(mode="json", exclude={"name"}) for name in RECIPES}
     if json:
         print_json(settings)
         return
-    base = settings["baseline"]
-    rows = [
-        (name, "  ".join(f"{key}={value}" for key, value in own.items() if own is base or value != base[key]))
-        for name, own in settings.items()
-    ]
-    print_table(("Recipe", "Settings, where they differ from the baseline's"), rows, numbers=False)
+    recipe_rows = []
+    for name, own in settings.items():
+        shown = []
+        for key, value in own.items():
+            if name == "baseline" or value != settings["baseline"][key]:
+                shown.append(f"{key}={value}")
+        recipe_rows.append((name, "  ".join(shown)))
+    print_table(("Recipe", "Settings, where they differ from the baseline's"), recipe_rows, numbers=False)
+
+    defaults = Geometry().model_dump(mode="json", exclude={"detectors"}, exclude_none=True)
+    geometry_rows = []
+    for key in Geometry.model_fields:
+        geometry_rows.append((key, str(defaults.get(key, "")), GEOMETRY_SETTINGS[key]))
+    print()
+    print_table(("Geometry setting", "Default", "Meaning"), geometry_rows, numbers=False)
+
+
+def _require_known(values: dict[str, Any]) -> None:
+    from labctl.learning.recipes import Recipe
+    from labctl.optics.geometry import Geometry
+
+    of_recipe = [key for key in Recipe.model_fields if key != "name"]
+    known = [*of_recipe, *Geometry.model_fields]
+    for key in values:
+        if key in known:
+            continue
+        message = f"No setting is called {key!r}."
+        near = get_close_matches(key.lower(), known, n=4)
+        if near:
+            message += f" Did you mean {' or '.join(near)}?"
+        raise LabctlError(
+            f"{message} The geometry's settings are {', '.join(Geometry.model_fields)}. "
+            f"A recipe's are {', '.join(of_recipe)}. For their values, run: labctl recipes"
+        )
 
 
 def _key_and_value(change: str) -> tuple[str, Any]:
-    """A value is TOML, or else plain words; a list may leave out its brackets."""
-    import tomllib
+    """Splits KEY=VALUE. The value is TOML, or else plain words, and a list may leave out its brackets."""
+    from labctl.settings import parse_toml
 
     key, equals, text = (part.strip() for part in change.partition("="))
     if not equals:
         raise LabctlError(f"--set takes KEY=VALUE, such as steps=100, not {change!r}.")
     key = key.lower().replace("-", "_")
     try:
-        items = tomllib.loads(f"value = [{text}]")["value"]
-    except tomllib.TOMLDecodeError:
+        items = parse_toml(f"value = [{text}]", "--set")["value"]
+    except LabctlError:
         return key, text.lower()
     return key, items[0] if len(items) == 1 else items

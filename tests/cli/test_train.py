@@ -34,6 +34,8 @@ def test_train_list_and_show(run_labctl, tmp_path):
     [
         (["--recipe", "smoth"], "Did you mean smooth"),
         (["--set", "roughness=1"], "or roughness_weight?"),
+        (["--set", "spacing=1"], "wavelength_m, pitch_m, shape, distances_m"),
+        (["--dataset", "demo", "--set", "distances_m=67,67,67"], "a hop of 67 m is too long"),
         (["--set", "steps"], "KEY=VALUE"),
         (["--set", "learning_rate=0,3"], "learning_rate"),
         (["--steps", 0], "steps"),
@@ -45,6 +47,11 @@ def test_a_mistake_gives_one_line_and_stores_nothing(run_labctl, arguments, caus
     (line,) = run_labctl("train", "--name", "m", *arguments, check=False).stderr.splitlines()
     assert cause in line
     assert labctl.list_masks() == []
+
+
+def test_recipes_lists_every_geometry_setting(run_labctl):
+    printed = run_labctl("recipes").stdout
+    assert [key for key in labctl.Geometry.model_fields if key not in printed] == []
 
 
 def test_a_bench_gives_the_geometry():
