@@ -1,46 +1,55 @@
 """Masks from other programs into the workspace, and out of it to files, panels and printers."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from labctl.acquire.corrections import Corrections, Level, level_called
+from labctl.api.adaptation_images import held_out_for
+from labctl.api.benches import BenchLike, config_of, is_open, opened
 from labctl.api.training import scored_mask
-from labctl.devices.bench_file import load_bench
+from labctl.devices.choice import named_bench
 from labctl.devices.config import BenchConfig
+from labctl.devices.stored_status import stored_status
 from labctl.errors import LabctlError
+from labctl.exchange.exported_files import (
+    PANEL_SUFFIXES,
+    PRINT_SUFFIXES,
+    Exported,
+    PendingFile,
+    npz_file,
+    panel_files,
+    printed_files,
+)
 from labctl.exchange.import_settings import ImportSettings
-from labctl.exchange.importing import geometry_of, phases_of, read_source
-from labctl.exchange.mask_files import expand
-from labctl.exchange.mask_npz import write_npz
-from labctl.exchange.panels import layers_by_slm, panel_levels, write_picture
-from labctl.exchange.printed import Material, relief_um, write_stl
+from labctl.exchange.imported_geometry import geometry_of
+from labctl.exchange.imported_phases import phases_of
+from labctl.exchange.mask_files import layer_files
+from labctl.exchange.mask_npz import Extras
+from labctl.exchange.mask_source import MaskSource, read_source
+from labctl.exchange.panels import phases_on_panels, require_uncalibrated_pictures
+from labctl.exchange.printed import Material
 from labctl.files import write_atomically
-from labctl.learning.datasets import Dataset, load_dataset
+from labctl.learning.datasets import Dataset
 from labctl.measuring.deploy import require_fit
+from labctl.optics.feasibility import why_geometry_cannot_work
+from labctl.service.connection import find_service, observe
 from labctl.settings import read_toml
-from labctl.store.mask import HeldOut, Mask
+from labctl.store.calibration import Calibration
+from labctl.store.mask import Mask
 from labctl.store.masks import load_mask, require_free_name, save_mask
 from labctl.store.origin import AdaptedOrigin, ImportedFrom, Origin
 
-PANEL_SUFFIXES = (".png", ".bmp")
-PRINT_SUFFIXES = (".stl", ".tif", ".tiff", ".png")
+__all__ = ["Exported", "export_mask", "import_mask"]
 
-
-@dataclass(frozen=True)
-class Exported:
-    path: Path
-    description: str
-    # Of a printed layer: what to write as `fixed` in a bench file.
-    layer_hash: str | None = None
-    simulated: bool = False
-
-
-Plan = Iterator[tuple[Exported, Callable[[BinaryIO], None]]]
+# The default detectors are laid out for this many classes where no dataset says otherwise.
+DEFAULT_CLASSES = 10
 
 
 def import_mask(
@@ -48,29 +57,51 @@ def import_mask(
     name: str,
     *,
     geometry: str | Path | None = None,
-    bench: str | Path | BenchConfig | None = None,
+    bench: BenchLike = None,
     dataset: str | Path | Dataset | None = None,
     **settings: Any,
 ) -> Mask:
-    """`geometry` is a TOML file of `ImportSettings`, and `settings` are more of them, which win over it."""
-    require_free_name(name)
-    values = read_toml(Path(geometry)) if geometry else {}
-    ImportSettings.parse(values, str(geometry))
-    stated = ImportSettings.parse(values | {k: v for k, v in settings.items() if v is not None}, "")
-    config = None if bench is None else _config(bench)
-    paths = expand(
-        [Path(file).expanduser() for file in ([files] if isinstance(files, str | os.PathLike) else files)]
-    )
-    source = read_source(paths, stated)
-    phase_rad = phases_of(source, stated, config)
+    """Reads a mask from files, stores it in the workspace and returns it.
 
-    extras = source.extras
-    held_out = extras.held_out if dataset is None else _held_out(dataset, extras.held_out)
-    classes = len(held_out.class_names) if held_out else 10
-    layout = geometry_of(source, phase_rad.shape, stated, config, classes)
-    if held_out and classes != layout.classes:
+    Someone else's network is imported as it is. If its geometry cannot classify, a warning on the standard
+    error stream says why.
+
+    Args:
+        files: One file with all the layers, or one for each layer in order, or their folder or a wildcard.
+        name: What to call the mask.
+        geometry: A TOML file of the same settings as `settings`.
+        bench: The bench that supplies whatever the geometry lacks, or whose panels the pictures show.
+        dataset: A dataset whose held-out images are attached to the mask, and scored in its model.
+        **settings: What the files do not say, such as `units="radians"`, `wavelength_m=532e-9`,
+            `pitch_m=36e-6`, `distances_m=0.2794` and `detectors="default"`. They win over the `geometry`
+            file. `ImportSettings` lists them all.
+
+    Raises:
+        LabctlError: The name is taken, a file is unreadable or too large, or the units, layers or geometry
+            are missing, ambiguous or contradictory. Nothing is stored then.
+    """
+    require_free_name(name)
+    stated = _import_settings(geometry, settings)
+    config = None if bench is None else config_of(bench)
+    if isinstance(files, str | os.PathLike):
+        files = [files]
+    paths = layer_files([Path(file).expanduser() for file in files])
+    source = read_source(paths, stated)
+    if stated.units == "panel":
+        config = config or named_bench(None)
+        phase_rad = _phases_on_panels(paths, source, stated, config)
+    else:
+        require_uncalibrated_pictures(paths, bench_is_calibrated=False)
+        phase_rad = phases_of(source, stated)
+
+    held_out = source.extras.held_out
+    if dataset is not None:
+        held_out = held_out_for(dataset, held_out, name)
+    classes = len(held_out.class_names) if held_out else DEFAULT_CLASSES
+    optics = geometry_of(source, phase_rad.shape, stated, config, classes)
+    if held_out and classes != optics.classes:
         raise LabctlError(
-            f"{held_out.dataset} has {classes} classes, but the mask has {layout.classes} detectors."
+            f"{held_out.dataset} has {classes} classes, but the mask has {optics.classes} detectors."
         )
 
     imported = ImportedFrom(
@@ -78,15 +109,12 @@ def import_mask(
         simulator=source.peer.name if source.peer else None,
         settings=stated.model_dump(mode="json", exclude_defaults=True),
     )
-    mask = Mask(name, phase_rad, layout, Origin(imported=imported), held_out)
-    unchanged = mask.content_hash == extras.content_hash
-    if unchanged:
-        mask = replace(mask, origin=extras.origin.changed(imported=extras.origin.imported or imported))
-    if unchanged and dataset is None and extras.readings:
-        mask = replace(mask, readings=extras.readings)
-    else:
-        mask = scored_mask(name, phase_rad, layout, mask.origin, held_out)
+    mask = Mask(name, phase_rad, optics, Origin(imported=imported), held_out)
+    mask = _with_readings(mask, source.extras, has_new_images=dataset is not None)
     save_mask(mask)
+    cause = why_geometry_cannot_work(optics)
+    if cause is not None:
+        print(f"Warning: {name} cannot classify in its geometry. {cause}", file=sys.stderr)
     return mask
 
 
@@ -94,98 +122,127 @@ def export_mask(
     mask: str | Mask,
     file: str | Path,
     *,
-    bench: str | Path | BenchConfig | None = None,
+    bench: BenchLike = None,
+    corrections: str = "all",
     overwrite: bool = False,
     **material: float | None,
 ) -> list[Exported]:
-    """The suffix chooses the format. `material` holds `Material`'s settings, and asks for a printed mask."""
-    mask = load_mask(mask) if isinstance(mask, str) else mask
+    """Writes a mask as arrays, as pictures for a bench's panels, or as reliefs to print.
+
+    Args:
+        mask: A stored mask's name, or a mask.
+        file: Its suffix chooses the format: .npz for arrays; .png or .bmp for panels; .stl, .tif or .png
+            for printing. Pictures and reliefs get the layers' numbers added to the name.
+        bench: For panels, the bench whose grey levels to write. None stands for the chosen bench. The
+            pictures hold what `deploy` sends, and no device is opened to make them.
+        corrections: For panels, how much of the bench's calibration to apply, as in `deploy`.
+        overwrite: Whether to replace files that exist.
+        **material: For printing, `refractive_index`, and optionally `surrounding_index`, `base_mm` and
+            `max_waves`.
+
+    Returns:
+        The files that were written.
+
+    Raises:
+        LabctlError: The options do not go with the suffix, the mask does not fit the bench, or a file
+            exists or cannot be written.
+    """
+    if isinstance(mask, str):
+        mask = load_mask(mask)
     path = Path(file).expanduser()
     suffix = path.suffix.lower()
+    level = level_called(corrections)
     material = {key: value for key, value in material.items() if value is not None}
-    plan: Plan
-    if suffix == ".npz" and not (bench or material):
-        plan = iter([(Exported(path, "phases in radians, with their geometry"), partial(write_npz, mask))])
-    elif isinstance(mask.origin, AdaptedOrigin):
-        raise LabctlError(
-            f"Mask {mask.name} is right only through its table's calibration, which `labctl deploy` applies. "
-            f"Export its phases as .npz, or export its parent, {mask.origin.parent}."
-        )
+    if suffix == ".npz" and not bench and not material:
+        pending = [npz_file(mask, path)]
     elif suffix in PANEL_SUFFIXES and not material:
-        plan = _panel_plan(mask, path, _config(bench or "sim"))
+        config = config_of(bench)
+        require_fit(mask, config)
+        pending = panel_files(mask, path, _corrections_in_use(bench, config, level))
     elif suffix in PRINT_SUFFIXES and "refractive_index" in material and not bench:
-        plan = _print_plan(mask, path, Material.parse(material, ""))
+        if isinstance(mask.origin, AdaptedOrigin):
+            raise LabctlError(
+                f"Mask {mask.name} makes up for the faults of one table's panels, so a print of it would "
+                f"not work. Export its parent, {mask.origin.parent}."
+            )
+        pending = printed_files(mask, path, Material.parse(material, ""))
     else:
         raise LabctlError(
             f"Cannot export {path.name} with these options. Choose .npz with none; .png or .bmp with "
             "--bench, for panels; or .stl, .tif or .png with --refractive-index, for printing."
         )
-    planned = list(plan)
-    for exported, _ in planned:
-        if exported.path.is_dir():
-            raise LabctlError(f"{exported.path} is a folder. Choose another name.")
-        if exported.path.exists() and not overwrite:
-            raise LabctlError(f"{exported.path} exists. Choose another name, or add --overwrite.")
-    for exported, write in planned:
+    _write(pending, overwrite)
+    return [each.exported for each in pending]
+
+
+def _import_settings(file: str | Path | None, keywords: dict[str, Any]) -> ImportSettings:
+    values = {}
+    if file:
+        values = read_toml(Path(file))
+        # Checked alone first, so that a mistake in the file is reported with the file's name.
+        ImportSettings.parse(values, str(file))
+    for key, value in keywords.items():
+        if value is not None:
+            values[key] = value
+    return ImportSettings.parse(values, "")
+
+
+def _phases_on_panels(
+    paths: list[Path], source: MaskSource, settings: ImportSettings, config: BenchConfig | None
+) -> NDArray[np.float32]:
+    if config is None:
+        raise LabctlError("Pictures of whole panels need the --bench that they were made for.")
+    _, calibration = stored_status(config)
+    require_uncalibrated_pictures(paths, calibration is not None and settings.corrections != "none")
+    return settings.phase_sign * phases_on_panels(config, source.planes)
+
+
+def _with_readings(mask: Mask, extras: Extras, has_new_images: bool) -> Mask:
+    """An unedited export keeps its origin, and its readings while the images are the same too."""
+    if mask.content_hash == extras.content_hash:
+        imported = extras.origin.imported or mask.origin.imported
+        mask = replace(mask, origin=extras.origin.changed(imported=imported))
+        if not has_new_images and (extras.readings or mask.adapted):
+            return replace(mask, readings=extras.readings, twin_readings=extras.twin_readings)
+    if mask.adapted:
+        # Only its twin can score it, and the twin's figure was for other images.
+        return replace(mask, origin=mask.origin.changed(predicted_accuracy=None))
+    return scored_mask(mask.name, mask.phase_rad, mask.geometry, mask.origin, mask.held_out)
+
+
+def _corrections_in_use(bench: BenchLike, config: BenchConfig, level: Level) -> Corrections:
+    """Takes no lease and opens no real device, since a vendor's software may be driving the panels."""
+    status, document = stored_status(config)
+    served = find_service(config) is not None
+    # A simulated table's identity is its seed, which only the running simulator reports.
+    if is_open(bench) or (config.simulated and document is not None and not served):
+        with opened(bench, config) as control:
+            return Corrections.of(control, level)
+    if served and level != "none":
         try:
-            with write_atomically(exported.path) as stream:
-                write(stream)
+            with observe(config) as observer:
+                status, _ = observer.status()
+                document = observer.calibration()
+        except LabctlError as error:
+            # The service may be on another PC, whose workspace then holds the calibration.
+            if document is None:
+                raise LabctlError(
+                    f"The pictures depend on the calibration of {config.title}, which its service keeps. "
+                    f"Add --corrections none to go without it. {error}"
+                ) from error
+    return Corrections(status, Calibration.from_document(document), level)
+
+
+def _write(pending: list[PendingFile], overwrite: bool) -> None:
+    for each in pending:
+        path = each.exported.path
+        if path.is_dir():
+            raise LabctlError(f"{path} is a folder. Choose another name.")
+        if path.exists() and not overwrite:
+            raise LabctlError(f"{path} exists. Choose another name, or add --overwrite.")
+    for each in pending:
+        try:
+            with write_atomically(each.exported.path) as stream:
+                each.write(stream)
         except OSError as error:
-            raise LabctlError(f"Cannot write {exported.path}: {error.strerror}.") from error
-    return [exported for exported, _ in planned]
-
-
-def _config(bench: str | Path | BenchConfig) -> BenchConfig:
-    return bench if isinstance(bench, BenchConfig) else load_bench(bench)
-
-
-def _held_out(dataset: str | Path | Dataset, before: HeldOut | None) -> HeldOut:
-    """Where the file says which images trained the mask, none of them is held out."""
-    held_out = HeldOut.of(dataset if isinstance(dataset, Dataset) else load_dataset(dataset))
-    if before is None:
-        return held_out
-    validation, test = (
-        split.take(np.flatnonzero(~np.isin(split.fingerprints(), before.trained_on)))
-        for split in (held_out.validation, held_out.test)
-    )
-    if not (validation and test):
-        raise LabctlError(f"The mask was trained on the held-out images of {held_out.dataset}.")
-    return replace(held_out, validation=validation, test=test, trained_on=before.trained_on)
-
-
-def _panel_plan(mask: Mask, path: Path, config: BenchConfig) -> Plan:
-    require_fit(mask, config)
-    if not (panels := layers_by_slm(config)):
-        raise LabctlError(f"Every layer of bench {config.name} is printed, so no panel shows one.")
-    suffix, simulated = path.suffix.lower(), "simulated " * config.simulated
-    for slm, layers in panels.items():
-        if suffix == ".bmp" and config.slms[slm].bits > 8:
-            raise LabctlError(
-                f"{slm} has {config.slms[slm].bits} bits, and a grey BMP holds 8. Export a PNG."
-            )
-        numbers = "+".join(str(index + 1) for index in layers)
-        description = f"{mask.name}, layer {numbers}: grey levels for {slm} of {simulated}bench {config.name}"
-        target = path.with_stem(f"{path.stem}{'-simulated' * config.simulated}-layer{numbers}")
-        write = partial(write_picture, panel_levels(config, slm, mask.phase_rad), suffix, description)
-        yield Exported(target, description, simulated=config.simulated), write
-
-
-def _print_plan(mask: Mask, path: Path, material: Material) -> Plan:
-    suffix, pitch_m = path.suffix.lower(), mask.geometry.pitch_m
-    for index, phase_rad in enumerate(mask.phase_rad):
-        heights_um = relief_um(phase_rad, mask.geometry.wavelength_m, material)
-        highest_um, layer_hash = float(heights_um.max()), mask.layer_hash(index)
-        values, meaning = heights_um, f"heights in um, up to {highest_um:.6g}"
-        if suffix == ".png":
-            values = np.rint(heights_um * (65535 / (highest_um or 1))).astype(np.uint16)
-            meaning = f"level 65535 is a height of {highest_um:.6g} um"
-        elif suffix == ".stl":
-            meaning = f"in mm; {highest_um:.6g} um of relief on a base of {material.base_mm:g} mm"
-        description = f"{meaning}; pitch {pitch_m * 1e6:g} um"
-        embedded = f"labctl {layer_hash}: {description}"
-        target = path.with_stem(f"{path.stem}-layer{index + 1}")
-        if suffix == ".stl":
-            write = partial(write_stl, heights_um, pitch_m, material.base_mm, embedded)
-        else:
-            write = partial(write_picture, values, suffix, embedded)
-        yield Exported(target, description, layer_hash), write
+            raise LabctlError(f"Cannot write {each.exported.path}: {error.strerror}.") from error

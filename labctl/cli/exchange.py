@@ -2,11 +2,16 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from labctl.cli.common import JsonOption, print_json
+from labctl.cli.common import BenchOption, JsonOption, print_json
+from labctl.cli.deploy import CorrectionsOption
+from labctl.views import facts
+
+if TYPE_CHECKING:
+    from labctl.store.mask import Mask
 
 app = typer.Typer()
 
@@ -21,7 +26,10 @@ def _split(text: str | None, separators: str = r"[\s,;]+") -> list[str] | None:
 
 @app.command("import")
 def import_(
-    files: Annotated[list[Path], typer.Argument(help="npz, npy, mat, pt or pth; or pictures, one a layer.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(help="npz, npy, mat, h5, pt or pth; or pictures or CSV files, one a layer."),
+    ],
     name: Annotated[str, typer.Option(help="What to call the mask.")],
     dataset: Annotated[str | None, typer.Option(help="Attach its held-out images, and score them.")] = None,
     geometry: Annotated[Path | None, typer.Option(help="A TOML file with any of the settings below.")] = None,
@@ -33,6 +41,9 @@ def import_(
         list[str] | None, _option("Values", "An array that holds layers. Repeatable.", "--key")
     ] = None,
     layer_axis: Annotated[str | None, _option("Values", "first or last, in a 3-D array.")] = None,
+    corrections: Annotated[
+        str | None, _option("Values", "none, if pictures of panels were made without the calibration.")
+    ] = None,
     wavelength_m: Annotated[float | None, _option("Geometry", "Such as 532e-9.")] = None,
     pitch_m: Annotated[float | None, _option("Geometry", "Of a neuron, such as 36e-6.")] = None,
     distances_m: Annotated[str | None, _option("Geometry", "One for all hops, or each: 0,0.1,0.1.")] = None,
@@ -52,14 +63,11 @@ def import_(
     from labctl.api.exchange import import_mask
     from labctl.learning.datasets import load_dataset
 
-    images = None if dataset is None else load_dataset(dataset)
-    for note in images.notes if images else ():
-        typer.echo(note, err=True)
-    boxes = (
-        [_split(box) for box in detectors.strip("; ").split(";")]
-        if detectors and "," in detectors
-        else detectors
-    )
+    images = None
+    if dataset is not None:
+        images = load_dataset(dataset)
+        for note in images.notes:
+            typer.echo(note, err=True)
     mask = import_mask(
         files,
         name,
@@ -71,10 +79,11 @@ def import_(
         phase_sign=phase_sign,
         keys=keys or None,
         layer_axis=layer_axis,
+        corrections=corrections,
         wavelength_m=wavelength_m,
         pitch_m=pitch_m,
         distances_m=_split(distances_m),
-        detectors=boxes,
+        detectors=_detector_boxes(detectors),
         input_shape=_split(input_shape, r"[\s,xX×]+"),
         resize=resize,
         readout=readout,
@@ -83,29 +92,47 @@ def import_(
         sampling=sampling,
         padding=padding,
     )
-    g = mask.geometry
     if json:
-        print_json({"name": mask.name, **mask.scores, "geometry": g.model_dump()})
-        return
-    print(f"Imported {mask.name}: {g.layers} x {g.shape[0]} x {g.shape[1]} neurons, {g.classes} detectors.")
-    hops = ", ".join(f"{distance * 1e3:g}" for distance in g.distances_m)
-    print(f"{g.wavelength_m * 1e9:g} nm, pitch {g.pitch_m * 1e6:g} µm, hops of {hops} mm.")
-    padded = f" with padding {g.padding}" * (g.sampling != "band-limited")
-    print(f"Model: {g.propagation}, {g.sampling}{padded}, {g.resize} resizing, {g.readout} readout.")
-    if mask.held_out:
-        scored = f"{len(mask.held_out.test):,} test images of {mask.held_out.dataset}"
-        print(f"Accuracy in the model: {mask.scores['accuracy']:.2%} on {scored}.")
+        print_json({"name": mask.name, **mask.figures, "geometry": mask.geometry.model_dump()})
     else:
+        _print_imported(mask)
+
+
+def _detector_boxes(text: str | None) -> list[list[str] | None] | str | None:
+    """Splits "1,2,3,4; 9,9,3,4" into boxes, and leaves a word such as "default" as it is."""
+    if text is None or "," not in text:
+        return text
+    return [_split(box) for box in text.strip("; ").split(";")]
+
+
+def _print_imported(mask: "Mask") -> None:
+    geometry = mask.geometry
+    rows, columns = geometry.shape
+    print(
+        f"Imported {mask.name}: {geometry.layers} x {rows} x {columns} neurons, {geometry.classes} detectors."
+    )
+    hops = ", ".join(f"{distance * 1e3:g}" for distance in geometry.distances_m)
+    print(f"{geometry.wavelength_m * 1e9:g} nm, pitch {geometry.pitch_m * 1e6:g} µm, hops of {hops} mm.")
+    sampling: str = geometry.sampling
+    if sampling != "band-limited":
+        sampling += f" with padding {geometry.padding}"
+    print(
+        f"Model: {geometry.propagation}, {sampling}, {geometry.resize} resizing, {geometry.readout} readout."
+    )
+    if mask.held_out is None:
         print("It has no held-out images, so `labctl measure` will need --dataset.")
+        return
+    print(f"On {len(mask.held_out.test):,} test images of {mask.held_out.dataset}:")
+    for label, figure in facts.mask_figures(mask).items():
+        print(f"  {label}: {figure}")
 
 
 @app.command()
 def export(
     name: Annotated[str, typer.Argument(help="The mask.")],
     file: Annotated[Path, typer.Argument(help="npz; png or bmp for panels; stl, tif or png for printing.")],
-    bench: Annotated[
-        str | None, typer.Option(help="Whose panels the pictures are for (default: sim).")
-    ] = None,
+    bench: BenchOption = None,
+    corrections: CorrectionsOption = "all",
     refractive_index: Annotated[
         float | None, _option("Printing", "The material's, at the wavelength.")
     ] = None,
@@ -122,6 +149,7 @@ def export(
         name,
         file,
         bench=bench,
+        corrections=corrections,
         overwrite=overwrite,
         refractive_index=refractive_index,
         surrounding_index=surrounding_index,

@@ -11,11 +11,13 @@ from labctl.settings import Settings
 Units = Literal["radians", "turns", "degrees", "levels", "panel"]
 # Beyond these, a length was typed in another unit.
 MAX_PITCH_M = 0.1
-MAX_DISTANCE_M = 20
+MAX_DISTANCE_M = 100
 FULL_TURN = {"radians": math.tau, "turns": 1.0, "degrees": 360.0}
 
 
 class ImportSettings(Settings):
+    """The settings of an import. None means not stated. Those of the geometry are as in `Geometry`."""
+
     version: Literal[1] = 1
     units: Units | None = None
     two_pi_level: PositiveFloat | None = None
@@ -25,6 +27,8 @@ class ImportSettings(Settings):
     layer_axis: Literal["first", "last"] | None = None
     # Another simulator's own name for how it propagates.
     method: str | None = None
+    # States that pictures of a calibrated bench's panels were made without its calibration.
+    corrections: Literal["none"] | None = None
 
     wavelength_m: PositiveFloat | None = None
     pitch_m: PositiveFloat | None = None
@@ -39,7 +43,9 @@ class ImportSettings(Settings):
     sampling: Sampling | None = None
     padding: int | None = Field(None, ge=0)
 
-    @field_validator("units", "layer_axis", "propagation", "resize", "readout", "sampling", mode="before")
+    @field_validator(
+        "units", "layer_axis", "propagation", "resize", "readout", "sampling", "corrections", mode="before"
+    )
     @classmethod
     def _any_case(cls, value: Any) -> Any:
         return value.strip().lower() if isinstance(value, str) else value
@@ -60,9 +66,18 @@ class ImportSettings(Settings):
     def _check_units(self) -> Self:
         if self.two_pi_level and self.units not in (None, "levels"):
             raise ValueError(f"two_pi_level goes with the units levels, not {self.units}")
-        if (self.pitch_m or 0) > MAX_PITCH_M or max(self.distances_m or (0,)) > MAX_DISTANCE_M:
-            raise ValueError("give pitch_m and distances_m in metres, such as 36e-6 and 0.2794")
+        if self.pitch_m is not None and self.pitch_m > MAX_PITCH_M:
+            raise ValueError(
+                f"pitch_m is {self.pitch_m:g}, over the limit of {MAX_PITCH_M:g}. Give it in metres, such as "
+                "36e-6"
+            )
+        if self.distances_m is not None and max(self.distances_m) > MAX_DISTANCE_M:
+            raise ValueError(
+                f"distances_m has {max(self.distances_m):g}, over the limit of {MAX_DISTANCE_M}. Give them "
+                "in metres, such as 0.2794"
+            )
         return self
 
     def geometry_values(self) -> dict[str, Any]:
+        """Returns the settings that were stated and belong to `Geometry`."""
         return self.model_dump(include=set(Geometry.model_fields), exclude_none=True)

@@ -16,41 +16,53 @@ from labctl.store.origin import Origin, parse_origin
 FORMAT_VERSION = 1
 GEOMETRY_KEYS = ("wavelength_m", "pitch_m", "distances_m", "detectors")
 RECORD_KEY = "labctl_record"
-SPLITS = ("validation", "test")
 
 
 @dataclass(frozen=True)
 class Extras:
-    """What an exported mask carries beyond its phases."""
+    """What an exported mask carries beyond its phases. The fields are those of `Mask`."""
 
     geometry: dict[str, Any] = field(default_factory=dict)
     origin: Origin = field(default_factory=Origin)
     held_out: HeldOut | None = None
     readings: dict[str, Array] = field(default_factory=dict)
+    twin_readings: dict[str, Array] = field(default_factory=dict)
     # Of the mask as exported. The readings hold only while the phases and geometry still match it.
     content_hash: str | None = None
 
 
 def write_npz(mask: Mask, file: BinaryIO) -> None:
+    """Writes the whole mask, with its origin and held-out images, as a compressed npz file."""
     arrays: dict[str, Any] = {key: getattr(mask.geometry, key) for key in GEOMETRY_KEYS}
-    arrays |= {f"{split}_readings": readings for split, readings in mask.readings.items()}
-    record = {
+    for name, readings in mask.readings.items():
+        arrays[f"{name}_readings"] = readings
+    for name, readings in mask.twin_readings.items():
+        arrays[f"{name}_twin_readings"] = readings
+    record: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "name": mask.name,
         "content_hash": mask.content_hash,
         "geometry": mask.geometry.model_dump(exclude={"shape", *GEOMETRY_KEYS}),
         "origin": mask.origin.document(),
     }
-    if held_out := mask.held_out:
-        record |= {"dataset": held_out.dataset, "class_names": held_out.class_names}
+    held_out = mask.held_out
+    if held_out is not None:
+        record["dataset"] = held_out.dataset
+        record["class_names"] = held_out.class_names
+        record["fingerprint_version"] = held_out.fingerprint_version
         arrays["trained_on"] = held_out.trained_on
-        for name, split in zip(SPLITS, (held_out.validation, held_out.test), strict=True):
-            arrays |= {f"{name}_images": split.images, f"{name}_labels": split.labels}
+        for name, split in _splits(held_out).items():
+            arrays[f"{name}_images"] = split.images
+            arrays[f"{name}_labels"] = split.labels
     arrays[RECORD_KEY] = json.dumps(record)
     np.savez_compressed(file, phase=mask.phase_rad, **arrays)
 
 
 def read_extras(path: Path, arrays: dict[str, Array]) -> Extras:
+    """Returns whatever the arrays of any mask file hold of a geometry and of labctl's own record.
+
+    Raises LabctlError if the record is damaged, or comes from a newer labctl.
+    """
     with reading(path, "a mask that labctl exported"):
         geometry = {key: arrays[key].squeeze().tolist() for key in GEOMETRY_KEYS if key in arrays}
         if RECORD_KEY not in arrays:
@@ -58,28 +70,49 @@ def read_extras(path: Path, arrays: dict[str, Array]) -> Extras:
         record = json.loads(arrays[RECORD_KEY].item())
         if record["format_version"] > FORMAT_VERSION:
             raise LabctlError(f"{path} was written by a newer labctl. Upgrade labctl to import it.")
-        held_out, readings = None, {}
-        if "dataset" in record:
-            class_names = tuple(map(str, record["class_names"]))
-            validation, test = (_split(arrays, name, len(class_names)) for name in SPLITS)
-            trained_on = arrays["trained_on"].astype(np.uint64, casting="safe")
-            held_out = HeldOut(str(record["dataset"]), class_names, validation, test, trained_on)
-            for name, split in zip(SPLITS, (validation, test), strict=True):
-                if (key := f"{name}_readings") in arrays:
-                    readings[name] = np.asarray_chkfinite(arrays[key], np.float32).reshape(
-                        len(split), len(class_names)
-                    )
-        origin = parse_origin(record["origin"], str(path))
-        return Extras(record["geometry"] | geometry, origin, held_out, readings, record["content_hash"])
+        held_out = _held_out(record, arrays) if "dataset" in record else None
+        return Extras(
+            geometry=record["geometry"] | geometry,
+            origin=parse_origin(record["origin"], str(path)),
+            held_out=held_out,
+            readings=_readings(arrays, "readings", held_out),
+            twin_readings=_readings(arrays, "twin_readings", held_out),
+            content_hash=record["content_hash"],
+        )
+
+
+def _splits(held_out: HeldOut) -> dict[str, Split]:
+    return {"validation": held_out.validation, "test": held_out.test}
+
+
+def _held_out(record: dict[str, Any], arrays: dict[str, Array]) -> HeldOut:
+    class_names = tuple(map(str, record["class_names"]))
+    return HeldOut(
+        dataset=str(record["dataset"]),
+        class_names=class_names,
+        validation=_split(arrays, "validation", len(class_names)),
+        test=_split(arrays, "test", len(class_names)),
+        trained_on=arrays["trained_on"].astype(np.uint64, casting="safe"),
+        fingerprint_version=int(record.get("fingerprint_version", 1)),
+    )
 
 
 def _split(arrays: dict[str, Array], name: str, classes: int) -> Split:
     images = arrays[f"{name}_images"].astype(np.uint8, casting="safe")
     labels = arrays[f"{name}_labels"].astype(np.int64, casting="safe")
-    if (
-        images.ndim != 3
-        or labels.shape != images.shape[:1]
-        or not 0 <= labels.min() <= labels.max() < classes
-    ):
+    if images.ndim != 3 or labels.shape != images.shape[:1]:
         raise ValueError(f"the {name} images do not match their labels")
+    if labels.min() < 0 or labels.max() >= classes:
+        raise ValueError(f"the {name} labels do not match the classes")
     return Split(images, labels)
+
+
+def _readings(arrays: dict[str, Array], kind: str, held_out: HeldOut | None) -> dict[str, Array]:
+    if held_out is None:
+        return {}
+    readings = {}
+    for name, split in _splits(held_out).items():
+        if f"{name}_{kind}" in arrays:
+            values = np.asarray_chkfinite(arrays[f"{name}_{kind}"], np.float32)
+            readings[name] = values.reshape(len(split), len(held_out.class_names))
+    return readings

@@ -65,6 +65,11 @@ def test_complex_transmissions_need_no_units():
         (np.where(LEVELS == 7, np.nan, PHASE), RADIANS, "layer 1 has NaN"),
         (PHASE * 1e300, RADIANS, "NaN or infinite"),
         (PHASE[:, :11, :11], RADIANS, "--layer-axis"),
+        (PHASE * 1e-4, RADIANS, "flat mask.*heights"),
+        (PHASE, {**TABLE, "units": "degrees"}, "flat mask"),
+        (LEVELS, {**TABLE, "units": "turns"}, "flat mask"),
+        (LEVELS, RADIANS, "whole numbers"),
+        (np.zeros((2, 5000), np.uint8), RADIANS, "4,096 a side"),
         (PHASE + 0j, TABLE, "modulates amplitude"),
         (PHASE.ravel(), RADIANS, "no array that could be"),
         (PHASE.astype(object), RADIANS, "Python objects"),
@@ -75,6 +80,79 @@ def test_refusals_store_nothing(values, settings, cause):
     with pytest.raises(LabctlError, match=cause):
         import_mask("m.npy", "m", **settings)
     assert not list_masks()
+
+
+def test_heights_are_imported_by_the_height_of_one_wave():
+    np.save("heights_um.npy", PHASE / math.tau * 1.266)
+    with pytest.raises(LabctlError, match=r"heights, not radians.*--two-pi-level"):
+        import_mask("heights_um.npy", "m", **RADIANS)
+    assert_phase(import_mask("heights_um.npy", "m", **TABLE, two_pi_level=1.266))
+
+
+def test_long_hops_are_imported_with_a_warning_only_if_they_lose_the_image(capsys):
+    np.save("m.npy", PHASE[:2])
+    wide = import_mask("m.npy", "wide", **RADIANS | {"distances_m": 50, "pitch_m": 1e-3})
+    assert wide.geometry.distances_m == (50, 50, 50)
+    assert not capsys.readouterr().err
+    import_mask("m.npy", "narrow", **RADIANS | {"distances_m": 50})
+    assert "a hop of 50 m is too long" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("separator", "decimal", "title"),
+    [(",", ".", ""), (";", ",", "\ufeffLayer 1 of 2;;\r\n\r\n"), ("\t", ",", ""), ("  ", ".", "# run 7\n")],
+)
+def test_a_csv_file_for_each_layer(tmp_path, separator, decimal, title):
+    (tmp_path / "layers").mkdir()
+    for number, layer in enumerate(PHASE, 1):
+        rows = [separator.join(str(value).replace(".", decimal) for value in row) for row in layer]
+        (tmp_path / "layers" / f"layer{number}.csv").write_bytes((title + "\n".join(rows)).encode())
+    assert_phase(import_mask("layers", "m", **RADIANS))
+
+
+def test_a_csv_s_labels_are_never_taken_for_phases(tmp_path):
+    header = ",".join(map(str, range(30)))
+    rows = [",".join(map(str, row)) for row in PHASE[0]]
+    numbered = [f"{number},{row}" for number, row in enumerate(rows)]
+    path = tmp_path / "m.csv"
+    path.write_text("\n".join(["," + header, *numbered]))
+    assert_phase(import_mask(path, "m", **RADIANS), PHASE[:1])
+    for lines, cause in (
+        ([header, *rows], "first row"),
+        (numbered, "first column"),
+        (["7;999;1,023", "5;3;1,001"], "separator of thousands"),
+        (["7,,1", "5,,3"], "column 2"),
+        ([rows[0].rpartition(",")[0], *rows[1:]], "line 1:"),
+        ([*rows, "#N/A," + rows[0].partition(",")[2]], "line 21:"),
+    ):
+        path.write_text("\n".join(lines))
+        with pytest.raises(LabctlError, match=cause):
+            import_mask(path, "n", **RADIANS)
+
+
+def test_hdf5_as_keras_saves_it():
+    with h5py.File("m.h5", "w") as file:
+        for number, layer in enumerate(PHASE, 1):
+            file[f"model_weights/layer_{number}/phase:0"] = layer
+    assert_phase(import_mask("m.h5", "a", **RADIANS))
+    assert_phase(import_mask("m.h5", "b", **RADIANS, keys="/model_weights/layer_2/*"), PHASE[1:2])
+    with h5py.File("linked.h5", "w") as file:
+        file["phase"] = h5py.ExternalLink("m.h5", "model_weights/layer_1/phase:0")
+    with pytest.raises(LabctlError, match="in another file"):
+        import_mask("linked.h5", "c", **RADIANS)
+
+
+def test_a_huge_layer_is_refused_from_its_header(tmp_path):
+    with h5py.File("m.h5", "w") as file:
+        file.create_dataset("phase", (20_000, 20_000), np.uint8)
+    with (tmp_path / "m.npy").open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (20_000, 20_000)}
+        np.lib.format.write_array_header_1_0(file, header)
+    Image.new("1", (8000, 8000)).save("m.png")
+    (tmp_path / "m.png").write_bytes((tmp_path / "m.png").read_bytes()[:100])
+    for name in ("m.h5", "m.npy", "m.png"):
+        with pytest.raises(LabctlError, match="4,096 a side"):
+            import_mask(name, "m", **RADIANS)
 
 
 def test_numbered_arrays_are_layers_and_other_names_need_a_key():

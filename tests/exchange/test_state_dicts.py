@@ -120,16 +120,20 @@ def test_lightridge_codesign_is_refused(load):
         load({"0.h": PHASES[0], "0.voltage": PHASES}, **TABLE)
 
 
-def svetlanna_state(span):
+def svetlanna_state(span, layout="net.{}.mask_svtlnn_inner_storage"):
     return {
-        f"net.{place}.mask_svtlnn_inner_storage.{key}": torch.as_tensor(value)
+        f"{layout.format(place)}.{key}": torch.as_tensor(value)
         for place, phase in zip((1, 3, 11), PHASES, strict=True)
         for key, value in {"inner_parameter": phase, "a": span, "b": -1.0}.items()
     }
 
 
-def test_svetlanna_bounds_are_applied(load):
-    mask = load(svetlanna_state(math.tau), **TABLE, method="zpasm")
+@pytest.mark.parametrize("prefix", ["", "net.", "model.setup.0."])
+@pytest.mark.parametrize("ending", ["storage", "parameter"])
+def test_svetlanna_bounds_are_applied(load, prefix, ending):
+    state = svetlanna_state(math.tau, prefix + "{}.mask_svtlnn_inner_" + ending)
+    state[f"{prefix}0.mask"] = torch.ones(SIDE, SIDE)
+    mask = load(state, **TABLE, method="zpasm")
     np.testing.assert_allclose(mask.phase_rad, (math.tau * PHASES.sigmoid() - 1).numpy(), atol=1e-5)
     assert (mask.geometry.sampling, mask.geometry.padding) == ("transfer-function", SIDE // 2)
 
@@ -146,6 +150,22 @@ def test_svetlanna_bounds_are_applied(load):
 def test_svetlanna_refusals(load, state, method, cause):
     with pytest.raises(LabctlError, match=cause):
         load(state, **TABLE, method=method)
+
+
+@pytest.mark.parametrize("prefix", ["", "net.", "model.setup.0."])
+@pytest.mark.parametrize("keys", [None, "*inner_parameter"])
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("2.mask", PHASES[0].round(), "2.mask belongs to an aperture"),
+        ("2.focal_length_svtlnn_inner_storage.inner_parameter", torch.tensor(0.1), "focal_length"),
+        ("12.weight", torch.rand(10, 10), "12.weight"),
+    ],
+)
+def test_svetlanna_s_other_elements_are_never_dropped(load, prefix, keys, key, value, cause):
+    state = svetlanna_state(math.tau, prefix + "{}.mask_svtlnn_inner_storage") | {prefix + key: value}
+    with pytest.raises(LabctlError, match=cause):
+        load(state, **TABLE, method="ASM", keys=keys)
 
 
 def test_anyone_s_own_state_dict(load):

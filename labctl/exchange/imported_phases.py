@@ -1,0 +1,109 @@
+"""From the values in a mask's files to phases in radians. Units are stated, never guessed."""
+
+import math
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labctl.array_files import Array
+from labctl.errors import LabctlError
+from labctl.exchange.import_settings import FULL_TURN, ImportSettings
+from labctl.exchange.mask_source import MaskSource
+from labctl.optics.geometry import MAX_SIDE
+
+# How far a complex mask's magnitude may vary and still count as phase only.
+FLAT_WITHIN = 0.01
+# Phases that vary less than this, root-mean-square, diffract under 0.3 % of the light.
+MIN_VARIATION_RAD = 0.05
+HEIGHT_NAME = re.compile(r"(heights?|thickness(es)?|relief)(?![_ -]?\d{2})", re.IGNORECASE)
+TWO_PI_LEVEL_HINT = (
+    "--two-pi-level N, where N is the value that delays the light by one wave: often 256 or 255 for grey "
+    "levels, and for heights the wavelength over (refractive index - 1), in the file's unit of length"
+)
+
+
+def phases_of(source: MaskSource, settings: ImportSettings) -> NDArray[np.float32]:
+    """Returns the source's layers in radians, with shape (layers, rows, columns).
+
+    Raises:
+        LabctlError: The units are not stated, or the values contradict them; a value is not finite; or the
+            layers are too large or differ in size.
+    """
+    shapes = sorted({plane.shape for plane in source.planes})
+    if len(shapes) > 1:
+        listed = " and ".join(map(str, shapes))
+        raise LabctlError(f"{source.label}: the layers must have one size, not {listed}.")
+    if max(shapes[0]) > MAX_SIDE:
+        raise LabctlError(f"{source.label} has layers of {shapes[0]}; the limit is {MAX_SIDE:,} a side.")
+
+    phase_rad = np.empty((len(source.planes), *shapes[0]), np.float32)
+    for index, plane in enumerate(source.planes):
+        bad = np.count_nonzero(~np.isfinite(plane))
+        if bad:
+            raise LabctlError(
+                f"{source.label}: layer {index + 1} has NaN or infinite phases ({bad:,} of them)."
+            )
+        # A value too large for single precision becomes infinite, which `Mask` refuses.
+        with np.errstate(over="ignore"):
+            phase_rad[index] = settings.phase_sign * _radians(plane, source, settings)
+
+    is_real = all(plane.dtype.kind != "c" for plane in source.planes)
+    if is_real and _units_come_from_user(source, settings) and np.isfinite(phase_rad).all():
+        _require_phases(source, settings, phase_rad)
+    return phase_rad
+
+
+def _radians(plane: Array, source: MaskSource, settings: ImportSettings) -> Array:
+    if plane.dtype.kind == "c":
+        magnitude = np.abs(plane)
+        if np.ptp(magnitude) >= FLAT_WITHIN * magnitude.max():
+            raise LabctlError(f"{source.label} also modulates amplitude, and labctl's masks are phase only.")
+        return np.angle(plane)
+    full_turn = settings.two_pi_level or FULL_TURN.get(settings.units or source.units or "")
+    if full_turn is None:
+        remedy = TWO_PI_LEVEL_HINT
+        if settings.units is None:
+            remedy = f"--units radians, turns or degrees, or {remedy}"
+        raise LabctlError(f"{_value_range(source)}, in ambiguous units. Add {remedy}.")
+    return plane.astype(np.float64) * (math.tau / full_turn)
+
+
+def _units_come_from_user(source: MaskSource, settings: ImportSettings) -> bool:
+    return settings.two_pi_level is not None or settings.units not in (None, source.units)
+
+
+def _require_phases(source: MaskSource, settings: ImportSettings, phase_rad: NDArray[np.float32]) -> None:
+    """Refuses units that the values, or their names, contradict."""
+    varies = any(plane.min() != plane.max() for plane in source.planes)
+    if varies and max(map(_variation_rad, phase_rad)) < MIN_VARIATION_RAD:
+        units = settings.units if settings.two_pi_level is None else f"levels of {settings.two_pi_level:g}"
+        raise LabctlError(
+            f"{_value_range(source)}. As {units} they make a flat mask, so they are in other units, or are "
+            f"heights. Give other --units, or in their place {TWO_PI_LEVEL_HINT}."
+        )
+    if settings.two_pi_level is not None:
+        return
+    for name in source.names:
+        if HEIGHT_NAME.search(name) and "phase" not in name.lower():
+            raise LabctlError(
+                f"{source.label}: the name {name!r} says that these are heights, not {settings.units}. "
+                f"In place of --units, give {TWO_PI_LEVEL_HINT}."
+            )
+    whole = all((plane == np.rint(plane)).all() for plane in source.planes)
+    if settings.units == "radians" and whole and np.ptp(phase_rad) > 2 * math.tau:
+        raise LabctlError(
+            f"{_value_range(source)}, all whole numbers, so they are grey levels or degrees and not radians. "
+            f"Give --units degrees, or in place of --units {TWO_PI_LEVEL_HINT}."
+        )
+
+
+def _variation_rad(layer_rad: NDArray[np.float32]) -> float:
+    """The root-mean-square distance of a layer's field from its mean, to which whole turns add nothing."""
+    return float(np.exp(1j * layer_rad).std())
+
+
+def _value_range(source: MaskSource) -> str:
+    low = min(float(plane.real.min()) for plane in source.planes)
+    high = max(float(plane.real.max()) for plane in source.planes)
+    return f"{source.label} has values from {low:.4g} to {high:.4g}"
