@@ -30,7 +30,7 @@ def free_space_error(phase_rad: NDArray[np.float32], geometry: Geometry, images:
         return 0.0
     modelled = _detector_shares(phase_rad, geometry, images)
     real = _detector_shares(phase_rad, geometry.changed(**FREE_SPACE), images)
-    return float(np.linalg.norm(modelled - real) / max(np.linalg.norm(real), 1e-30))
+    return float(np.linalg.norm(modelled - real) / max(float(np.linalg.norm(real)), 1e-30))
 
 
 def _detector_shares(
