@@ -1,6 +1,7 @@
 """`labctl masks import` and `labctl masks export`."""
 
 import re
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -157,7 +158,8 @@ def export(
         max_waves=max_waves,
     )
     if json:
-        print_json({"mask": name, "files": [vars(each) | {"path": str(each.path)} for each in written]})
+        files = [asdict(each) | {"path": str(each.path)} for each in written]
+        print_json({"mask": name, "files": files})
         return
     for each in written:
         print(f"Wrote {each.path}: {each.description}.")

@@ -22,6 +22,7 @@ Response = NDArray[np.float32]
 
 
 def typed_response(slm: SlmConfig) -> Response:
+    """Returns the linear response that the bench file states: radians at each of the panel's levels."""
     return np.arange(slm.top_level + 1, dtype=np.float32) * np.float32(slm.phase_sign * _step_rad(slm))
 
 
@@ -32,16 +33,29 @@ def layer_pattern(
     response: Response | None = None,
     as_it_is: bool = False,
 ) -> Pattern:
-    """One layer's (rows, columns) phases as levels for its part of its panel.
+    """Returns the grey levels that show one layer on its part of its panel.
 
-    Phases `as_it_is` were made for this panel, so they get no offset, wrapping or flatness correction.
+    Args:
+        config: The bench.
+        layer_index: The layer, counted from 0.
+        phase_rad: The layer's phases, with the shape (rows, columns) of the bench's neurons.
+        response: The panel's measured response. None stands for the one that the bench file states.
+        as_it_is: Whether the phases were made for this panel, and so get no offset, wrapping or flatness
+            correction.
+
+    Raises:
+        LabctlError: The layer is printed, its neurons are smaller than pixels, the phases have another
+            shape, or the panel's flatness file cannot be used.
     """
     region = _layer_region(config, layer_index)
-    slm, box = config.slms[region.slm], config.box(region)
+    slm = config.slms[region.slm]
+    box = config.box(region)
     to_panel = _panel_sampler(config, region)
-    response = typed_response(slm) if response is None else response
+    if response is None:
+        response = typed_response(slm)
     sign = math.copysign(1, response[-1])
-    rising_rad, phase = sign * response, sign * phase_rad
+    rising_rad = sign * response
+    phase = sign * phase_rad
 
     def levels_of(shown_rad: NDArray[np.floating]) -> Levels:
         return _rounded(np.interp(shown_rad, rising_rad, np.arange(len(rising_rad))), slm)
@@ -57,33 +71,44 @@ def layer_pattern(
 
 
 def drive_pattern(config: BenchConfig, layer_index: int, drive: NDArray[np.floating]) -> Pattern:
-    """For probing a panel whose response is unknown: `drive` runs from 0 to 1 over the grey levels."""
+    """Returns the pattern that probes a layer whose response is not yet known.
+
+    `drive` has the shape (rows, columns) of the neurons, and runs from 0 to 1 over the panel's grey levels.
+    """
     levels = config.slms[_layer_region(config, layer_index).slm].top_level + 1
-    return layer_pattern(config, layer_index, drive, np.linspace(0, 1, levels, dtype=np.float32), True)
+    linear = np.linspace(0, 1, levels, dtype=np.float32)
+    return layer_pattern(config, layer_index, drive, linear, as_it_is=True)
 
 
 def displayed_phase(
     config: BenchConfig, layer_index: int, pattern: Pattern, response: Response | None = None
 ) -> NDArray[np.float32]:
-    """The phase that a layer's pattern asks of the panel, at the centre of each neuron."""
+    """Returns the (rows, columns) phases, in radians, that a layer's pattern shows at its neurons' centres.
+
+    `response` is the panel's measured response. None stands for the one that the bench file states.
+    """
     region = _layer_region(config, layer_index)
-    slm = config.slms[region.slm]
-    rows, columns = (
-        _nearest(neurons, pixels, config.pixels_per_neuron(region), flip)
-        for neurons, pixels, flip in zip(config.neurons, pattern.levels.shape, _flips(region), strict=True)
-    )
-    return (typed_response(slm) if response is None else response)[pattern.levels[np.ix_(rows, columns)]]
+    if response is None:
+        response = typed_response(config.slms[region.slm])
+    scale = config.pixels_per_neuron(region)
+    rows = _nearest(config.neurons[0], pattern.levels.shape[0], scale, region.flip_rows)
+    columns = _nearest(config.neurons[1], pattern.levels.shape[1], scale, region.flip_columns)
+    return response[pattern.levels[np.ix_(rows, columns)]]
 
 
 def input_pattern(config: BenchConfig, amplitude: NDArray[np.floating]) -> Pattern:
-    """(rows, columns) field amplitudes from 0 to 1, on the neurons' grid, as levels for the input."""
+    """Returns the input panel's levels for (rows, columns) amplitudes from 0 to 1 on the neurons' grid."""
     return input_encoder(config)(amplitude)
 
 
 def input_encoder(config: BenchConfig) -> InputEncoder:
-    """`input_pattern` with the work that all images share done once."""
+    """Returns a function like `input_pattern` for one bench, with the work that images share done once.
+
+    Raises LabctlError for a phase input whose stroke is less than π.
+    """
     region = config.input
-    slm, box = config.slms[region.slm], config.box(region)
+    slm = config.slms[region.slm]
+    box = config.box(region)
     to_panel = _panel_sampler(config, region)
     encode: Callable[[NDArray[np.floating]], Levels]
 
@@ -94,11 +119,13 @@ def input_encoder(config: BenchConfig) -> InputEncoder:
             return to_panel(_rounded(amplitude**power * slm.top_level, slm))
 
     elif region.kind == "dmd":
-        thresholds, on = _dither_thresholds(box), level_type(slm)(slm.top_level)
+        thresholds = _dither_thresholds(box)
+        on_level = level_type(slm)(slm.top_level)
 
         # Mirrors add as fields, so the share of them that is on sets amplitude, not intensity.
         def encode(amplitude: NDArray[np.floating]) -> Levels:
-            levels: Levels = (to_panel(np.rint(amplitude * 256).astype(np.uint16)) > thresholds) * on
+            is_on = to_panel(np.rint(amplitude * 256).astype(np.uint16)) > thresholds
+            levels: Levels = is_on * on_level
             return levels
 
     else:
@@ -111,7 +138,7 @@ def input_encoder(config: BenchConfig) -> InputEncoder:
 
 
 def blank_panels(config: BenchConfig) -> list[Pattern]:
-    """Whole panels to show under the planes: flat behind the layers, and dark around the input."""
+    """Returns whole panels to show under the planes: flat behind the layers, and dark around the input."""
     panels = {}
     for name in dict.fromkeys(region.slm for region in config.regions()):
         slm = config.slms[name]
@@ -124,7 +151,8 @@ def blank_panels(config: BenchConfig) -> list[Pattern]:
 
 def _double_phase_encoder(config: BenchConfig, box: Box) -> Callable[[NDArray[np.floating]], Levels]:
     """Neighbouring cells at π ± θ average to a field of amplitude cos θ. An iris stops the rest."""
-    slm, plane = config.slms[config.input.slm], config.box(config.input)
+    slm = config.slms[config.input.slm]
+    plane = config.box(config.input)
     # Half a neuron, the largest that averages out within one: crosstalk washes out a finer chequer.
     cell_px = max(1, round(config.pixels_per_neuron(config.input)) // 2)
     rows, columns = np.ogrid[box.slices]
@@ -172,11 +200,11 @@ def _layer_region(config: BenchConfig, layer_index: int) -> Region:
 def _panel_sampler(config: BenchConfig, region: Region) -> Callable[[NDArray[Any]], NDArray[Any]]:
     """Gives each panel pixel of a plane the value of the neuron that it is imaged onto."""
     box = config.box(region)
-    rows, columns = (
-        _nearest(pixels, neurons, 1 / config.pixels_per_neuron(region), flip)
-        for pixels, neurons, flip in zip((box.height, box.width), config.neurons, _flips(region), strict=True)
-    )
-    unchanged = (box.height, box.width) == config.neurons and not any(_flips(region))
+    scale = 1 / config.pixels_per_neuron(region)
+    rows = _nearest(box.height, config.neurons[0], scale, region.flip_rows)
+    columns = _nearest(box.width, config.neurons[1], scale, region.flip_columns)
+    flipped = region.flip_rows or region.flip_columns
+    unchanged = (box.height, box.width) == config.neurons and not flipped
 
     def to_panel(plane: NDArray[Any]) -> NDArray[Any]:
         if plane.shape != config.neurons:
@@ -190,10 +218,6 @@ def _nearest(count: int, source_count: int, scale: float, flip: bool) -> NDArray
     """For two centred grids, the source cell under each of `count` cells, each `scale` source cells wide."""
     offsets = (np.arange(count) + 0.5 - count / 2) * (-scale if flip else scale)
     return np.clip(np.floor(offsets + source_count / 2), 0, source_count - 1).astype(np.intp)
-
-
-def _flips(region: Region) -> tuple[bool, bool]:
-    return region.flip_rows, region.flip_columns
 
 
 def _step_rad(slm: SlmConfig) -> float:

@@ -20,32 +20,49 @@ TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribu
 
 
 class Material(Settings):
+    """What a layer is printed in. The indices are those at the mask's wavelength."""
+
     refractive_index: float = Field(ge=1, le=20)
     surrounding_index: float = Field(1, ge=1, le=20)
+    # The thickness of the plate under an STL file's relief.
     base_mm: PositiveFloat = 1
+    # The deepest relief, as a delay in waves.
     max_waves: int = Field(2, ge=1, le=100)
 
 
 def relief_um(phase_rad: Array, wavelength_m: float, material: Material) -> NDArray[np.float32]:
-    """Heights above the lowest neuron. More than one wave is used only where that leaves smaller steps."""
+    """Returns the heights, in µm above the lowest neuron, that delay light by (rows, columns) phases.
+
+    More than one wave is used only where that leaves smaller steps. LabctlError is raised if the material's
+    refractive index equals that of its surroundings.
+    """
     contrast = material.refractive_index - material.surrounding_index
     if abs(contrast) < 1e-3:
         raise LabctlError("The material's refractive index must differ from that of its surroundings.")
-    fits = (
-        fit_to_stroke(math.copysign(1, contrast) * phase_rad, waves * math.tau)
-        for waves in (1, material.max_waves)
-    )
-    delay_rad = min(fits, key=lambda fit: sum(np.abs(np.diff(fit, axis=axis)).sum() for axis in (0, 1)))
-    heights_um: NDArray[np.float32] = (delay_rad - delay_rad.min()) * (
-        1e6 * wavelength_m / math.tau / abs(contrast)
-    )
+    signed_rad = math.copysign(1, contrast) * phase_rad
+    shallow_rad = fit_to_stroke(signed_rad, math.tau)
+    deep_rad = fit_to_stroke(signed_rad, material.max_waves * math.tau)
+    delay_rad = min(shallow_rad, deep_rad, key=_total_steps)
+    um_per_rad = 1e6 * wavelength_m / math.tau / abs(contrast)
+    heights_um: NDArray[np.float32] = (delay_rad - delay_rad.min()) * um_per_rad
     return heights_um
 
 
+def _total_steps(plane: Array) -> float:
+    return float(np.abs(np.diff(plane, axis=0)).sum() + np.abs(np.diff(plane, axis=1)).sum())
+
+
 def write_stl(heights_um: Array, pitch_m: float, base_mm: float, description: str, file: BinaryIO) -> None:
-    """Binary, in millimetres. Seen from +z, the relief looks like the array: row 0 is at the greatest y."""
-    rows, columns = (2 * side for side in heights_um.shape)
-    count = 2 * (rows - 1) * (columns - 1) + 3 * 2 * (rows + columns - 2)
+    """Writes (rows, columns) heights on a plate as a closed solid, in binary STL and in millimetres.
+
+    Seen from +z, the relief looks like the array: row 0 is at the greatest y. The header keeps the first 80
+    characters of the description.
+    """
+    vertex_rows = 2 * heights_um.shape[0]
+    vertex_columns = 2 * heights_um.shape[1]
+    rim_edges = 2 * (vertex_rows + vertex_columns - 2)
+    # Two triangles for each cell of the top; two in the wall and one in the floor for each edge of the rim.
+    count = 2 * (vertex_rows - 1) * (vertex_columns - 1) + 3 * rim_edges
     file.write(struct.pack("<80sI", description.encode("ascii", "replace").ljust(80), count))
     for corners in _triangles(base_mm + heights_um / np.float64(1e3), 1e3 * pitch_m):
         triangles = np.zeros(len(corners), TRIANGLE)
@@ -57,16 +74,19 @@ def write_stl(heights_um: Array, pitch_m: float, base_mm: float, description: st
 
 def _triangles(tops_mm: Array, pitch_mm: float) -> Iterator[Array]:
     """Batches of (triangles, 3 corners, xyz), anticlockwise from outside. Each neuron has four vertices."""
-    y, x = (_edges(side) * pitch_mm for side in tops_mm.shape)
-    y = y[-1] - y
-    rows, columns = np.arange(len(y)), np.arange(len(x))
+    down_mm = _edges(tops_mm.shape[0]) * pitch_mm
+    y = down_mm[-1] - down_mm
+    x = _edges(tops_mm.shape[1]) * pitch_mm
+    rows = np.arange(len(y))
+    columns = np.arange(len(x))
 
     def vertices(row: Array | int, column: Array | int) -> Array:
         return np.stack(np.broadcast_arrays(x[column], y[row], tops_mm[row // 2, column // 2]), axis=-1)
 
     for row in range(len(y) - 1):
         yield _strip(vertices(row, columns), vertices(row + 1, columns))
-    last_row, last_column = len(y) - 1, len(x) - 1
+    last_row = len(y) - 1
+    last_column = len(x) - 1
     sides = (
         (rows[:-1], 0),
         (last_row, columns[:-1]),
@@ -90,5 +110,6 @@ def _edges(side: int) -> Array:
 
 def _strip(upper: Array, lower: Array) -> Array:
     """Joins two lines of vertices that run left to right as seen from outside."""
-    halves = (upper[:-1], lower[:-1], lower[1:]), (upper[:-1], lower[1:], upper[1:])
-    return np.concatenate([np.stack(half, axis=1) for half in halves])
+    lower_halves = np.stack([upper[:-1], lower[:-1], lower[1:]], axis=1)
+    upper_halves = np.stack([upper[:-1], lower[1:], upper[1:]], axis=1)
+    return np.concatenate([lower_halves, upper_halves])

@@ -13,6 +13,10 @@ __all__ = ["Peer", "recognise"]
 
 
 def recognise(path: Path, arrays: dict[str, Array], settings: ImportSettings) -> Peer | None:
+    """Returns the network in a state dict's arrays if a known simulator wrote them, and otherwise None.
+
+    Raises LabctlError if the simulator is known, but labctl cannot reproduce this network.
+    """
     for peer in (LightRidge, TorchOptics, Svetlanna):
         if peer.wrote(arrays):
             return peer(path, arrays, settings)

@@ -21,15 +21,20 @@ KERNELS_AGREE_WITHIN = 0.02
 
 
 class LightRidge(Peer):
+    """A state dict of LightRidge, whose stored kernels tell its method and padding."""
+
     name = "LightRidge"
 
     @staticmethod
     def wrote(arrays: dict[str, Array]) -> bool:
-        return any(
-            f"{module}phase" in arrays or f"{module}voltage" in arrays for module in modules_with(arrays, "h")
-        )
+        """Returns whether some module stores a kernel beside its phases or drive levels."""
+        for module in modules_with(arrays, "h"):
+            if f"{module}phase" in arrays or f"{module}voltage" in arrays:
+                return True
+        return False
 
     def read(self) -> None:
+        """Sets the layers, and the modules that are hops. The last hop may have no mask."""
         if modules_with(self.arrays, "voltage"):
             raise self.refusal(
                 "a codesign network stores drive levels, without its device's phase and amplitude tables. "
@@ -39,10 +44,11 @@ class LightRidge(Peer):
         last = [module for module in modules if module.endswith(LAST_HOP)]
         keys = [f"{module}phase" for module in modules if module not in last]
         self.hops = [key.removesuffix("phase") for key in choose_layers(self.path, keys, self.settings.keys)]
-        masks, distances = len(self.hops), len(self.settings.distances_m or ())
+        masks = len(self.hops)
+        distances = len(self.settings.distances_m or ())
         if last:
             self.hops.append(last[0])
-        elif distances == masks > 1:
+        elif masks > 1 and distances == masks:
             masks -= 1
         elif distances != masks + 1:
             raise self.refusal(
@@ -53,17 +59,17 @@ class LightRidge(Peer):
         self.geometry = {"readout": "amplitude"}
 
     def discretisation(self, geometry: Geometry) -> dict[str, Any]:
-        """Whichever method gives the stored kernels, which also checks the geometry that the user typed."""
+        """Returns the method that gives the stored kernels, which also checks the geometry typed."""
         named = self.method(list(METHODS))
         stored = [self._kernel(module) for module in self.hops]
-        padding = (
-            len(self.arrays[f"{self.hops[0]}h"].squeeze()) // self._oversize(self.hops[0]) - geometry.shape[0]
-        ) // 2
-        misfits = {
-            method: _misfit(geometry.changed(str(self.path), **METHODS[method], padding=padding), stored)
-            for method in ([named] if named else METHODS)
-        }
-        best = min(misfits, key=misfits.__getitem__)
+        first = self.hops[0]
+        padded_side = len(self.arrays[f"{first}h"].squeeze()) // self._oversize(first)
+        padding = (padded_side - geometry.shape[0]) // 2
+        misfits = {}
+        for method in [named] if named else METHODS:
+            candidate = geometry.changed(str(self.path), **METHODS[method], padding=padding)
+            misfits[method] = _misfit(candidate, stored)
+        best = min(misfits, key=lambda method: misfits[method])
         if not misfits[best] < KERNELS_AGREE_WITHIN:
             raise self.refusal(
                 f"its stored kernels are not those of {', '.join(misfits)} at this wavelength, pitch and "
@@ -77,7 +83,7 @@ class LightRidge(Peer):
         return 2 if f"{module}comp" in self.arrays else 1
 
     def _kernel(self, module: str) -> Array:
-        """With the origin at index 0."""
+        """Returns a module's convolution kernel, with the origin at index 0."""
         kernel = np.fft.ifft2(self.arrays[f"{module}h"].squeeze())
         if self._oversize(module) == 1:
             return kernel
@@ -94,12 +100,14 @@ def _misfit(geometry: Geometry, stored: list[Array]) -> float:
     from labctl.optics.kernels import Hop
 
     offsets = np.arange(1 - geometry.shape[0], geometry.shape[0])
+
+    def within_reach(kernel: Array) -> Array:
+        return kernel.take(offsets, 0, mode="wrap").take(offsets, 1, mode="wrap").astype(np.complex128)
+
     misfits = []
     for hop, kernel in zip(Hop.all_of(geometry), stored, strict=False):
-        ours, theirs = (
-            each.take(offsets, 0, mode="wrap").take(offsets, 1, mode="wrap").astype(np.complex128)
-            for each in (np.fft.ifft2(hop.spectrum_2d()), kernel)
-        )
+        ours = within_reach(np.fft.ifft2(hop.spectrum_2d()))
+        theirs = within_reach(kernel)
         scale = np.vdot(ours, theirs) / np.vdot(ours, ours)
         misfits.append(np.linalg.norm(theirs - scale * ours) / np.linalg.norm(theirs))
     return float(np.max(misfits))

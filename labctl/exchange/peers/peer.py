@@ -15,10 +15,23 @@ OR_FREE_SPACE = (
 
 
 class Peer(ABC):
+    """A network that another simulator saved. Each simulator has one subclass.
+
+    Args:
+        path: The file, for messages.
+        arrays: The state dict's arrays by key.
+        settings: What the user stated.
+
+    Raises:
+        LabctlError: labctl's model cannot reproduce the network.
+    """
+
     name: ClassVar[str]
 
     def __init__(self, path: Path, arrays: dict[str, Array], settings: ImportSettings) -> None:
-        self.path, self.arrays, self.settings = path, arrays, settings
+        self.path = path
+        self.arrays = arrays
+        self.settings = settings
         self.layers: list[Array] = []
         self.units: Units | None = "radians"
         # Geometry settings that the file, or the simulator's defaults, give.
@@ -27,7 +40,8 @@ class Peer(ABC):
 
     @staticmethod
     @abstractmethod
-    def wrote(arrays: dict[str, Array]) -> bool: ...
+    def wrote(arrays: dict[str, Array]) -> bool:
+        """Returns whether a state dict's keys are this simulator's."""
 
     @abstractmethod
     def read(self) -> None:
@@ -35,23 +49,29 @@ class Peer(ABC):
 
     @abstractmethod
     def discretisation(self, geometry: Geometry) -> dict[str, Any]:
-        """The `propagation`, `sampling` and `padding` that reproduce the simulator."""
+        """Returns the `propagation`, `sampling` and `padding` that reproduce the simulator."""
 
     def check(self, geometry: Geometry) -> None:  # noqa: B027
-        """Refuses a geometry that the file contradicts."""
+        """Raises LabctlError for a geometry that the file contradicts."""
 
     def method(self, known: list[str]) -> str | None:
-        """The method that the user named, as `known` spells it."""
-        if (given := self.settings.method) is None:
+        """Returns the method that the user named, as `known` spells it, or None if none was named.
+
+        Raises LabctlError for a method that is not among the `known`.
+        """
+        given = self.settings.method
+        if given is None:
             return None
-        if method := next((name for name in known if name.lower() == given.lower()), None):
-            return method
+        for name in known:
+            if name.lower() == given.lower():
+                return name
         raise LabctlError(f"{self.name} has no method {given!r}.{did_you_mean(given, known)}")
 
     def refusal(self, cause: str) -> LabctlError:
+        """Returns the error that names the file, the simulator and the `cause`."""
         return LabctlError(f"{self.path}, from {self.name}: {cause}")
 
 
 def modules_with(arrays: dict[str, Array], attribute: str) -> list[str]:
-    """The prefix, with its dot, of each module that has the attribute."""
+    """Returns the prefix, with its dot, of each module that has the attribute."""
     return [key.removesuffix(attribute) for key in arrays if key.rpartition(".")[2] == attribute]

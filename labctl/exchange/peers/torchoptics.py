@@ -1,5 +1,6 @@
 """TorchOptics: each element stores its `z`, `spacing` and `offset`. The wavelength is not saved."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,43 +8,45 @@ import numpy as np
 from labctl.array_files import Array
 from labctl.exchange.mask_files import choose_layers
 from labctl.exchange.peers.peer import OR_FREE_SPACE, Peer, modules_with
-from labctl.optics.geometry import Geometry
+from labctl.optics.geometry import Box, Geometry
 
 METHODS = [family + ending for family in ("AUTO", "ASM", "DIM") for ending in ("", "_FRESNEL")]
 PLACEMENT = ("z", "spacing", "offset")
 
 
 class TorchOptics(Peer):
+    """A state dict of TorchOptics, which also gives the pitch, the gaps and perhaps the detectors."""
+
     name = "TorchOptics"
 
     @staticmethod
     def wrote(arrays: dict[str, Array]) -> bool:
+        """Returns whether some module stores a place as TorchOptics' elements do."""
         return bool(_elements(arrays))
 
     def read(self) -> None:
+        """Sets the layers in the order of their z, and as much of the geometry as was saved."""
         elements = sorted(_elements(self.arrays), key=self._z_m)
-        stored = {key: element for element in elements for key in self.arrays if _is_own(key, element)}
-        masks = [key for key in stored if key.rpartition(".")[2] in ("phase", "modulation")]
-        others = [key for key in stored if key not in masks and key.rpartition(".")[2] != "weight"]
-        if others:
-            raise self.refusal(f"{others[0]} belongs to an element that is not a phase mask or a detector.")
-        if self.settings.keys or len({self._z_m(stored[key]) for key in masks}) < max(1, len(masks)):
-            masks = sorted(choose_layers(self.path, masks, self.settings.keys), key=masks.index)
+        element_of_mask = self._masks(elements)
+        masks = list(element_of_mask)
+        places_m = {self._z_m(element) for element in element_of_mask.values()}
+        if self.settings.keys or not masks or len(places_m) < len(masks):
+            chosen = choose_layers(self.path, masks, self.settings.keys)
+            masks = sorted(chosen, key=masks.index)
         self.layers = [self.arrays[key] for key in masks]
+        self.geometry = {"pitch_m": self._pitch_m(elements)}
 
-        spacings = np.concatenate([self.arrays[f"{element}spacing"] for element in elements])
-        if np.ptp(spacings) > 1e-6 * spacings[0] or any(self.arrays[f"{e}offset"].any() for e in elements):
-            raise self.refusal("its elements must share one square pixel size and have no offset.")
-        self.geometry = {"pitch_m": _as_typed(spacings[0])}
-        self.gaps_m = np.diff([0, *(self._z_m(stored[key]) for key in masks)]).round(12).tolist()
+        masks_z_m = [self._z_m(element_of_mask[key]) for key in masks]
+        self.gaps_m = np.diff([0, *masks_z_m]).round(12).tolist()
         last = elements[-1]
         if f"{last}weight" in self.arrays:
             self.geometry["detectors"] = [self._box(weight) for weight in self._weights(last)]
-        if last != stored[masks[-1]]:
-            self.gaps_m.append(round(self._z_m(last) - self._z_m(stored[masks[-1]]), 12))
+        if last != element_of_mask[masks[-1]]:
+            self.gaps_m.append(round(self._z_m(last) - masks_z_m[-1], 12))
             self.geometry["distances_m"] = self.gaps_m
 
     def check(self, geometry: Geometry) -> None:
+        """Raises LabctlError if the distances contradict the elements' places."""
         # The first hop is the user's to say, since the input need not lie at z = 0.
         if not np.allclose(geometry.distances_m[1 : len(self.gaps_m)], self.gaps_m[1:], rtol=1e-3, atol=0):
             raise self.refusal(
@@ -51,6 +54,7 @@ class TorchOptics(Peer):
             )
 
     def discretisation(self, geometry: Geometry) -> dict[str, Any]:
+        """Returns the settings that reproduce the method that the user named, or else AUTO."""
         family, _, fresnel = (self.method(METHODS) or "AUTO").partition("_")
         side = max(geometry.shape)
         if family == "AUTO":
@@ -64,13 +68,35 @@ class TorchOptics(Peer):
             family = min(families, default="ASM")
         propagation = "fresnel" if fresnel else "rayleigh-sommerfeld"
         if family == "DIM":
-            return {"propagation": propagation, "sampling": "impulse-response", "padding": -(-side // 2)}
+            padding = math.ceil(side / 2)
+            return {"propagation": propagation, "sampling": "impulse-response", "padding": padding}
         if self.settings.padding is None and min(geometry.shape) < side:
             raise self.refusal(
                 f"by default it pads an oblong mask's two axes differently. If you set asm_pad, give it as "
                 f"--padding. {OR_FREE_SPACE}"
             )
         return {"propagation": propagation, "sampling": "transfer-function", "padding": 2 * side}
+
+    def _masks(self, elements: list[str]) -> dict[str, str]:
+        """Returns each phase mask's element by the mask's key, and refuses all else but a detector."""
+        element_of_mask = {}
+        for element in elements:
+            for key in self.arrays:
+                if not _is_own(key, element):
+                    continue
+                attribute = key.removeprefix(element)
+                if attribute in ("phase", "modulation"):
+                    element_of_mask[key] = element
+                elif attribute != "weight":
+                    raise self.refusal(f"{key} belongs to an element that is not a phase mask or a detector.")
+        return element_of_mask
+
+    def _pitch_m(self, elements: list[str]) -> float:
+        spacings = np.concatenate([self.arrays[f"{element}spacing"] for element in elements])
+        has_offset = any(self.arrays[f"{element}offset"].any() for element in elements)
+        if has_offset or np.ptp(spacings) > 1e-6 * spacings[0]:
+            raise self.refusal("its elements must share one square pixel size and have no offset.")
+        return _as_typed(spacings[0])
 
     def _z_m(self, element: str) -> float:
         return _as_typed(self.arrays[f"{element}z"].flat[0])
@@ -83,11 +109,11 @@ class TorchOptics(Peer):
 
     def _box(self, weight: Array) -> list[int]:
         rows, columns = np.nonzero(weight)
-        if not rows.size or not np.allclose(
-            weight[rows[0] : rows[-1] + 1, columns.min() : columns.max() + 1], 1
-        ):
-            raise self.refusal("its detector's weights are not rectangles of one common value.")
-        return [int(rows[0]), int(columns.min()), int(np.ptp(rows)) + 1, int(np.ptp(columns)) + 1]
+        if rows.size:
+            box = Box(int(rows.min()), int(columns.min()), int(np.ptp(rows)) + 1, int(np.ptp(columns)) + 1)
+            if np.allclose(weight[box.slices], 1):
+                return list(box)
+        raise self.refusal("its detector's weights are not rectangles of one common value.")
 
 
 def _elements(arrays: dict[str, Array]) -> list[str]:
