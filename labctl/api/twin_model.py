@@ -1,5 +1,7 @@
 """What a bench is compared with. The gap compares a network with itself, so an adapted mask needs a twin."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -33,7 +35,7 @@ def model_sample(mask: Mask, sample: Sample, corrections: Corrections) -> Sample
         readings = twin_readings(corrections, mask, sample.split)
         calibration = corrections.calibration.id
     return TwinSample(
-        **vars(sample) | {"sim_readings": readings},
+        **vars(replace(sample, sim_readings=readings)),
         twin_calibration=calibration,
         parent_readings=_parent_readings(mask, sample),
     )

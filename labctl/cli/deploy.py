@@ -176,9 +176,8 @@ def _require_within(result: "Measurement", max_gap: float | None, min_accuracy: 
 def _print_notes(result: "Measurement", config: "BenchConfig") -> None:
     for note in result.provenance["dataset_notes"]:
         print(note, file=sys.stderr)
-    if result.provenance["camera_lagged"]:
-        command = config.command("calibrate")
-        print(f"The camera lags, so frames were flushed. To measure the lag, run: {command}", file=sys.stderr)
+    for note in result.table_checks.get("notes", []):
+        print(note, file=sys.stderr)
     if result.drifted:
         command = config.command("calibrate", "--refresh")
         print(f"The table has drifted since its calibration. Run: {command}", file=sys.stderr)

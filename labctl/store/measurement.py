@@ -91,6 +91,11 @@ class Measurement(MeasurementSummary, Displayed):
     powers_w: NDArray[np.float32]  # NaN without a meter
 
     @property
+    def table_checks(self) -> dict[str, Any]:
+        """What the checks of the table found during the run. Empty for a measurement of labctl 0.1.0."""
+        return dict(self.provenance.get("checks", {}))
+
+    @property
     def sim_predictions(self) -> NDArray[np.intp]:
         """The (images,) classes that the model gives."""
         return np.asarray(self.sim_readings.argmax(axis=1))

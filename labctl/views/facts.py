@@ -153,6 +153,7 @@ def measurement(result: "Measurement") -> list[Block]:
         lines["Drift"] = f"reference frames have changed by {result.drift:.0%} since the calibration"
     counted = {
         "Retaken": (result.retaken_images, "saturated or dark at first"),
+        "Taken again": (result.table_checks.get("doubted_images"), "that no check of the table vouched for"),
         "Too dark": (result.dark_images, "too faint to read, and scored as they fell"),
         "Left out": (result.excluded_images, "that the mask has seen in training"),
     }
