@@ -26,11 +26,15 @@ def simulated_note(simulated: bool) -> str:
 
 
 def print_json(result: Mapping[str, Any]) -> None:
+    """Prints a result as one line of JSON. Raises `ValueError` if a number in it is not finite."""
     print(json.dumps(result, allow_nan=False))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numbers: bool = True) -> None:
-    """With `numbers`, all columns but the first are set to the right. rich's own take 1 ms a row."""
+    """Prints rows in aligned columns. With `numbers`, all columns but the first are set to the right.
+
+    It does not use rich's tables, which take a millisecond a row.
+    """
     from rich.cells import cell_len
 
     lines = [header, *rows]
@@ -45,6 +49,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numbers: b
 
 
 def print_blocks(blocks: Iterable[Block]) -> None:
+    """Prints sentences, tables and lists of named values, in order."""
     for block in blocks:
         if isinstance(block, Table):
             print_table(*block)

@@ -50,12 +50,14 @@ def align(
 
     if seconds is not None and not seconds > 0:
         raise LabctlError("--seconds must be above zero.")
-    exposure_s, count = exposure_ms and exposure_ms / 1e3, 0
+    exposure_s = None if exposure_ms is None else exposure_ms / 1e3
+    count = 0
     frames = aligning.align(bench, pattern, plane, mask=mask, corrections=corrections, exposure_s=exposure_s)
     with suppress(KeyboardInterrupt), closing(frames):
         for count, _ in enumerate(frames, 1):
             if count == 1:
-                started_s, watch = time.monotonic(), labctl_command("ui", *bench_words(bench))
+                started_s = time.monotonic()
+                watch = labctl_command("ui", *bench_words(bench))
                 print(f"The light is on. Ctrl-C stops. Watch with: {watch}", file=sys.stderr, flush=True)
             if seconds and time.monotonic() - started_s > seconds:
                 break

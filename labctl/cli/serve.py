@@ -19,6 +19,8 @@ DARK = {"shutter": "the shutter is closed", "laser": "the laser is off"}
 
 
 class Switch(StrEnum):
+    """What `labctl laser` is asked to do."""
+
     ON = "on"
     OFF = "off"
 

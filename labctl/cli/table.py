@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from labctl.cli.bench import app as bench_commands
-from labctl.cli.common import BenchOption, JsonOption, print_json
+from labctl.cli.common import BenchOption, JsonOption, print_json, simulated_note
 from labctl.progress import progress_bar
 
 app = typer.Typer()
@@ -56,11 +56,12 @@ def doctor(bench: BenchOption = None, json: JsonOption = False) -> None:
 
     with progress_bar() as progress:
         checkup = table.doctor(bench, progress=progress)
-    failed, skipped = checkup.count("failed"), checkup.count("skipped")
+    failed = checkup.count("failed")
+    skipped = checkup.count("skipped")
     if json:
         print_json({**asdict(checkup), "failed": failed, "skipped": skipped})
     else:
-        print(f"Bench {checkup.bench}{' (SIMULATED)' * checkup.simulated}")
+        print(f"Bench {checkup.bench}{simulated_note(checkup.simulated).upper()}")
         width = max(len(finding.subject) for finding in checkup.findings)
         for finding in checkup.findings:
             verdict = finding.verdict.upper() if finding.verdict == "failed" else finding.verdict
@@ -83,14 +84,14 @@ def focus(
     from labctl.devices.choice import chosen_bench
 
     config = chosen_bench(bench)
+    from_m = None if from_mm is None else from_mm / 1e3
+    to_m = None if to_mm is None else to_mm / 1e3
     with progress_bar() as progress:
-        found = table.focus(
-            bench, from_mm and from_mm / 1e3, to_mm and to_mm / 1e3, home=home, progress=progress
-        )
+        found = table.focus(config, from_m, to_m, home=home, progress=progress)
     if json:
         print_json({"bench": config.name, "simulated": config.simulated, **vars(found)})
     else:
         print(
-            f"Bench {config.name}{' (SIMULATED)' * config.simulated}: the detector plane is at "
+            f"Bench {config.name}{simulated_note(config.simulated).upper()}: the detector plane is at "
             f"{found.position_m * 1e3:.2f} mm. The stage has moved there from {found.start_m * 1e3:.2f} mm."
         )

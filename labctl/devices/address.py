@@ -12,6 +12,7 @@ ADDRESS = re.compile(r"(?:tcp://)?(?P<host>[a-z0-9][a-z0-9.-]*):(?P<port>\d{1,5}
 
 
 def parse_key(text: str) -> str:
+    """Returns a public key in lower case. Raises `ValueError` unless it is 64 hexadecimal digits."""
     key = text.strip().lower()
     if not re.fullmatch("[0-9a-f]{64}", key):
         raise ValueError("a key is the 64 hexadecimal digits that `labctl keys` prints")
@@ -19,13 +20,16 @@ def parse_key(text: str) -> str:
 
 
 def host_and_port(address: str) -> tuple[str, int]:
+    """Splits an address such as "tcp://127.0.0.1:5555". Raises `ValueError` if it is not one."""
     match = ADDRESS.fullmatch(address.strip().lower())
     if not match or not 0 < int(match["port"]) < 65536:
         raise ValueError('an address is a host and a port, such as "tcp://127.0.0.1:5555"')
-    return "127.0.0.1" if match["host"] == "localhost" else match["host"], int(match["port"])
+    host = "127.0.0.1" if match["host"] == "localhost" else match["host"]
+    return host, int(match["port"])
 
 
 def is_loopback(address: str) -> bool:
+    """Returns whether an address can be reached only from this PC. No host name is looked up."""
     try:
         return ip_address(host_and_port(address)[0]).is_loopback
     except ValueError:
@@ -33,6 +37,8 @@ def is_loopback(address: str) -> bool:
 
 
 class Endpoint(Settings):
+    """Where a service listens. Any address but loopback needs the public key of its PC."""
+
     address: str | None = None
     # The public key of the PC at that address. With it, the connection is encrypted.
     server_key: str | None = None

@@ -18,7 +18,10 @@ IDENTIFYING = ("model", "serial", "monitor", "device", "seed")
 
 
 def table_key(status: BenchStatus) -> dict[str, Any]:
-    """All that a calibration is valid for. A camera's crop, binning and gain are among its options."""
+    """Returns all that a calibration is valid for: the optics, and the camera's and panels' identities.
+
+    A camera's crop, binning and gain are among its options, and so are included.
+    """
     key = status.config.hardware()
     for name in ("camera", *status.config.slms):
         identity = status.identities[name]
@@ -28,10 +31,13 @@ def table_key(status: BenchStatus) -> dict[str, Any]:
 
 
 def table_hash(status: BenchStatus) -> str:
+    """Returns 16 hexadecimal digits that change whenever `table_key` does."""
     return hashlib.sha256(json.dumps(table_key(status), sort_keys=True).encode()).hexdigest()[:16]
 
 
 class CalibrationHeader(Settings):
+    """What the bench itself needs to know of a stored calibration."""
+
     version: int = Field(1, le=1)
     id: str
     timing: Timing | None
@@ -39,8 +45,16 @@ class CalibrationHeader(Settings):
 
 
 class ActiveCalibration:
+    """The calibration in use on a bench. One that is damaged or was made on another table is set aside.
+
+    Args:
+        folder: The bench's folder in the workspace.
+        table: What `table_key` returns for the bench as it is now.
+    """
+
     def __init__(self, folder: Path, table: dict[str, Any]) -> None:
-        self._path, self._table = folder / "calibration.zip", table
+        self._path = folder / "calibration.zip"
+        self._table = table
         self.id: str | None = None
         self.timing: Timing | None = None
         self.document: bytes | None = None
@@ -50,27 +64,30 @@ class ActiveCalibration:
             self._load()
 
     def replace(self, calibration_id: str | None, timing: Timing | None, document: bytes) -> None:
+        """Stores a calibration and puts it in use. An id of None ends the one in use."""
         if calibration_id is None:
             self._path.unlink(missing_ok=True)
         else:
             with write_atomically(self._path) as file, zipfile.ZipFile(file, "w") as archive:
-                label = CalibrationHeader(id=calibration_id, timing=timing, table=self._table)
-                archive.writestr("label.json", label.model_dump_json())
+                header = CalibrationHeader(id=calibration_id, timing=timing, table=self._table)
+                archive.writestr("label.json", header.model_dump_json())
                 archive.writestr("document", document)
-        self.id, self.timing, self.document, self.set_aside = calibration_id, timing, document or None, None
+        self.id = calibration_id
+        self.timing = timing
+        self.document = document or None
+        self.set_aside = None
 
     def _load(self) -> None:
         try:
             with zipfile.ZipFile(self._path) as archive:
-                label = CalibrationHeader.parse(json.loads(archive.read("label.json")), "its label")
+                header = CalibrationHeader.parse(json.loads(archive.read("label.json")), "its header")
                 document = archive.read("document")
         except (zipfile.BadZipFile, KeyError, ValueError, LabctlError) as error:
             self.set_aside = f"{self._path} is damaged or from a newer labctl ({error})"
             return
-        if changed := first_difference(label.table, self._table):
-            self.set_aside = f"calibration {label.id} was made with another `{changed}`"
+        if changed := first_difference(header.table, self._table):
+            self.set_aside = f"calibration {header.id} was made with another `{changed}`"
         else:
-            self.id, self.timing, self.document = label.id, label.timing, document
-
-
-Adopted = ActiveCalibration
+            self.id = header.id
+            self.timing = header.timing
+            self.document = document

@@ -14,6 +14,7 @@ CHUNK_S = 0.1
 
 
 def new_acquisition_id() -> str:
+    """Returns a random name for a batch, which never recurs."""
     return os.urandom(16).hex()
 
 
@@ -43,11 +44,13 @@ class Chunker:
             self.count += 1
             if len(chunk) >= self._size or size_bytes >= CHUNK_BYTES:
                 yield self.count - len(chunk), chunk
-                chunk, size_bytes = [], 0
+                chunk = []
+                size_bytes = 0
         if chunk:
             yield self.count - len(chunk), chunk
 
     def returned(self, frames: Sequence[Frame]) -> None:
+        """Notes that a chunk's frames have arrived, and sizes the next chunk by how long they took."""
         elapsed_s = max(time.perf_counter() - self._last_s, 1e-6)
         self._last_s += elapsed_s
         in_time = int(len(frames) * CHUNK_S / elapsed_s)

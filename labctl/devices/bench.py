@@ -14,7 +14,7 @@ from labctl.devices.control import BenchStatus, Frame, Pattern, Timing
 from labctl.devices.guarded import EXPOSURES_A_CAPTURE, OpenDevices
 from labctl.devices.panel import PatternStore, checked_pattern, previewed_box
 from labctl.devices.protocols import Camera, DisplayChanged, InterlockTripped, Levels, PowerMeter, Slm
-from labctl.devices.readout import Readout
+from labctl.devices.readout import FrameReducer
 from labctl.devices.registry import Driver
 from labctl.errors import LabctlError
 from labctl.optics.geometry import Box
@@ -128,7 +128,7 @@ class Bench:
         timing: Timing | None = None,
     ) -> Iterator[Frame]:
         """Yields one frame for each pattern, as `BenchControl.acquire` describes."""
-        readout = Readout(self.camera_shape, crop, regions)
+        readout = FrameReducer(self.camera_shape, crop, regions)
         acquisition_id = acquisition_id or new_acquisition_id()
         chunker = Chunker(self.config, patterns)
         for first, chunk in chunker:
@@ -147,7 +147,7 @@ class Bench:
         self,
         patterns: Iterable[Pattern | None],
         exposure_s: float,
-        readout: Readout,
+        readout: FrameReducer,
         acquisition_id: str,
         first: int,
         timing: Timing | None = None,

@@ -47,6 +47,7 @@ Timeout = Annotated[float, Field(gt=0, le=MAX_TIMEOUT_S)]
 
 
 def overlap(first: Box, second: Box) -> bool:
+    """Returns whether two boxes share a pixel."""
     return (
         first.top < second.top + second.height
         and second.top < first.top + first.height
@@ -56,7 +57,7 @@ def overlap(first: Box, second: Box) -> bool:
 
 
 class DeviceConfig(Endpoint):
-    """A device on another PC has the `address` and `server_key` of the service that drives it there."""
+    """Any device. One on another PC has the `address` and `server_key` of the service there."""
 
     # An entry point's name or "module:Class".
     driver: str
@@ -65,6 +66,8 @@ class DeviceConfig(Endpoint):
 
 
 class SlmConfig(DeviceConfig):
+    """One `[slms.NAME]` table: a phase or amplitude panel, or a DMD. Pairs are rows, then columns."""
+
     shape_px: tuple[PanelSide, PanelSide]
     pitch_um: PositiveFloat
     bits: int = Field(8, ge=1, le=16)
@@ -82,6 +85,7 @@ class SlmConfig(DeviceConfig):
 
     @property
     def top_level(self) -> int:
+        """The highest grey level that the panel takes."""
         return (1 << self.bits) - 1
 
 
@@ -96,18 +100,24 @@ class Registration(Settings):
 
 
 class CameraConfig(DeviceConfig):
+    """The `[camera]` table."""
+
     # Frames thrown away before each one that is kept, for a camera that lags despite its driver.
     discard_frames: int = Field(0, ge=0, le=100)
     registration: Registration | None = None
 
 
 class LaserConfig(DeviceConfig):
+    """The `[laser]` table. No command can set a power above `max_power_mw`."""
+
     max_power_mw: PositiveFloat
     # Switching on includes the warm-up.
     timeout_s: Timeout = 60
 
 
 class StageConfig(DeviceConfig):
+    """The `[stage]` table, for a stage that carries the camera along the beam."""
+
     timeout_s: Timeout = 120
 
 
@@ -124,6 +134,8 @@ class Region(Settings):
 
 
 class InputRegion(Region):
+    """Where the input plane lies on a panel, and how an amplitude is shown there."""
+
     kind: Literal["amplitude", "dmd", "phase"] = "amplitude"
     # What grey level is proportional to, on an amplitude SLM.
     level_sets: Literal["intensity", "amplitude"] = "intensity"
@@ -153,6 +165,8 @@ class ServiceConfig(Endpoint):
 
 
 class BenchConfig(Settings):
+    """A whole bench file, checked. `load_bench` reads one, and docs/bench-file.md describes every key."""
+
     version: Literal[1] = 1
     name: Name
     wavelength_nm: PositiveFloat
@@ -256,16 +270,17 @@ class BenchConfig(Settings):
         return self if name == self.name else self.model_copy(update={"name": name})
 
     def devices(self) -> dict[str, DeviceConfig]:
-        """Every device by name, those that make the table safe first."""
+        """Returns every device by name, those that make the table safe first."""
         instruments = {name: device for name in INSTRUMENTS if (device := getattr(self, name))}
         return instruments | self.slms
 
     @property
     def folder(self) -> str | None:
-        return self.file and str(Path(self.file).parent)
+        """The folder of the bench file, or None for a preset."""
+        return str(Path(self.file).parent) if self.file else None
 
     def path(self, typed: str | Path) -> Path:
-        """A path in the bench file, which if relative starts at the file's folder."""
+        """Returns a path that was typed in the bench file. A relative one starts at the file's folder."""
         return Path(self.folder or "") / Path(typed).expanduser()
 
     @property
@@ -274,24 +289,27 @@ class BenchConfig(Settings):
         return state_folder(self.in_workspace().name)
 
     def portable(self) -> dict[str, Any]:
-        """The settings as JSON, without what differs between the PCs that share one bench file."""
+        """Returns the settings as JSON, without what differs between PCs that share one bench file."""
         flatness = {"flatness_image", "flatness_two_pi_level"}
         local: dict[str, Any] = {"file": True, "service": True, "slms": {"__all__": flatness}}
         return self.model_dump(mode="json", exclude=local)
 
     @property
     def simulated(self) -> bool:
+        """Whether the bench has a `[simulation]` table, and so no real device."""
         return self.simulation is not None
 
     def regions(self) -> Iterator[Region]:
+        """Yields the planes that lie on panels, in the beam's order. Printed layers are left out."""
         yield self.input
         yield from (layer for layer in self.layers if isinstance(layer, Region))
 
     def pixels_per_neuron(self, region: Region) -> float:
+        """Returns how many panel pixels one neuron of a plane spans. It need not be a whole number."""
         return self.neuron_pitch_um / self.slms[region.slm].pitch_um / region.magnification
 
     def box(self, region: Region) -> Box:
-        """The panel pixels that a plane covers."""
+        """Returns the panel pixels that a plane covers."""
         rows, columns = self.slms[region.slm].shape_px
         height, width = (round(count * self.pixels_per_neuron(region)) for count in self.neurons)
         top = (rows - height) // 2 if region.top_px is None else region.top_px
@@ -299,6 +317,7 @@ class BenchConfig(Settings):
         return Box(top, left, height, width)
 
     def geometry(self, classes: int = 10) -> Geometry:
+        """Returns the network that this bench realises, in SI units, with a detector for each class."""
         values = {
             "wavelength_m": self.wavelength_nm / 1e9,
             "pitch_m": self.neuron_pitch_um / 1e6,

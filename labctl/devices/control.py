@@ -26,6 +26,8 @@ class Pattern:
 
 @dataclass(frozen=True, eq=False)
 class Frame:
+    """One exposure of the camera, in raw counts, with what the bench knew when it was taken."""
+
     # The sensor, a crop of it, or one sum for each region asked for.
     counts: NDArray[Any]
     # None for a sensor or a crop, where the counts themselves tell.
@@ -53,11 +55,14 @@ class Timing(Settings):
 
     @classmethod
     def typed(cls, config: BenchConfig) -> Self:
+        """Returns the timing that the bench file states, which holds until one is calibrated."""
         settle_ms = {name: slm.settle_ms for name, slm in config.slms.items()}
         return cls(settle_ms=settle_ms, discard_frames=config.camera.discard_frames)
 
 
 class BenchStatus(Settings):
+    """What a bench is and what it shows, as known without asking any device."""
+
     config: BenchConfig
     identities: dict[str, dict[str, str]]
     camera_shape: tuple[int, int]
@@ -76,24 +81,30 @@ class BenchStatus(Settings):
 
 
 class BenchControl(Protocol):
-    """The optional devices are None on a bench without them. The bench's safety rules apply to them."""
+    """An open bench. Its safety rules apply to each of its devices, and an optional one may be absent."""
 
     @property
-    def camera(self) -> Camera: ...
+    def camera(self) -> Camera:
+        """The camera. `acquire` is the way to take frames of patterns."""
 
     @property
-    def shutter(self) -> Shutter | None: ...
+    def shutter(self) -> Shutter | None:
+        """The shutter. On a table that has none, it is false in an `if`."""
 
     @property
-    def laser(self) -> Laser | None: ...
+    def laser(self) -> Laser | None:
+        """The laser, or None if labctl does not control it."""
 
     @property
-    def stage(self) -> Stage | None: ...
+    def stage(self) -> Stage | None:
+        """The camera's stage, or None."""
 
     @property
-    def meter(self) -> PowerMeter | None: ...
+    def meter(self) -> PowerMeter | None:
+        """The power meter, or None."""
 
-    def status(self) -> BenchStatus: ...
+    def status(self) -> BenchStatus:
+        """Returns the bench's settings, its devices' identities and what it shows."""
 
     def upload(self, pattern: Pattern) -> str:
         """Keeps a pattern on the bench's side, and returns its id, a hash of its content."""
@@ -120,7 +131,7 @@ class BenchControl(Protocol):
         """
 
     def calibration(self) -> bytes | None:
-        """The document of the current calibration."""
+        """Returns the document of the current calibration, or None if there is none."""
 
     def adopt(self, calibration_id: str | None, timing: Timing | None = None, document: bytes = b"") -> None:
         """Makes a calibration current, for every client and after a restart. None ends the current one."""

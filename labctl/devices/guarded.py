@@ -1,7 +1,4 @@
-"""Each kind of device under the bench's rules: arguments and answers are checked, and a failure darkens.
-
-The methods mean what `labctl.devices.protocols` says that they mean.
-"""
+"""Each kind of device under the bench's rules: arguments and answers are checked, and a failure darkens."""
 
 from collections.abc import Callable, Collection
 from typing import Generic, NamedTuple
@@ -78,7 +75,7 @@ class OpenDevices:
 
 
 class GuardedDevice(Generic[Kind]):
-    """Implements `Device`. Only whoever opened the bench closes its devices, so `close` does nothing."""
+    """Implements `Device`. Any call that fails makes the table safe, and raises `DeviceError`."""
 
     def __init__(self, worker: DeviceWorker[Kind], devices: OpenDevices) -> None:
         self.worker = worker
@@ -86,14 +83,16 @@ class GuardedDevice(Generic[Kind]):
         self._safety = devices.safety
 
     def identity(self) -> dict[str, str]:
+        """Returns what the device says about itself, as text."""
         identity = self._run(lambda device: dict(device.identity()))
         return {str(key): str(value) for key, value in identity.items()}
 
     def check(self) -> None:
+        """Raises `DeviceError` if the device is not fit for use."""
         self._safety.check(self.worker)
 
     def close(self) -> None:
-        pass
+        """Does nothing, because only whoever opened the bench closes its devices."""
 
     def _run(self, job: Callable[[Kind], Result], extra_s: float = 0) -> Result:
         with self._safety.guard():
@@ -104,6 +103,7 @@ class GuardedSlm(GuardedDevice[Slm]):
     """Implements `Slm`, and keeps the bench's account of what is shown true."""
 
     def show(self, levels: Levels) -> None:
+        """Shows grey levels of the panel's whole shape, in place of every pattern on it."""
         name = self.worker.name
         whole = Pattern(name, checked_panel(self._devices.config, name, levels))
         self._devices.displays.draw(new_acquisition_id(), whole)
@@ -125,19 +125,23 @@ class GuardedCamera(GuardedDevice[Camera]):
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The rows and columns of every frame."""
         rows, columns = self._run(lambda camera: camera.shape)
         return int(rows), int(columns)
 
     @property
     def saturation_level(self) -> int:
+        """The highest count that a pixel can have."""
         return self._run(lambda camera: int(camera.saturation_level))
 
     @property
     def exposure_range_s(self) -> tuple[float, float]:
+        """The shortest and the longest exposure, in seconds."""
         shortest_s, longest_s = self._run(lambda camera: camera.exposure_range_s)
         return float(shortest_s), float(longest_s)
 
     def set_exposure(self, exposure_s: float) -> float:
+        """Sets the exposure, in seconds, and returns the one achieved."""
         asked_s = checked_argument("camera", exposure_s)
         check_frame_periods(self._devices.config, asked_s, "An exposure of")
         self.setting = None
@@ -148,6 +152,8 @@ class GuardedCamera(GuardedDevice[Camera]):
         return achieved_s
 
     def capture(self) -> Levels:
+        """Returns one frame of raw counts, without waiting for any SLM to settle."""
+
         def capture(camera: Camera) -> Levels:
             return checked_frame(camera.capture(), camera.shape, camera.saturation_level)
 
@@ -160,6 +166,7 @@ class GuardedShutter(GuardedDevice[Shutter]):
     """Implements `Shutter`. It opens only when the safety monitor allows light."""
 
     def set_open(self, is_open: bool) -> None:
+        """Opens or closes the shutter. Closing is always allowed."""
         if is_open:
             # An SLM that failed may be showing the desktop.
             self._devices.displays.send()
@@ -169,6 +176,7 @@ class GuardedShutter(GuardedDevice[Shutter]):
             self._run(lambda shutter: shutter.set_open(False))
 
     def is_open(self) -> bool:
+        """Returns whether the beam can pass."""
         return self._run(lambda shutter: bool(shutter.is_open()))
 
 
@@ -176,6 +184,7 @@ class GuardedLaser(GuardedDevice[Laser]):
     """Implements `Laser`. It starts only when the safety monitor allows light, and keeps to its ceiling."""
 
     def set_emission(self, on: bool) -> None:
+        """Switches the beam on or off. Switching off is always allowed."""
         if on:
             warm_up_s = max(self._devices.config.devices()["laser"].timeout_s - LASER_CALL_S, 0)
             self._safety.let_light_through(self.worker, lambda laser, on: laser.set_emission(on), warm_up_s)
@@ -183,14 +192,17 @@ class GuardedLaser(GuardedDevice[Laser]):
             self._run(lambda laser: laser.set_emission(False))
 
     def is_emitting(self) -> bool:
+        """Returns whether the beam is on."""
         return self._run(lambda laser: bool(laser.is_emitting()))
 
     def set_power(self, power_w: float) -> None:
+        """Sets the power, in watts. Raises `DeviceError` if it is above `max_power_mw`."""
         power_w = checked_argument("laser", power_w)
         check_power(self._devices.config, power_w)
         self._run(lambda laser: laser.set_power(power_w))
 
     def power_setpoint_w(self) -> float:
+        """Returns the power that is set, in watts."""
         return self._run(lambda laser: checked_number(laser.power_setpoint_w()))
 
 
@@ -199,17 +211,21 @@ class GuardedStage(GuardedDevice[Stage]):
 
     @property
     def travel_m(self) -> tuple[float, float]:
+        """The lowest and the highest position, in metres."""
         nearest_m, farthest_m = self._run(lambda stage: stage.travel_m)
         return float(nearest_m), float(farthest_m)
 
     def home(self) -> None:
+        """Finds the stage's reference position."""
         self._run(lambda stage: stage.home())
 
     def move_to(self, position_m: float) -> None:
+        """Moves to a position, in metres, and returns once the stage has stopped."""
         position_m = checked_argument("stage", position_m)
         self._run(lambda stage: stage.move_to(position_m))
 
     def position_m(self) -> float:
+        """Returns the present position, in metres."""
         return self._run(lambda stage: checked_number(stage.position_m()))
 
 
@@ -217,10 +233,12 @@ class GuardedMeter(GuardedDevice[PowerMeter]):
     """Implements `PowerMeter`."""
 
     def read_w(self) -> float:
+        """Returns a new reading, in watts."""
         self._devices.context.acquisition_id = new_acquisition_id()
         return self._run(lambda meter: checked_number(meter.read_w()))
 
     def zero(self) -> None:
+        """Takes the present reading as dark."""
         self._run(lambda meter: meter.zero())
 
 

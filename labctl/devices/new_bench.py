@@ -1,24 +1,27 @@
 """Writing a new bench file."""
 
-import json
 import math
 import tomllib
 from pathlib import Path
 from typing import Any
 
+import tomlkit
 from pydantic import Field, PositiveFloat
 
-from labctl.devices.bench_file import load_bench, preset_names
+from labctl.devices.bench_file import load_bench
 from labctl.devices.config import BenchConfig
+from labctl.devices.names import MAX_STEM, name_from_file
+from labctl.devices.presets import preset_names
 from labctl.errors import LabctlError
 from labctl.files import write_atomically
 from labctl.optics.geometry import MAX_LAYERS, Side
 from labctl.settings import Settings
 
-PANEL_PX = 1080, 1920
+PANEL_PX = (1080, 1920)
 PIXEL_UM = 8
 FOLD_GAP_PX = 40
 SAMPLES_PER_NEURON = 3
+REAL_ONLY_KEYS = ("options", "address", "server_key", "timeout_s", "flatness_image", "flatness_two_pi_level")
 
 SIMULATION = """
 # This table marks the bench as simulated. Its keys, with their defaults, are in docs/simulated-benches.md.
@@ -42,7 +45,9 @@ OPTIONAL_DEVICES = {
 }
 
 
-class Layout(Settings):
+class NewBenchOptions(Settings):
+    """The options of `labctl init`, which give a new bench file its geometry."""
+
     layers: int = Field(3, ge=1, le=MAX_LAYERS)
     folded: bool = False
     simulated: bool = False
@@ -54,19 +59,28 @@ class Layout(Settings):
 
 
 def write_bench_file(path: Path, like: str | Path | None = None, **layout: Any) -> BenchConfig:
-    """From the keys of `Layout`, or as a simulated copy of the bench `like`. It never overwrites."""
-    name = "".join(char if char.isalnum() or char in " .+-" else "_" for char in path.stem)
-    name = name.lstrip(" .+-")[:60] or "bench"
-    # Two benches of one name would share a service and calibrations.
+    """Writes a commented bench file, and returns its settings.
+
+    Args:
+        path: The file to write.
+        like: A preset or a bench file of which to write a simulated copy.
+        **layout: Otherwise, the keys of `NewBenchOptions`.
+
+    Raises:
+        LabctlError: An option is wrong, or the file exists already.
+    """
+    name = name_from_file(path)[:MAX_STEM]
     if name.lower() in preset_names():
         name = f"my-{name}"
     if like is None:
-        text = _layout_text(name, Layout.parse(layout, "init"))
+        text = _layout_text(name, NewBenchOptions.parse(layout, "init"))
     elif layout.keys() - {"simulated"}:
         raise LabctlError("--like takes the geometry from its bench. Edit the copy to change it.")
     else:
         original = load_bench(like)
-        text = _simulated_copy_text(name + "-sim" * (name.lower() == original.name.lower()), original)
+        if name.lower() == original.name.lower():
+            name += "-sim"
+        text = _simulated_copy_text(name, original)
     config = BenchConfig.parse(tomllib.loads(text), "init")
     if path.exists():
         raise LabctlError(f"{path} exists already, and is left as it is. Give another file name.")
@@ -75,9 +89,10 @@ def write_bench_file(path: Path, like: str | Path | None = None, **layout: Any) 
     return config
 
 
-def _layout_text(name: str, layout: Layout) -> str:
-    usual = (150, 32, 165) if layout.folded else (200, 36, 279.4)
-    neurons, pitch_um = layout.neurons or usual[0], layout.neuron_pitch_um or usual[1]
+def _layout_text(name: str, layout: NewBenchOptions) -> str:
+    neurons = layout.neurons or (150 if layout.folded else 200)
+    pitch_um = layout.neuron_pitch_um or (32 if layout.folded else 36)
+    distance_mm = layout.distance_mm or (165 if layout.folded else 279.4)
     # A simulation's time grows with its pixels, so in a row they are as large as the neurons.
     pixel_um = pitch_um if layout.simulated and not layout.folded else min(PIXEL_UM, pitch_um)
     side_px = round(neurons * pitch_um / pixel_um)
@@ -89,14 +104,14 @@ def _layout_text(name: str, layout: Layout) -> str:
 # A labctl bench file. Every key is described in docs/bench-file.md.
 # After editing, check it with `labctl doctor --bench FILE`. Pairs are [rows, columns].
 version = 1
-name = {_value(name)}
+name = {tomlkit.item(name).as_string()}
 
 # The network. `labctl train --bench FILE` trains for this geometry.
 wavelength_nm = {layout.wavelength_nm:.10g}
 neurons = [{neurons}, {neurons}]
 neuron_pitch_um = {pitch_um:.10g}
 # From the input to the first layer, between the layers, and from the last layer to the camera.
-distances_mm = {_value([layout.distance_mm or usual[2]] * (layout.layers + 1))}
+distances_mm = {[distance_mm] * (layout.layers + 1)}
 
 # Where each plane lies. It is centred on its panel unless top_px and left_px give its corner.
 # A relay may add magnification, flip_rows and flip_columns.
@@ -166,9 +181,10 @@ def _optional_devices_text(simulated: bool) -> str:
         lines = [f'driver = "sim-{kind}"'] if simulated else [f'driver = "{driver}"', f"options = {options}"]
         if kind == "laser":
             lines.append("max_power_mw = 1")
-        text += f"\n# {use}\n" + "".join(
-            f"{'# ' * (not simulated)}{line}\n" for line in [f"[{kind}]", *lines]
-        )
+        comment_mark = "" if simulated else "# "
+        text += f"\n# {use}\n"
+        for line in (f"[{kind}]", *lines):
+            text += f"{comment_mark}{line}\n"
     return text
 
 
@@ -177,26 +193,13 @@ def _simulated_copy_text(name: str, original: BenchConfig) -> str:
     values = original.model_dump(
         mode="json", exclude_defaults=True, exclude={"file", "service", "simulation"}
     )
-    text = f"# The bench {original.name}, simulated.\n"
-    tables = {f"slms.{_value(slm)}": table for slm, table in values.pop("slms").items()}
-    tables |= {kind: values.pop(kind) for kind in original.devices() if kind not in original.slms}
-    text += _assignments(values | {"name": name})
-    for heading, table in tables.items():
-        for real_only in ("options", "address", "server_key", "timeout_s", "flatness_image"):
-            table.pop(real_only, None)
-        table["driver"] = f"sim-{'slm' if heading.startswith('slms.') else heading}"
-        text += f"\n[{heading}]\n{_assignments(table)}"
+    values["name"] = name
+    for device in original.devices():
+        is_slm = device in original.slms
+        table = values["slms"][device] if is_slm else values[device]
+        for key in REAL_ONLY_KEYS:
+            table.pop(key, None)
+        table["driver"] = "sim-slm" if is_slm else f"sim-{device}"
     most_px = max(map(original.pixels_per_neuron, original.regions()))
-    return text + SIMULATION.format(samples=math.ceil(SAMPLES_PER_NEURON / max(1, most_px) - 1e-9))
-
-
-def _assignments(table: dict[str, Any]) -> str:
-    return "".join(f"{key} = {_value(value)}\n" for key, value in table.items())
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_value(item)}" for key, item in value.items()) + " }"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_value, value))}]"
-    return json.dumps(value, ensure_ascii=False)
+    simulation = SIMULATION.format(samples=math.ceil(SAMPLES_PER_NEURON / max(1, most_px) - 1e-9))
+    return f"# The bench {original.name}, simulated.\n{tomlkit.dumps(values)}{simulation}"

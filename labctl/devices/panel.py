@@ -22,10 +22,12 @@ PREVIEW_MARGIN = 1 / 6
 
 
 def box_of(pattern: Pattern) -> Box:
+    """Returns the panel pixels that a pattern covers."""
     return Box(pattern.top_px, pattern.left_px, *pattern.levels.shape)
 
 
 def checked_pattern(config: BenchConfig, pattern: Pattern) -> Pattern:
+    """Returns a pattern in its panel's integer type. Raises `LabctlError` if the panel cannot show it."""
     levels = checked_levels(config, pattern.slm, pattern.levels)
     if levels is not pattern.levels:
         pattern = Pattern(pattern.slm, levels, pattern.top_px, pattern.left_px)
@@ -36,7 +38,7 @@ def checked_pattern(config: BenchConfig, pattern: Pattern) -> Pattern:
 
 
 def previewed_box(config: BenchConfig, slm: str) -> Box:
-    """The part of a panel around its planes."""
+    """Returns the part of a panel that surrounds its planes."""
     shape = config.slms[slm].shape_px
     boxes = np.array([config.box(at) for at in config.regions() if at.slm == slm] or [Box(0, 0, *shape)])
     margin = math.ceil(PREVIEW_MARGIN * boxes[:, 2:].max())
@@ -46,6 +48,8 @@ def previewed_box(config: BenchConfig, slm: str) -> Box:
 
 
 class Panel:
+    """The whole picture of one SLM, and the ids of the patterns that are whole in it."""
+
     def __init__(self, config: SlmConfig) -> None:
         self.levels: Levels = np.zeros(config.shape_px, level_type(config))
         self.pattern_ids: tuple[str, ...] = ()
@@ -54,6 +58,7 @@ class Panel:
         self._boxes: dict[str, Box] = {}
 
     def draw(self, pattern_id: str, pattern: Pattern) -> None:
+        """Draws a checked pattern over the picture, which then has to be sent again."""
         self.sent_at_failures = None
         levels, box = pattern.levels, box_of(pattern)
         if levels.shape == self.levels.shape and not levels.flags.writeable and levels.flags.c_contiguous:
@@ -68,6 +73,7 @@ class Panel:
         self.pattern_ids = tuple(self._boxes)
 
     def preview(self, box: Box) -> Levels:
+        """Returns a copy of part of the picture, thinned out to about `PREVIEW_PIXELS` pixels."""
         step = math.ceil(math.sqrt(box.height * box.width / PREVIEW_PIXELS))
         return self.levels[box.slices][::step, ::step].copy()
 
@@ -80,6 +86,7 @@ class PatternStore:
         self._bytes = 0
 
     def add(self, pattern: Pattern) -> str:
+        """Keeps a copy of a checked pattern, and returns its id."""
         levels = pattern.levels.copy()
         levels.flags.writeable = False
         digest = hashlib.sha256(repr((pattern.slm, *map(int, box_of(pattern)), levels.dtype.str)).encode())
@@ -94,6 +101,7 @@ class PatternStore:
         return pattern_id
 
     def get(self, pattern_id: str) -> Pattern:
+        """Returns a pattern. Raises `LabctlError` if it was never added, or has been dropped since."""
         if pattern_id not in self._patterns:
             raise LabctlError(f"The bench holds no pattern {pattern_id[:64]!r}. Upload it again.")
         self._patterns.move_to_end(pattern_id)

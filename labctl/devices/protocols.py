@@ -23,7 +23,7 @@ Options = TypeVar("Options", bound=Settings)
 
 
 class DeviceError(LabctlError):
-    pass
+    """A device failed, missed its deadline, or may not be given a value."""
 
 
 class InterlockTripped(DeviceError):
@@ -34,10 +34,18 @@ class DisplayChanged(DeviceError):
     """What the panel shows is no longer known, so frames taken since the last check are void."""
 
 
-class Clock(Protocol):
-    def now_s(self) -> float: ...
+class SwitchedOff(LabctlError):
+    """Somebody ran `labctl laser off`. It is no device's fault, and no program should try to undo it."""
 
-    def sleep(self, duration_s: float) -> None: ...
+
+class Clock(Protocol):
+    """The bench's time. A driver waits on it, so that a simulated bench need not really wait."""
+
+    def now_s(self) -> float:
+        """Returns the seconds since an arbitrary start."""
+
+    def sleep(self, duration_s: float) -> None:
+        """Waits for at least `duration_s` seconds."""
 
 
 @dataclass
@@ -58,6 +66,8 @@ class BenchContext:
 
 @dataclass(frozen=True)
 class DeviceSetup(Generic[Config]):
+    """What a driver's constructor is given: the device's name, its table in the file, and its bench."""
+
     name: str
     config: Config
     bench: BenchContext
@@ -68,6 +78,8 @@ class DeviceSetup(Generic[Config]):
 
 
 class Device(Protocol):
+    """What every driver offers, whatever its kind."""
+
     def identity(self) -> dict[str, str]:
         """Model, serial number, firmware and library versions, as far as known. Stored with results."""
 
@@ -79,6 +91,8 @@ class Device(Protocol):
 
 
 class Slm(Device, Protocol):
+    """A panel that shows grey levels: a phase or amplitude SLM, or a DMD."""
+
     def show(self, levels: Levels) -> None:
         """Returns once the panel has the frame; the bench then waits for it to settle.
 
@@ -88,55 +102,75 @@ class Slm(Device, Protocol):
 
 
 class Camera(Device, Protocol):
+    """A monochrome camera whose counts are proportional to the light."""
+
     @property
-    def shape(self) -> tuple[int, int]: ...
+    def shape(self) -> tuple[int, int]:
+        """The rows and columns of every frame."""
 
     @property
     def saturation_level(self) -> int:
         """The highest count that the pixel format can hold."""
 
     @property
-    def exposure_range_s(self) -> tuple[float, float]: ...
+    def exposure_range_s(self) -> tuple[float, float]:
+        """The shortest and the longest exposure, in seconds."""
 
     def set_exposure(self, exposure_s: float) -> float:
-        """Returns the exposure achieved."""
+        """Sets the exposure, in seconds, and returns the nearest one that the camera achieves."""
 
     def capture(self) -> Levels:
         """A frame whose exposure began after this call did. The array belongs to the caller."""
 
 
 class Shutter(Device, Protocol):
-    def set_open(self, is_open: bool) -> None:
-        """Returns once the state is confirmed."""
+    """A shutter that blocks the whole beam."""
 
-    def is_open(self) -> bool: ...
+    def set_open(self, is_open: bool) -> None:
+        """Opens or closes the shutter, and returns once the state is confirmed."""
+
+    def is_open(self) -> bool:
+        """Returns whether the beam can pass."""
 
 
 class Laser(Device, Protocol):
-    def set_emission(self, on: bool) -> None: ...
+    """A laser whose emission and power can be set."""
 
-    def is_emitting(self) -> bool: ...
+    def set_emission(self, on: bool) -> None:
+        """Switches the beam on or off, and returns once the laser has done so."""
 
-    def set_power(self, power_w: float) -> None: ...
+    def is_emitting(self) -> bool:
+        """Returns whether the beam is on."""
 
-    def power_setpoint_w(self) -> float: ...
+    def set_power(self, power_w: float) -> None:
+        """Sets the power, in watts. It does not switch the beam on."""
+
+    def power_setpoint_w(self) -> float:
+        """Returns the power that is set, in watts, whether or not the beam is on."""
 
 
 class Stage(Device, Protocol):
-    @property
-    def travel_m(self) -> tuple[float, float]: ...
+    """A stage that carries the camera along the beam."""
 
-    def home(self) -> None: ...
+    @property
+    def travel_m(self) -> tuple[float, float]:
+        """The lowest and the highest position, in metres."""
+
+    def home(self) -> None:
+        """Finds the stage's reference position, and returns once it has stopped."""
 
     def move_to(self, position_m: float) -> None:
-        """Returns once the stage has stopped there."""
+        """Moves to a position, in metres, and returns once the stage has stopped there."""
 
-    def position_m(self) -> float: ...
+    def position_m(self) -> float:
+        """Returns the present position, in metres."""
 
 
 class PowerMeter(Device, Protocol):
+    """A meter that reads a sample of the beam."""
+
     def read_w(self) -> float:
-        """A new reading, at the bench's wavelength."""
+        """Returns a new reading in watts, at the bench's wavelength."""
 
     def zero(self) -> None:
         """Takes the present reading as dark. The beam must be blocked."""

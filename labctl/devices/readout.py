@@ -14,7 +14,18 @@ MAX_REGIONS = 100_000
 MAX_REGION_PIXELS = 1 << 25
 
 
-class Readout:
+class FrameReducer:
+    """Cuts each frame down to a crop, or to one sum for each of some regions.
+
+    Args:
+        shape: The sensor's rows and columns.
+        crop: The pixels to keep.
+        regions: The boxes to sum, in place of a crop. With neither, the whole frame is kept.
+
+    Raises:
+        LabctlError: Both are given, a box is off the sensor, or there are too many.
+    """
+
     def __init__(self, shape: tuple[int, int], crop: Box | None, regions: Sequence[Box] | None) -> None:
         if crop is not None and regions is not None:
             raise LabctlError("Ask for a crop or for regions, not both.")
@@ -24,7 +35,7 @@ class Readout:
         for box in boxes:
             if not box.lies_within(shape):
                 raise LabctlError(f"camera: the region {tuple(box)} is off the {shape} sensor.")
-        self._crop = crop and boxes[0].slices
+        self._crop = boxes[0].slices if crop else None
         self._pixels: NDArray[np.intp] | None = None
         sizes = [box.height * box.width for box in boxes]
         if regions is not None:
@@ -38,7 +49,8 @@ class Readout:
     def __call__(self, frame: Levels, saturation_level: int) -> tuple[NDArray[Any], tuple[int, ...] | None]:
         """The counts and, for regions, the number of saturated pixels in each."""
         if self._pixels is None:
-            return frame[self._crop].copy() if self._crop else frame, None
+            counts = frame[self._crop].copy() if self._crop else frame
+            return counts, None
         pixels = frame.take(self._pixels)
         sums = np.add.reduceat(pixels, self._starts, dtype=np.int64)
         if pixels.max() < saturation_level:

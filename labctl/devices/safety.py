@@ -12,7 +12,7 @@ from typing import TypeVar
 from labctl.devices.checks import check_power, checked_number
 from labctl.devices.device_set import DeviceSet
 from labctl.devices.log import log
-from labctl.devices.protocols import Device, DeviceError, InterlockTripped, Laser, Shutter
+from labctl.devices.protocols import Device, DeviceError, InterlockTripped, Laser, Shutter, SwitchedOff
 from labctl.devices.worker import DeviceWorker
 from labctl.errors import LabctlError
 from labctl.files import write_atomically
@@ -200,7 +200,7 @@ class SafetyMonitor:
             DeviceError: One of them did not obey. The other has been tried all the same.
         """
         if self._light_sources:
-            cause = LabctlError(f"The light of bench {self._config.name} was switched off by {asker}.")
+            cause = SwitchedOff(f"The light of bench {self._config.name} was switched off by {asker}.")
             self._enter(SafetyState.SWITCHED_OFF, cause)
         _raise_together(self._cut_all_light())
         return [worker.name for worker in self._light_sources]

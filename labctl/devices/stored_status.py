@@ -4,7 +4,7 @@ import json
 import zipfile
 from typing import Any
 
-from labctl.devices.adopted import IDENTIFYING, Adopted, table_key
+from labctl.devices.adopted import IDENTIFYING, ActiveCalibration, table_key
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchStatus
 
@@ -31,7 +31,7 @@ def stored_status(config: BenchConfig) -> tuple[BenchStatus, bytes | None]:
         shown={},
         label=None,
     )
-    adopted = Adopted(config.state_dir, table_key(status))
+    adopted = ActiveCalibration(config.state_dir, table_key(status))
     calibration = {"calibration": adopted.id, "calibration_set_aside": adopted.set_aside}
     return status.model_copy(update=calibration), adopted.document
 
@@ -41,5 +41,5 @@ def _calibrated_table(config: BenchConfig) -> dict[str, Any]:
         with zipfile.ZipFile(config.state_dir / "calibration.zip") as archive:
             return dict(json.loads(archive.read("label.json"))["table"])
     except (FileNotFoundError, zipfile.BadZipFile, KeyError, ValueError):
-        # `Adopted` reports a damaged file.
+        # `ActiveCalibration` reports a damaged file.
         return {}

@@ -9,6 +9,7 @@ log = logging.getLogger("labctl")
 
 @contextmanager
 def keep_awake() -> Iterator[None]:
+    """Keeps the PC and its screens on for the length of a `with` block, or logs that it cannot."""
     from wakepy import keep
 
     with keep.presenting(on_fail="pass") as mode:

@@ -38,7 +38,10 @@ def require_same(target: Target, ours: Any, theirs: Any) -> None:
 
 
 class RemoteBench:
-    """Implements `BenchControl`, for one thread at a time."""
+    """Implements `BenchControl` through a service, for one thread at a time. `connect` makes one.
+
+    Besides the bench's own errors, any call may raise `ServiceLost`, `ServiceRestarted` or `LeaseLost`.
+    """
 
     def __init__(self, config: BenchConfig, target: Target) -> None:
         self.config = config
@@ -56,6 +59,7 @@ class RemoteBench:
         self.slms: dict[str, Slm] = {name: devices[name] for name in config.slms}
 
     def close(self, quietly: bool = False) -> None:
+        """Gives the lease back. Raises `DeviceError` if the shutter did not close, unless `quietly`."""
         self._session.close(quietly)
 
     def _verify(self, state: State) -> None:
@@ -66,26 +70,32 @@ class RemoteBench:
             self._shown_on = state.instance
 
     def status(self) -> BenchStatus:
+        """Returns the bench's settings, its devices' identities and what it shows."""
         state: State = self._session.ask(messages.Status()).body
         if not state.yours:
             raise self._session.lease_lost()
         return _bench_status(self.config, state)
 
     def clear_interlock(self) -> None:
+        """Ends the latch of an interlock trip. Raises `InterlockTripped` if the trip lasts."""
         self._session.ask(messages.ClearInterlock())
 
     def calibration(self) -> bytes | None:
+        """Returns the document of the current calibration, or None."""
         return _document(self._session.ask(messages.GetCalibration()))
 
     def adopt(self, calibration_id: str | None, timing: Timing | None = None, document: bytes = b"") -> None:
+        """Makes a calibration current, as `BenchControl.adopt` describes."""
         arrays = [np.frombuffer(document, np.uint8)] if document else []
         self._session.ask(_checked(messages.Adopt, id=calibration_id, timing=timing), arrays)
 
     def upload(self, pattern: Pattern) -> str:
+        """Keeps a pattern in the service for `show`, and returns its id."""
         pattern = checked_pattern(self.config, pattern)
         return str(self._session.ask(messages.Upload(at=_placement(pattern)), [pattern.levels]).body.value)
 
     def show(self, pattern_ids: Sequence[str], label: str | None = None) -> None:
+        """Puts uploaded patterns up, as `BenchControl.show` describes."""
         self._session.ask(_checked(messages.Show, pattern_ids=list(pattern_ids), label=label))
         self._shown_on = self._instance
 
@@ -99,13 +109,14 @@ class RemoteBench:
         acquisition_id: str = "",
         timing: Timing | None = None,
     ) -> Iterator[Frame]:
+        """Yields one frame for each pattern, as `BenchControl.acquire` describes."""
         if not math.isfinite(exposure_s) or (regions is not None and not len(regions)):
             raise LabctlError("A batch needs a finite exposure, and at least one region if it names any.")
         boxes = [] if regions is None else [np.array(regions, np.int64).reshape(len(regions), 4)]
         batch = {
             "exposure_s": float(exposure_s),
             "acquisition_id": acquisition_id or new_acquisition_id(),
-            "crop": crop and tuple(map(int, crop)),
+            "crop": tuple(map(int, crop)) if crop else None,
             "summed": regions is not None,
             "timing": timing,
         }
@@ -125,7 +136,7 @@ class RemoteBench:
             for first, chunk in chunker:
                 if self._session.link.lease != lease:
                     raise messages.LeaseLost("The lease ended during the batch.")
-                places = [pattern and _placement(pattern) for pattern in chunk]
+                places = [_placement(pattern) if pattern else None for pattern in chunk]
                 body = _checked(messages.Expose, patterns=places, first=first, **batch)
                 arrays = [pattern.levels for pattern in chunk if pattern]
                 in_flight.append(self._session.submit(body, arrays + boxes))
@@ -152,22 +163,27 @@ class Observer:
         self.frame_taken_s = 0.0
 
     def close(self) -> None:
+        """Ends the connection."""
         self._link.close()
 
     def status(self) -> tuple[BenchStatus, Holder | None]:
+        """Returns the bench's status, and who holds its lease, if anyone does."""
         state: State = self._link.ask(messages.Status()).body
         return _bench_status(self._config, state), state.holder
 
     def calibration(self) -> bytes | None:
+        """Returns the document of the current calibration, or None."""
         return _document(self._link.ask(messages.GetCalibration()))
 
     def new_frame(self) -> Frame | None:
         """The whole sensor's newest frame, unless it has been returned before."""
         reply = self._link.ask(messages.Latest(seen=self._seen))
-        for frame in _frames(reply):
-            self._seen, self.frame_taken_s = frame.sequence, time.monotonic() - reply.body.age_s
-            return frame
-        return None
+        frames = _frames(reply)
+        if not frames:
+            return None
+        self._seen = frames[0].sequence
+        self.frame_taken_s = time.monotonic() - reply.body.age_s
+        return frames[0]
 
     def panels(self) -> dict[str, Array]:
         """The grey levels around each SLM's planes, thinned out."""
@@ -198,15 +214,20 @@ def _placement(pattern: Pattern) -> Placement:
 
 
 def _frames(reply: Received) -> list[Frame]:
-    return [
-        Frame(
-            counts,
-            tags.saturated or ((0,) * len(counts) if counts.ndim == 1 else None),
-            tags.sequence,
-            tags.shown,
-            tags.exposure_s,
-            tags.saturation_level,
-            tags.power_w,
+    frames = []
+    for tags, counts in zip(reply.body.frames, reply.arrays, strict=True):
+        saturated = tags.saturated
+        if saturated is None and counts.ndim == 1:
+            # Sums with no saturated pixel travel without their zeros.
+            saturated = (0,) * len(counts)
+        frame = Frame(
+            counts=counts,
+            saturated_by_region=saturated,
+            sequence=tags.sequence,
+            shown=tags.shown,
+            exposure_s=tags.exposure_s,
+            saturation_level=tags.saturation_level,
+            power_w=tags.power_w,
         )
-        for tags, counts in zip(reply.body.frames, reply.arrays, strict=True)
-    ]
+        frames.append(frame)
+    return frames

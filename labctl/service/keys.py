@@ -16,19 +16,21 @@ from labctl.files import home, write_atomically
 
 
 class KeyPair(NamedTuple):
+    """A CURVE key pair, of 32 bytes each."""
+
     public: bytes
     secret: bytes
 
 
 class Keys:
-    """Keys are written as hexadecimal, because ZeroMQ's own Z85 is full of characters that shells eat."""
+    """The workspace's keys. They are written in hexadecimal, since shells act on ZeroMQ's own Z85."""
 
     def __init__(self) -> None:
         self._folder = home() / "keys"
         self._clients = self._folder / "clients"
 
     def own(self) -> KeyPair:
-        """Made on first use."""
+        """Returns this PC's key pair, which is made on first use."""
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         path = self._folder / "secret.key"
         with FileLock(self._folder / "lock"):
@@ -40,9 +42,11 @@ class Keys:
         return KeyPair(z85.decode(zmq.curve_public(z85.encode(secret))), secret)
 
     def clients(self) -> dict[str, str]:
+        """Returns each listed client's key, by its name. Raises `LabctlError` if an entry is damaged."""
         return {path.stem: _read_key(path) for path in sorted(self._clients.glob("*.key"))}
 
     def allow(self, name: str, key: str) -> None:
+        """Lists a client. Raises `LabctlError` if the name or key is malformed, or the name is taken."""
         if not re.fullmatch(r"\w[\w .+@-]{0,63}", name):
             raise LabctlError(f"{name!r} cannot name a client. Use letters, digits, spaces and . + @ -")
         try:

@@ -30,6 +30,8 @@ HANDSHAKE_FAILED = (
 
 
 class Target(NamedTuple):
+    """A service to connect to, and how messages speak of it."""
+
     endpoint: Endpoint
     # Such as "The service of bench sim".
     name: str
@@ -42,13 +44,15 @@ class Target(NamedTuple):
     bench_argument: str | None = None
 
 
-class Sent(NamedTuple):
+class Unanswered(NamedTuple):
+    """A request that may have to be sent again. Its turn is None unless it drives the bench."""
+
     parts: list[Any]
     turn: int | None
 
 
 class Link:
-    """For one thread at a time."""
+    """A connection to one service, for one thread at a time."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -60,48 +64,60 @@ class Link:
         self._patience_s = target.timeout_s
         self._ids = itertools.count(1)
         self._next_turn = 0
-        self._unanswered: dict[int, Sent] = {}
+        self._unanswered: dict[int, Unanswered] = {}
         self._wanted: set[int] = set()
         self._replies: dict[int, Received] = {}
 
     def close(self) -> None:
+        """Ends the connection, and drops whatever has not been sent."""
         self._disconnect()
         self._context.term()
 
     def begin_lease(self, token: str) -> None:
+        """Sends `token` with every later request, and counts turns from 0. An empty one means no lease."""
         self.lease = token
         self._next_turn = 0
         self._unanswered.clear()
 
     def ask(self, body: Body, arrays: Sequence[Array] = ()) -> Received:
+        """Sends a request and returns its reply. It raises as `wait` does."""
         return self.wait(self.submit(body, arrays))
 
     def submit(self, body: Body, arrays: Sequence[Array] = ()) -> int:
+        """Sends a request without waiting, and returns the id to `wait` for."""
         request_id = next(self._ids)
         turn = self._next_turn if type(body) in messages.DRIVING else None
         parts = encode(request_id, body, arrays, lease=self.lease, turn=turn or 0)
-        self._unanswered[request_id] = Sent(parts, turn)
-        self._next_turn += turn is not None
+        self._unanswered[request_id] = Unanswered(parts, turn)
+        if turn is not None:
+            self._next_turn += 1
         self._wanted.add(request_id)
         self._send(parts)
         return request_id
 
     def abandon(self, request_id: int) -> None:
-        """The request still takes its turn, but its reply will be dropped."""
+        """Drops a request's reply. The request still takes its turn."""
         self._wanted.discard(request_id)
         self._replies.pop(request_id, None)
 
     def beat(self) -> int:
+        """Sends a heartbeat, and returns its id."""
         request_id = next(self._ids)
         self._send(encode(request_id, messages.Heartbeat(), lease=self.lease))
         return request_id
 
     def drain(self) -> None:
+        """Reads the replies that have arrived, without waiting for more."""
         while self._receive(0):
             pass
 
     def wait(self, request_id: int) -> Received:
-        """Waits for as long as the service answers heartbeats: its own deadlines bound each request."""
+        """Returns a request's reply, waiting for as long as the service answers heartbeats.
+
+        Raises:
+            ServiceLost: The service has been silent for the target's `timeout_s`.
+            LabctlError: The request failed. The type is that of the error in the service.
+        """
         try:
             self._await(request_id)
             reply = self._replies[request_id]
@@ -112,6 +128,7 @@ class Link:
         return reply
 
     def wait_briefly(self, request_id: int, timeout_s: float) -> Received | None:
+        """Returns a request's reply, even a failure, or None after `timeout_s` seconds."""
         end_s = time.monotonic() + timeout_s
         while request_id not in self._replies and time.monotonic() < end_s and self.target.is_alive():
             self._receive(PROBE_S)
@@ -131,9 +148,11 @@ class Link:
             if request_id not in self._unanswered:
                 raise LeaseLost("The lease ended before the request was answered.")
             if heard := self._receive(PROBE_S):
-                silent_s, self._patience_s = 0, self.target.timeout_s
-                if probe_id and heard[0] >= probe_id and isinstance(heard[1].body, Pulse):
-                    self._send_again(heard[1].body)
+                silent_s = 0
+                self._patience_s = self.target.timeout_s
+                reply_id, reply = heard
+                if probe_id and reply_id >= probe_id and isinstance(reply.body, Pulse):
+                    self._send_again(reply.body)
                     probe_id = None
                 continue
             silent_s += PROBE_S
@@ -143,8 +162,8 @@ class Link:
                 self._disconnect()
                 self._unanswered.clear()
                 self._patience_s = min(self._patience_s, SECOND_WAIT_S)
-                name, address = self.target.name, self.target.endpoint.address
-                raise ServiceLost(f"{name} at {address} does not answer. {self.target.remedy}")
+                address = self.target.endpoint.address
+                raise ServiceLost(f"{self.target.name} at {address} does not answer. {self.target.remedy}")
             latest_id = self.beat()
             probe_id = probe_id or latest_id
 

@@ -6,14 +6,14 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from labctl.devices.batches import MAX_CHUNK_FRAMES
 from labctl.devices.control import Timing
-from labctl.devices.protocols import DeviceError, DisplayChanged, InterlockTripped
+from labctl.devices.protocols import DeviceError, DisplayChanged, InterlockTripped, SwitchedOff
 from labctl.errors import LabctlError
 
 MAX_SHOWN = 1024
 
 
 class ServiceError(LabctlError):
-    pass
+    """The trouble is with the service or the connection, not with a device."""
 
 
 class ServiceLost(ServiceError):
@@ -37,6 +37,7 @@ ERRORS: dict[str, type[LabctlError]] = {
     "interlock": InterlockTripped,
     "display": DisplayChanged,
     "device": DeviceError,
+    "switched_off": SwitchedOff,
     "lease": LeaseLost,
     "refused": LabctlError,
 }
@@ -53,20 +54,28 @@ Index = Annotated[int, Field(ge=0, lt=1 << 31)]
 
 
 class Body(BaseModel):
+    """The content of any request or reply. Unknown keys and numbers that are not finite are refused."""
+
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
 class Placement(Body):
+    """Where a pattern's corner lies on an SLM."""
+
     slm: Text
     top_px: Index
     left_px: Index
 
 
 class Status(Body):
+    """Asks for the service's `State`."""
+
     op: Literal["status"] = "status"
 
 
 class Latest(Body):
+    """Asks for the newest whole frame, unless its sequence number is `seen`."""
+
     op: Literal["latest"] = "latest"
     seen: int = 0
 
@@ -78,15 +87,21 @@ class Panels(Body):
 
 
 class Heartbeat(Body):
+    """Keeps the lease alive, and asks for a `Pulse`."""
+
     op: Literal["heartbeat"] = "heartbeat"
 
 
 class TakeLease(Body):
+    """Asks for the lease. `holder` is the name that other users see."""
+
     op: Literal["lease"] = "lease"
     holder: Shown
 
 
 class Release(Body):
+    """Gives the lease back, and is answered once the shutter has closed."""
+
     op: Literal["release"] = "release"
 
 
@@ -98,11 +113,15 @@ class SwitchOff(Body):
 
 
 class Upload(Body):
+    """Stores a pattern, whose levels are the one array, and asks for its id."""
+
     op: Literal["upload"] = "upload"
     at: Placement
 
 
 class Show(Body):
+    """Puts uploaded patterns up, in order."""
+
     op: Literal["show"] = "show"
     pattern_ids: list[Text] = Field(max_length=MAX_SHOWN)
     label: Shown | None = None
@@ -136,15 +155,19 @@ class Adopt(Body):
 
 
 class ConfirmLight(Body):
+    """Ends a batch, and fails if the shutter or the laser reports a trip."""
+
     op: Literal["confirm_light"] = "confirm_light"
 
 
 class ClearInterlock(Body):
+    """Ends the latch of an interlock trip."""
+
     op: Literal["clear_interlock"] = "clear_interlock"
 
 
 class Call(Body):
-    """An SLM's levels travel as the one array."""
+    """Calls one method or property of a device. An SLM's levels travel as the one array."""
 
     op: Literal["call"] = "call"
     device: Text
@@ -161,25 +184,31 @@ Operation = Annotated[
 
 
 class Failure(Body):
+    """The reply to a request that failed. `error` is a key of `ERRORS`."""
+
     kind: Literal["error"] = "error"
-    error: Literal["interlock", "display", "device", "lease", "refused"]
+    error: Literal["interlock", "display", "device", "switched_off", "lease", "refused"]
     message: str
 
 
 class Value(Body):
-    """A camera's frame travels as the one array."""
+    """The reply that carries a result. A camera's frame travels as the one array."""
 
     kind: Literal["value"] = "value"
     value: Any = None
 
 
 class Holder(Body):
+    """Who has the lease, for how many seconds, and how many seconds ago it was last heard."""
+
     name: Shown
     held_s: float
     silent_s: float
 
 
 class State(Body):
+    """What a service serves, and who holds it."""
+
     kind: Literal["state"] = "state"
     # New each time the service starts.
     instance: Text
@@ -202,6 +231,8 @@ class Pulse(Body):
 
 
 class FrameTags(Body):
+    """All of a `Frame` but its counts."""
+
     # For each region. None for pixels, and when nothing is saturated.
     saturated: tuple[int, ...] | None
     sequence: int
@@ -212,7 +243,7 @@ class FrameTags(Body):
 
 
 class Frames(Body):
-    """One array a frame."""
+    """The reply that carries frames, with one array for each."""
 
     kind: Literal["frames"] = "frames"
     frames: list[FrameTags]
@@ -224,5 +255,6 @@ Answer = Annotated[Failure | Value | State | Pulse | Frames, Field(discriminator
 
 
 def failure(error: LabctlError) -> Failure:
+    """Returns the reply from which a client raises the same kind of error."""
     name = next(name for name, kind in ERRORS.items() if isinstance(error, kind))
     return Failure.model_validate({"error": name, "message": str(error)})

@@ -25,6 +25,7 @@ EXIT_S = 10
 
 @contextmanager
 def private_service(config: BenchConfig) -> Iterator[Target]:
+    """Serves a simulated bench for the length of a `with` block. Raises `LabctlError` if it cannot."""
     name = f"The simulated bench {config.name}"
     child = subprocess.Popen(
         [sys.executable, "-P", "-m", "labctl.service.private"],
@@ -60,16 +61,16 @@ def _main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # The pipes move off the standard streams. A driver may print, and on Windows a pending read of
     # standard input blocks the loading of libraries.
-    with os.fdopen(os.dup(0), "rb") as lifeline, os.fdopen(os.dup(1), "wb", buffering=0) as parent:
+    with os.fdopen(os.dup(0), "rb") as from_parent, os.fdopen(os.dup(1), "wb", buffering=0) as to_parent:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
-        if not (settings := lifeline.readline()):
+        if not (settings := from_parent.readline()):
             return
         with suppress(OSError):
             try:
                 bench = Bench(BenchConfig.parse(json.loads(settings), "bench"))
             except (LabctlError, OSError) as error:
-                parent.write(json.dumps({"error": str(error)}).encode() + b"\n")
+                to_parent.write(json.dumps({"error": str(error)}).encode() + b"\n")
                 return
             with bench, closing(Listener(Endpoint())) as listener, Service(bench, listener, LEASE_S):
                 slot = ServiceSlot.of_command(bench.config)
@@ -77,8 +78,8 @@ def _main() -> None:
                 with slot.turn():
                     if slot.take():
                         slot.publish(ServiceRecord.of(bench.config, listener.address, server_key=None))
-                parent.write(json.dumps({"address": listener.address}).encode() + b"\n")
-                lifeline.read()
+                to_parent.write(json.dumps({"address": listener.address}).encode() + b"\n")
+                from_parent.read()
 
 
 if __name__ == "__main__":

@@ -26,12 +26,22 @@ def program_name() -> str:
     program = Path(sys.argv[0] if sys.argv else "")
     name = program.parent.name if program.name == "__main__.py" else program.name
     # Only a subcommand: other arguments are nobody else's business.
-    words = [name or "python", *sys.argv[1 : 2 if program.stem in ("labctl", "__main__") else 1]]
+    words = [name or "python"]
+    if program.stem in ("labctl", "__main__"):
+        words += sys.argv[1:2]
     return f"{' '.join(words)[:80]} (process {os.getpid()} on {platform.node()[:80]})"
 
 
 class Session:
-    """`verify` sees the service's state each time the lease is taken, and may refuse it by raising."""
+    """A lease on one service, which a thread keeps alive.
+
+    Args:
+        target: The service.
+        verify: Sees the service's state each time the lease is taken, and may refuse it by raising.
+
+    Raises:
+        BenchBusy: Another client holds the lease.
+    """
 
     def __init__(self, target: Target, verify: Callable[[State], None]) -> None:
         self.link = Link(target)
@@ -59,19 +69,23 @@ class Session:
             raise DeviceError(error)
 
     def ask(self, body: Body, arrays: Sequence[Array] = ()) -> Received:
+        """Sends a request under the lease, and returns its reply. It raises as `wait` does."""
         return self.wait(self.submit(body, arrays))
 
     def submit(self, body: Body, arrays: Sequence[Array] = ()) -> int:
+        """Sends a request under the lease without waiting, and returns the id to `wait` for."""
         self.hold_lease()
         return self.link.submit(body, arrays)
 
     def hold_lease(self) -> None:
+        """Takes the lease again if it was lost. Raises `LabctlError` once the session is closed."""
         if self._closed:
             raise LabctlError("The connection to the bench has been closed.")
         if not self.link.lease:
             self._take_lease()
 
     def wait(self, request_id: int) -> Received:
+        """Returns a request's reply. Raises its error, `ServiceLost`, `ServiceRestarted` or `LeaseLost`."""
         try:
             return self.link.wait(request_id)
         except ServiceLost:
@@ -81,6 +95,7 @@ class Session:
             raise self.lease_lost() from None
 
     def lease_lost(self) -> LabctlError:
+        """Forgets the lease, and returns the error that says why the service ended it."""
         self._drop_lease()
         return self._restart(self.link.ask(messages.Status()).body) or LeaseLost(
             f"{self._target.name} heard nothing from this client for too long, "
@@ -88,7 +103,8 @@ class Session:
         )
 
     def _restart(self, state: State) -> ServiceRestarted | None:
-        before, self._instance = self._instance, state.instance
+        before = self._instance
+        self._instance = state.instance
         if before in (None, state.instance):
             return None
         return ServiceRestarted(f"{self._target.name} has restarted, so the masks must be shown again.")

@@ -20,6 +20,7 @@ MORE = int(zmq.DONTWAIT | zmq.SNDMORE)
 
 
 def new_socket(context: zmq.Context[Socket], kind: int) -> Socket:
+    """Returns a socket of ZeroMQ's type `kind`, with labctl's limits set."""
     made = context.socket(kind)
     made.linger = 0
     made.maxmsgsize = MAX_PART_BYTES
@@ -28,13 +29,14 @@ def new_socket(context: zmq.Context[Socket], kind: int) -> Socket:
 
 
 def send(to: Socket, parts: Sequence[Any]) -> None:
+    """Sends one message without a copy. Raises `zmq.Again` where it would have to wait."""
     for part in parts[:-1]:
         to.send(part, MORE, copy=False)
     to.send(parts[-1], NO_WAIT, copy=False)
 
 
 def receive(source: Socket) -> list[memoryview]:
-    """A message that has been polled for, without a copy."""
+    """Returns the parts of a message that has been polled for, without a copy."""
     frames = [source.recv(NO_WAIT, copy=False)]
     while frames[-1].more:
         frames.append(source.recv(NO_WAIT, copy=False))
@@ -48,7 +50,7 @@ class Listener:
         """With no address in `endpoint`, it listens on loopback, at `spare_port` if that is free."""
         self._context: zmq.Context[Socket] = zmq.Context()
         self.socket = new_socket(self._context, zmq.ROUTER)
-        self._gate: Socket | None = None
+        self._authenticator: Socket | None = None
         self._keys = Keys()
         self._polled = [(self.socket, int(zmq.POLLIN))]
         try:
@@ -66,9 +68,9 @@ class Listener:
             raise LabctlError(f"server_key in the bench file is not this PC's, which is {own.public.hex()}.")
         self._keys.clients()
         self._own_key = own.public
-        self._gate = new_socket(self._context, zmq.REP)
-        self._gate.bind("inproc://zeromq.zap.01")
-        self._polled.append((self._gate, int(zmq.POLLIN)))
+        self._authenticator = new_socket(self._context, zmq.REP)
+        self._authenticator.bind("inproc://zeromq.zap.01")
+        self._polled.append((self._authenticator, int(zmq.POLLIN)))
         self.socket.zap_domain = b"labctl"
         self.socket.curve_secretkey = own.secret
         self.socket.curve_server = True
@@ -87,15 +89,15 @@ class Listener:
             raise LabctlError(f"Cannot listen on {address}: {error}.") from error
 
     def next_message(self, wait_ms: int) -> list[memoryview] | None:
-        """The sender's route, then the message's parts."""
+        """Returns the sender's route and the message's parts, or None after `wait_ms` milliseconds."""
         ready = [source for source, _ in zmq.zmq_poll(self._polled, wait_ms)]
-        if self._gate and self._gate in ready:
-            self._admit(self._gate)
+        if self._authenticator and self._authenticator in ready:
+            self._admit(self._authenticator)
         return receive(self.socket) if self.socket in ready else None
 
-    def _admit(self, gate: Socket) -> None:
+    def _admit(self, authenticator: Socket) -> None:
         """Answers ZeroMQ's authentication request (its RFC 27). The list is read anew each time."""
-        version, request_id, _, peer, _, mechanism, *credentials = gate.recv_multipart()
+        version, request_id, _, peer, _, mechanism, *credentials = authenticator.recv_multipart()
         try:
             allowed = mechanism == b"CURVE" and self._allows(credentials[0])
         except (LabctlError, OSError) as error:
@@ -103,10 +105,11 @@ class Listener:
             allowed = False
         if not allowed:
             log.warning("Refused a client at %s whose key is not on the list.", peer.decode())
-        gate.send_multipart([version, request_id, b"200" if allowed else b"400", b"", b"", b""])
+        authenticator.send_multipart([version, request_id, b"200" if allowed else b"400", b"", b"", b""])
 
     def _allows(self, key: bytes) -> bool:
         return key == self._own_key or key.hex() in self._keys.clients().values()
 
     def close(self) -> None:
+        """Stops listening, and drops whatever has not been sent."""
         self._context.destroy(linger=0)

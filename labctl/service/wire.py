@@ -29,12 +29,16 @@ ArraySpec = tuple[
 
 
 class Malformed(LabctlError):
+    """A message breaks the protocol. `message_id` is its id, or 0 if none could be read."""
+
     def __init__(self, message: str, message_id: int = 0) -> None:
         super().__init__(message)
         self.message_id = message_id
 
 
 class Header(BaseModel):
+    """The first part of every message, which gives the type and shape of each further part."""
+
     model_config = ConfigDict(extra="forbid", strict=True)
 
     version: Literal[1]
@@ -43,6 +47,8 @@ class Header(BaseModel):
 
 
 class Request(Header):
+    """The header of a message from a client."""
+
     body: Operation
     lease: str = Field("", max_length=64)
     # Requests that drive the bench are numbered from 0 within a lease, and run in that order, once.
@@ -50,6 +56,8 @@ class Request(Header):
 
 
 class Reply(Header):
+    """The header of a message from a service. It repeats the request's id."""
+
     body: Answer
 
 
@@ -61,7 +69,10 @@ class Received(NamedTuple):
 
 
 def encode(message_id: int, body: BaseModel, arrays: Sequence[Array] = (), **envelope: Any) -> list[Any]:
-    """The arrays are not copied, unless they are strided or of the other byte order."""
+    """Returns a message's parts. Raises `LabctlError` if it is too large.
+
+    The arrays are not copied, unless they are strided or of the other byte order.
+    """
     parts = [np.ascontiguousarray(array, array.dtype.newbyteorder("<")) for array in arrays]
     sizes = [part.nbytes for part in parts]
     if max(sizes, default=0) > MAX_PART_BYTES or sum(sizes) > MAX_MESSAGE_BYTES:
@@ -74,6 +85,7 @@ def encode(message_id: int, body: BaseModel, arrays: Sequence[Array] = (), **env
 
 
 def decode_request(parts: Sequence[Part]) -> tuple[Request, list[Array]]:
+    """Returns a request and its arrays, which are read-only. Raises `Malformed`."""
     header, arrays = _decode(Request, parts)
     for array in arrays:
         array.flags.writeable = False
@@ -81,6 +93,7 @@ def decode_request(parts: Sequence[Part]) -> tuple[Request, list[Array]]:
 
 
 def decode_reply(parts: Sequence[Part]) -> tuple[int, Received]:
+    """Returns a reply's id and its content. Raises `Malformed`."""
     header, arrays = _decode(Reply, parts)
     return header.id, Received(header.body, arrays)
 

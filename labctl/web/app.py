@@ -36,7 +36,7 @@ SAFETY_HEADERS = {
 
 
 class OwnOriginOnly:
-    """Any site that is open in the same browser can send requests to loopback."""
+    """Refuses other origins, since any site open in the same browser can send requests to loopback."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -49,11 +49,14 @@ class OwnOriginOnly:
 
         headers = Headers(scope=scope)
         own = f"http://{headers['host']}"
-        refusal = PlainTextResponse("Only labctl's own page may ask.", 403)
-        await (self._app if headers.get("origin", own) == own else refusal)(scope, receive, send_safely)
+        if headers.get("origin", own) == own:
+            await self._app(scope, receive, send_safely)
+        else:
+            await PlainTextResponse("Only labctl's own page may ask.", 403)(scope, receive, send_safely)
 
 
 def make_app(watcher: Watcher) -> Starlette:
+    """Returns the web application: the static page, and the three addresses that it polls."""
     # Windows' registry may call a script plain text, which a browser refuses to run.
     mimetypes.add_type("text/javascript", ".js")
     workspace = Workspace()

@@ -18,6 +18,8 @@ MAX_ZOOM = 64
 
 
 class View(Settings):
+    """Which part of the sensor a page shows, and on which scale."""
+
     # The number of the frame that the page has. It is answered once there is another.
     after: int = 0
     zoom: float = Field(1, ge=1, le=MAX_ZOOM)
@@ -27,6 +29,7 @@ class View(Settings):
     log: bool = False
 
     def box(self, shape: tuple[int, ...]) -> Box:
+        """Returns the pixels in view, on a sensor of `shape`."""
         height, width = (math.ceil(side / self.zoom) for side in shape)
         top, left = (
             min(max(round(middle * side - size / 2), 0), side - size)
@@ -36,12 +39,13 @@ class View(Settings):
 
 
 def shades(counts: Levels, dark: int, white: int, saturation_level: int, log: bool) -> NDArray[np.uint8]:
-    """From 0 for `dark` to 254 for `white`, and 255 for a saturated pixel."""
+    """Returns counts as shades: from 0 for `dark` to 254 for `white`, and 255 where saturated."""
     if (step := math.ceil(max(counts.shape) / MAX_SIDE_PX)) > 1:
         # The brightest of each block, so that no spot and no saturated pixel falls between the samples.
         brightest = cv2.dilate(counts, np.ones((step, step), np.uint8), anchor=(0, 0))
         counts = brightest[::step, ::step].astype(np.uint16)
-    above, span = np.arange(-dark, saturation_level - dark + 1).clip(0), max(1, white - dark)
+    above = np.arange(-dark, saturation_level - dark + 1).clip(0)
+    span = max(1, white - dark)
     table = np.log1p(above) / math.log1p(span) if log else above / span
     table = np.rint(254 * table.clip(max=1)).astype(np.uint8)
     table[-1] = 255
@@ -49,6 +53,6 @@ def shades(counts: Levels, dark: int, white: int, saturation_level: int, log: bo
 
 
 def panel_picture(levels: NDArray[Any], top_level: int) -> str:
-    """As a data URL."""
+    """Returns a panel's grey levels as a PNG in a data URL."""
     png = cv2.imencode(".png", cv2.convertScaleAbs(levels, alpha=255 / top_level))[1]
     return "data:image/png;base64," + base64.b64encode(png.tobytes()).decode()

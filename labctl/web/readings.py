@@ -8,7 +8,7 @@ import numpy as np
 
 from labctl.acquire.corrections import Corrections
 from labctl.devices.control import BenchStatus, Frame
-from labctl.devices.readout import Readout
+from labctl.devices.readout import FrameReducer
 from labctl.diagnostics.alignment import LABEL_PREFIX
 from labctl.errors import LabctlError
 from labctl.measuring.detectors import DetectorMap
@@ -27,7 +27,8 @@ class Scene:
     """Where the beam's axis and the detectors lie on the sensor, under what the bench shows now."""
 
     def __init__(self, status: BenchStatus, calibration: Calibration) -> None:
-        self._camera, self._config = calibration.camera, status.config
+        self._camera = calibration.camera
+        self._config = status.config
         self._hot = tuple(np.array(self._camera.hot_pixels if self._camera else (), np.intp).reshape(-1, 2).T)
         corrections = Corrections(status, calibration, "none" if status.calibration_set_aside else "all")
         self._registration = corrections.layout.camera
@@ -39,9 +40,10 @@ class Scene:
                 raise LabctlError(f"The detectors' places are not known yet. Run `{calibrate}`.")
             geometry, names = _network_on(status)
             self._detectors = DetectorMap(geometry, self._registration, status.camera_shape)
-            self._sums = Readout(status.camera_shape, None, self._detectors.boxes)
+            self._sums = FrameReducer(status.camera_shape, None, self._detectors.boxes)
         except LabctlError as error:
-            self._detectors, self.description["note"] = None, str(error)
+            self._detectors = None
+            self.description["note"] = str(error)
         else:
             corners = self._detectors.corners_px.round(2).tolist()
             self.description["detectors"] = [
@@ -49,6 +51,7 @@ class Scene:
             ]
 
     def read(self, frame: Frame) -> dict[str, Any]:
+        """Returns, as JSON, a whole frame's histogram, each detector's share and the brightest spot."""
         top = frame.saturation_level
         tally = cv2.calcHist([frame.counts], [0], None, [top + 1], [0, top + 1]).ravel().astype(np.int64)
         darkest = int(np.searchsorted(tally.cumsum(), DARKEST_SHARE * tally.sum()))
@@ -99,5 +102,5 @@ def _network_on(status: BenchStatus) -> tuple[Geometry, list[str]]:
     except LabctlError:
         record = None
     geometry = Geometry.parse(record["geometry"], "the mask") if record else status.config.geometry()
-    data = record and record["data"]
+    data = record["data"] if record else None
     return geometry, data["class_names"] if data else [str(label) for label in range(geometry.classes)]

@@ -19,7 +19,7 @@ from labctl.web.readings import Scene
 
 FRAMES_PER_S = 30
 # A simulated bench runs as fast as the processor lets it, so whatever the page takes is the bench's loss.
-SPARING_FRAMES_PER_S = 1
+THROTTLED_FRAMES_PER_S = 1
 WAIT_S = 1
 POLL_S = 0.008
 IDLE_POLL_S = 0.1
@@ -28,6 +28,8 @@ HINTED_COMMANDS = ("align", "calibrate", "clear-interlock")
 
 
 class Watcher:
+    """Observes one bench for the page. Any thread may call its methods."""
+
     def __init__(self, config: BenchConfig) -> None:
         self._config = config
         self._turn = threading.Lock()
@@ -37,16 +39,17 @@ class Watcher:
         self._scene_key: object = None
         self._calibration: dict[str, Any] | None = None
         self._panels: tuple[object, list[dict[str, Any]]] = (None, [])
-        self._sparing = False
+        self._throttled = False
         self._newest: tuple[Frame, dict[str, Any]] | None = None
         self._next_ask_s = self._arrived_s = 0.0
 
     def close(self) -> None:
+        """Ends the connection to the service."""
         with self._turn:
             self._disconnect()
 
     def state(self) -> dict[str, Any]:
-        """Connects, or connects again, if it must."""
+        """Returns the bench's state as JSON, or the trouble in reaching it. It connects if it must."""
         commands = {name: self._config.command(name) for name in HINTED_COMMANDS}
         about = {"name": self._config.name, "simulated": self._config.simulated, "commands": commands}
         with self._turn:
@@ -58,7 +61,7 @@ class Watcher:
                 return about | {"trouble": str(error)}
 
     def picture(self, view: View) -> tuple[dict[str, Any], bytes] | None:
-        """Waits a moment for a frame that the page does not have."""
+        """Returns the readings and shades of a frame that the page lacks, or None after a second."""
         end_s = time.monotonic() + WAIT_S
         while (newest := self._look()) is None or newest[1]["number"] == view.after:
             if time.monotonic() > end_s:
@@ -77,9 +80,9 @@ class Watcher:
         with self._turn:
             if (now_s := time.monotonic()) < self._next_ask_s:
                 return self._newest
-            pause_s = IDLE_POLL_S if self._sparing or now_s - self._arrived_s > WAIT_S else POLL_S
+            pause_s = IDLE_POLL_S if self._throttled or now_s - self._arrived_s > WAIT_S else POLL_S
             try:
-                frame = self._observer and self._observer.new_frame()
+                frame = self._observer.new_frame() if self._observer else None
             except LabctlError:
                 frame = None
                 self._disconnect()
@@ -87,7 +90,7 @@ class Watcher:
                 # Unlike a sequence number, it never repeats when the service or this server starts again.
                 self._newest = frame, self._scene.read(frame) | {"number": time.time_ns() // 1000}
                 self._arrived_s = self._observer.frame_taken_s
-                pause_s = 1 / (SPARING_FRAMES_PER_S if self._sparing else FRAMES_PER_S)
+                pause_s = 1 / (THROTTLED_FRAMES_PER_S if self._throttled else FRAMES_PER_S)
             self._next_ask_s = now_s + pause_s
             return self._newest
 
@@ -101,16 +104,17 @@ class Watcher:
         key = (status.label, status.calibration, status.calibration_set_aside, status.camera_shape)
         if self._scene is None or key != self._scene_key:
             calibration = Calibration.from_document(observer.calibration())
-            self._scene, self._scene_key = Scene(status, calibration), key
+            self._scene = Scene(status, calibration)
+            self._scene_key = key
             self._calibration = _described(calibration)
         if status.shown != self._panels[0]:
             self._panels = status.shown, _panels(status, observer)
-        self._sparing = self._config.simulated and not (status.label or "").startswith(LABEL_PREFIX)
+        self._throttled = self._config.simulated and not (status.label or "").startswith(LABEL_PREFIX)
         return {
-            "holder": holder and holder.model_dump(),
+            "holder": holder.model_dump() if holder else None,
             "label": status.label,
             "interlock": status.interlock,
-            "sparing": self._sparing,
+            "throttled": self._throttled,
             "devices": [
                 {"name": name, "model": identity.get("model", ""), "fault": status.faults.get(name)}
                 for name, identity in status.identities.items()

@@ -115,7 +115,7 @@ def test_trip_of_the_interlock(table, serve_blocked):
 
 
 @posix_only
-@pytest.mark.parametrize("output", ["dead"])
+@pytest.mark.parametrize("output", ["dead", "closed"])
 def test_output_that_is_gone_does_not_end_the_service(table, serve_blocked, output):
     def close_output():
         if output == "closed":

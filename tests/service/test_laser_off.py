@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from labctl.devices.protocols import DeviceError
+from labctl.devices.protocols import DeviceError, SwitchedOff
 from labctl.errors import LabctlError
 from labctl.service.connection import connect
 from labctl.service.hosting import serve_bench, serve_device
@@ -51,7 +51,7 @@ def test_it_does_not_wait_for_an_exposure_and_the_holder_is_told(table, serve_bl
             table.mend("camera.capture")
             assert "was switched off by labctl laser (process" in finish()
             for switch in (bench.shutter.set_open, bench.laser.set_emission):
-                with pytest.raises(LabctlError, match="switched off"):
+                with pytest.raises(SwitchedOff):
                     switch(True)
             assert is_dark(table)
         with connect(table.file) as bench:

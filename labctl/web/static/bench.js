@@ -24,7 +24,7 @@ export function showBench(bench) {
   const devices = (bench.devices ?? []).map(({ name, model, fault }) => ({ Device: name, Model: model, Health: fault ?? "ok" }));
   setTable("devices", devices, "Not known.", (row) => (row.Health === "ok" ? "" : "fault"));
   showCalibration(bench);
-  if (bench.scene) setScene(bench.scene, bench.sparing && holder);
+  if (bench.scene) setScene(bench.scene, bench.throttled && holder);
 }
 
 function panel({ name, picture, box: [top, left, height, width] }) {

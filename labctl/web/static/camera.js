@@ -17,11 +17,11 @@ let viewChanged = false;
 let lastArrival = 0;
 let arrivals = 0;
 
-export function setScene(next, sparing) {
+export function setScene(next, throttled) {
   scene = next;
   setClasses(scene.detectors.map((detector) => detector.name));
   const slowed = "This simulated bench shares the processor with the page, so the view is slowed while it measures.";
-  setText("scene-note", [scene.note, sparing && slowed].filter(Boolean).join(" "));
+  setText("scene-note", [scene.note, throttled && slowed].filter(Boolean).join(" "));
   if (shown) drawOverlay();
 }
 
