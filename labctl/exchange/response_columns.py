@@ -22,21 +22,26 @@ OTHER_QUANTITY = (
 UNCERTAINTY = r"\b(std|stdev|sd|sigma|err|error|uncertainty|deviation|residual)\b|σ|±"
 NOT_MEASURED = r"target|ideal|desired|wanted|nominal|expected|requested"
 
-PI = r"(?:(?<![a-z])pi\b|π)"
-TWO_PI = rf"(?<![\d.])2 ?[*x×·]? ?{PI}"
-# These mention a unit's word without giving the column's units: "mod 2π", "λ = 532 nm", "at 25 °C", "π/2".
-NO_UNIT = (
-    rf"(\bmod(ulo)?|\bto|\bat|\bwrapped|\.\.|[-–,±]) ?\(?({TWO_PI}|{PI})",
-    r"(λ|lambda) ?[=:/]? ?\d",
-    r"\d ?(°|deg)|° ?c\b",
-    rf"({TWO_PI}|{PI}) ?/ ?\d",
-)
-UNIT_PATTERNS = {
-    "waves": rf"\b(waves?|wavelengths|lambda|turns?|cycles?)\b|λ|{TWO_PI}",
-    "pi": rf"(?<![\d.])(?<![\d.] )(?<![\d.][*x×·])(?<![\d.] [*x×·] ){PI}",
-    "radians": r"\brad(ians?)?\b",
-    "degrees": r"\bdeg(rees?)?\b|°",
+# The words that bear on a column's units, and the symbols that stand for them. Other words do not count.
+UNIT_WORDS = {
+    "rad": r"rad(ians?)?",
+    "°": r"deg(rees?)?",
+    "λ": r"waves?|wavelengths|lambda|turns?|cycles?",
+    "π": r"pi",
+    "/": r"over|per|divided",
+    "*": r"x|times",
+    "2": r"two|twice|double",
+    "?": r"half|halves|quarters?|milli|sin|cos|tan|exp|log|max|stroke|range",
 }
+# Units are plain only if the header's symbols, without spaces and brackets, are exactly one of these.
+UNIT_SYMBOLS = {
+    "radians": r"rad",
+    "degrees": r"°",
+    "waves": r"[/*]?λ|(rad/|[/*])?2\*?π(rad)?",
+    "pi": r"(rad/|[/*])?π(rad)?",
+}
+# These remarks leave the units as they are: "λ = 532 nm" and "mod 2π".
+REMARKS = r"((λ|lambda) ?[=:]? ?)?[\d.,]+ ?nm|\bmod(ulo)? ?2 ?\*? ?(pi|π)"
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,7 @@ def level_column(table: CsvTable, columns: list[Column]) -> Column:
     named = [column for column in others if column.says(LEVEL)]
     if len(named) == 1:
         return named[0]
-    if len(columns) == 2 and others and not named:
+    if len(columns) == 2 and others and not named and not others[0].says("volt"):
         return others[0]
     raise LabctlError(
         f"{table.path} has the columns {_listed(columns)}, and it is not plain which holds the grey levels. "
@@ -122,18 +127,18 @@ def radians_per_unit(table: CsvTable, column: Column, given: str | None) -> floa
     """
     named = _units_in(column.name)
     if given is None:
-        if len(named) != 1:
+        if named is None:
             raise LabctlError(
                 f"{table.path} does not say its units. If column {column.label} holds phases, and not "
                 "intensities or the drive codes of a vendor's look-up table, add --units with one of: "
                 f"{', '.join(RADIANS_IN)}."
             )
-        return RADIANS_IN[named[0]]
+        return RADIANS_IN[named]
     units = given.strip().lower()
     if units not in RADIANS_IN:
         raise LabctlError(f"No units are called {given!r}.{did_you_mean(given, RADIANS_IN)}")
-    if named and units not in named:
-        raise LabctlError(f"The header of {table.path} says {named[0]}, but --units says {given}.")
+    if named is not None and named != units:
+        raise LabctlError(f"The header of {table.path} says {named}, but --units says {given}.")
     return RADIANS_IN[units]
 
 
@@ -142,23 +147,30 @@ def _plain(name: str) -> str:
     return " ".join(words.lower().replace("_", " ").split())
 
 
-def _units_in(name: str) -> list[str]:
-    text = _plain(name)
-    for pattern in NO_UNIT:
-        text = re.sub(pattern, " ", text)
-    named = [unit for unit, pattern in UNIT_PATTERNS.items() if re.search(pattern, text)]
-    # In "π rad" and "rad/2π" the unit is the multiple of π.
-    if "radians" in named and re.search(rf"{PI}\)? ?rad|rad(ians?)?[)\]]? ?/", text):
-        named.remove("radians")
-    return named
+def _units_in(name: str) -> str | None:
+    text = re.sub(REMARKS, " ", _plain(name))
+    text = re.sub(r"\bx(?=2|pi)|[×·]", "*", text)
+    symbols = ""
+    # A word may end in a digit, as "slm2" does.
+    for token in re.findall(r"[^\W\dπλ][^\Wπλ]*|[\dπλ°/*^=]", text):
+        if len(token) == 1 and token in "0123456789πλ°/*^=":
+            symbols += token
+        for symbol, pattern in UNIT_WORDS.items():
+            if re.fullmatch(pattern, token):
+                symbols += symbol
+    for units, pattern in UNIT_SYMBOLS.items():
+        if re.fullmatch(pattern, symbols):
+            return units
+    return None
 
 
 def _holds_only_units(cells: list[str]) -> bool:
     text = _plain(" ".join(cells))
     # Dashes stand for columns that have no unit.
-    if not re.search(r"\w", text):
+    if not re.search(r"[\w°]", text):
         return True
-    return bool(_units_in(text)) and not re.search(PHASE, text) and not re.search(LEVEL, _plain(cells[0]))
+    names_a_column = re.search(PHASE, text) or re.search(LEVEL, _plain(cells[0]))
+    return not names_a_column and any(_units_in(cell) for cell in cells)
 
 
 def _without_stray_spaces(header: list[str], width: int) -> list[str]:
