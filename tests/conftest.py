@@ -19,6 +19,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("LABCTL_HOME", str(path))
     monkeypatch.setenv("LABCTL_DATA", str(tmp_path / "no data"))
     monkeypatch.setenv("LABCTL_OFFLINE", "1")
+    monkeypatch.delenv("LABCTL_BENCH", raising=False)
     return path
 
 

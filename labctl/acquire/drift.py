@@ -5,22 +5,31 @@ from numpy.typing import NDArray
 
 from labctl.acquire.imager import Imager
 from labctl.acquire.probes import Texture, take_probes
-from labctl.devices.control import BenchControl
+from labctl.devices.control import BenchControl, Timing
 from labctl.store.calibration import Calibration, Reference
 
-PROBE, INPUTS, SEED = Texture(1.5, 0.6), 2, 1
+PROBE = Texture(width=1.5, span=0.6)
+INPUTS = 2
+SEED = 1
 BIN = 2
 
 
 def take_reference(imager: Imager, calibration: Calibration) -> Reference:
-    first, again = _frames(imager, calibration), _frames(imager, calibration)
+    """Takes the fixed probe's frames twice, to store with a calibration."""
+    first = _frames(imager, calibration)
+    again = _frames(imager, calibration)
     return Reference(frames=np.rint(first).astype(int).tolist(), repeatability=_difference(first, again))
 
 
-def measure_drift(bench: BenchControl, calibration: Calibration, acquisition_id: str = "") -> float:
-    """The relative change of the reference frames, beyond their noise. It leaves a probe on the panels."""
+def measure_drift(
+    bench: BenchControl, calibration: Calibration, acquisition_id: str = "", timing: Timing | None = None
+) -> float:
+    """Returns the relative change of the reference frames, beyond their noise.
+
+    It leaves a probe on the panels. `timing` stands in for the calibration's.
+    """
     assert calibration.reference
-    now = _frames(Imager(bench, calibration.timing, acquisition_id), calibration)
+    now = _frames(Imager(bench, timing or calibration.timing, acquisition_id), calibration)
     changed = _difference(np.array(calibration.reference.frames, np.float64), now)
     return float(np.sqrt(max(0, changed**2 - calibration.reference.repeatability**2)))
 

@@ -1,50 +1,77 @@
-"""Taking a calibration's frames, and counting them."""
+"""Taking frames from a bench, with their dark frames, and counting them."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.acquire.lag import MAX_LAG
-from labctl.acquire.patterns import even_input
+from labctl.acquire.exposure import (
+    LONGEST_EXPOSURE_S,
+    ExposureRange,
+    FoundExposure,
+    peak_fill,
+    search_exposure,
+)
+from labctl.acquire.faults import darkness_fault
+from labctl.acquire.patterns import dark_input
+from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl, Frame, Pattern, Timing
 from labctl.devices.levels import blank_panels
 from labctl.errors import LabctlError
 from labctl.optics.geometry import Box
 from labctl.store.calibration import CameraFacts
 
+# Counts above the dark level, as (rows, columns).
 Picture = NDArray[np.float32]
 
+# The most frames by which a camera or an SLM is expected to lag.
+MAX_LAG = 8
 PATIENT_SETTLE_MS = 1000
-DARK_FRAMES = 2
+MAX_SETTLE_MS = 60_000
 
 
 class Imager:
-    """The shutter must be open. Until `timing` is set, it waits and flushes enough for any table."""
+    """Takes a bench's frames under one timing. The shutter must be open.
 
-    def __init__(self, bench: BenchControl, timing: Timing | None, acquisition_id: str = "") -> None:
-        self.bench, self.status = bench, bench.status()
-        self.config = config = self.status.config
-        self.patient = Timing(
-            settle_ms={
-                name: min(60_000, max(PATIENT_SETTLE_MS, 3 * slm.settle_ms))
-                for name, slm in config.slms.items()
-            },
-            discard_frames=max(MAX_LAG, config.camera.discard_frames),
-        )
+    Args:
+        bench: An open bench.
+        timing: How long to wait and how many frames to flush. None waits and flushes enough for any table.
+        acquisition_id: Seeds the noise of a simulated bench. With none, every run has other noise.
+        config: The bench's settings with its planes moved by a calibration, if they are.
+
+    Attributes:
+        frames: How many frames have been taken and used.
+        flushed: How many more were thrown away to flush the camera.
+    """
+
+    def __init__(
+        self,
+        bench: BenchControl,
+        timing: Timing | None,
+        acquisition_id: str = "",
+        config: BenchConfig | None = None,
+    ) -> None:
+        self.bench = bench
+        self.status = bench.status()
+        self.config = config or self.status.config
+        self.exposures = ExposureRange.of(self.status)
+        self.patient = _patient_timing(self.config)
         self.timing = timing or self.patient
-        self.frames = self.flushed = 0
-        self._acquisition_id = acquisition_id
-        self._blanks = [bench.upload(pattern) for pattern in blank_panels(config)]
+        self.frames = 0
+        self.flushed = 0
+        # Without a shutter, dark frames are taken with a dark input.
+        self.shutter = bench.shutter
+        self.acquisition_id = acquisition_id
         self._darks: dict[tuple[float, Box | None], Picture] = {}
 
     def show(self, patterns: Sequence[Pattern]) -> None:
-        """On blank panels."""
+        """Shows patterns on panels that are otherwise blank."""
         self.bench.show([*self._blanks, *map(self.bench.upload, patterns)])
 
     def within_range(self, exposure_s: float) -> float:
-        shortest_s, longest_s = self.status.exposure_range_s
-        return min(max(exposure_s, shortest_s), longest_s)
+        """Returns the nearest exposure that the bench allows."""
+        return self.exposures.nearest(exposure_s)
 
     def raw(
         self,
@@ -52,23 +79,60 @@ class Imager:
         exposure_s: float,
         timing: Timing | None = None,
         crop: Box | None = None,
+        regions: Sequence[Box] | None = None,
     ) -> Iterator[Frame]:
+        """Yields a frame for each pattern, as `BenchControl.acquire` does. None exposes what is up."""
         timing = timing or self.timing
-        name = self._acquisition_id and f"{self._acquisition_id}/{self.frames}"
-        for frame in self.bench.acquire(patterns, exposure_s, crop=crop, acquisition_id=name, timing=timing):
+        name = self.acquisition_id and f"{self.acquisition_id}/{self.frames}"
+        for frame in self.bench.acquire(
+            patterns, exposure_s, crop=crop, regions=regions, acquisition_id=name, timing=timing
+        ):
             self.frames += 1
             self.flushed += timing.discard_frames
             yield frame
 
-    def dark_frames(self, count: int, exposure_s: float, crop: Box | None = None) -> Picture:
-        """With no shutter, this leaves the input dark."""
-        if (shutter := self.bench.shutter) is None:
-            frames = list(self.raw([even_input(self.config, 0)] * count, exposure_s, crop=crop))
+    def dark_frames(self, count: int, exposure_s: float, crop: Box | None = None) -> NDArray[np.float32]:
+        """Returns (count, rows, columns) counts with no light. With no shutter, it leaves the input dark."""
+        patterns: list[Pattern | None] = [None] * count
+        if not self.shutter:
+            patterns[0] = dark_input(self.config)
         else:
-            shutter.set_open(False)
-            frames = list(self.raw([None] * count, exposure_s, crop=crop))
-            shutter.set_open(True)
+            self.shutter.set_open(False)
+        frames = list(self.raw(patterns, exposure_s, crop=crop))
+        if self.shutter:
+            self.shutter.set_open(True)
         return np.array([frame.counts for frame in frames], np.float32)
+
+    def dark(self, exposure_s: float, crop: Box | None = None, count: int = 2) -> Picture:
+        """Returns the mean of `count` dark frames, which are taken once for each exposure and crop."""
+        if (exposure_s, crop) not in self._darks:
+            self._darks[exposure_s, crop] = self.dark_frames(count, exposure_s, crop).mean(axis=0)
+        return self._darks[exposure_s, crop]
+
+    def forget_darks(self) -> None:
+        """Makes `dark` take its frames again."""
+        self._darks.clear()
+
+    def find_exposure(
+        self,
+        inputs: Sequence[Pattern],
+        target_fill: float,
+        start_s: float,
+        crop: Box | None = None,
+        inside: NDArray[np.bool_] | slice = slice(None),
+        longest_s: float = LONGEST_EXPOSURE_S,
+    ) -> FoundExposure:
+        """Searches for the exposure at which the brightest of some inputs fills `target_fill` of the range.
+
+        Only the pixels of `crop` that are marked `inside` count.
+        """
+
+        def fill_at(exposure_s: float) -> float:
+            dark = self.dark(exposure_s, crop, count=1)[inside]
+            frames = self.raw(inputs, exposure_s, crop=crop)
+            return max(peak_fill(frame.counts[inside], dark, frame.saturation_level) for frame in frames)
+
+        return search_exposure(fill_at, self.exposures.up_to(longest_s), target_fill, start_s)
 
     def pictures(
         self,
@@ -78,38 +142,32 @@ class Imager:
         timing: Timing | None = None,
         crop: Box | None = None,
     ) -> Iterator[tuple[Picture, NDArray[np.bool_]]]:
-        """Counts above dark with hot pixels filled in, and which pixels are saturated."""
+        """Yields counts above dark with the camera's hot pixels filled in, and which pixels are saturated."""
         dark = self.dark(exposure_s, crop)
-        hot = np.array(camera.hot_pixels, np.intp).reshape(-1, 2) - (crop or (0, 0))[:2]
+        hot = np.array(camera.hot_pixels, np.intp).reshape(-1, 2)
+        if crop:
+            hot -= (crop.top, crop.left)
         rows, columns = hot[((hot >= 0) & (hot < dark.shape)).all(axis=1)].T
         around = np.mgrid[-1:2, -1:2].reshape(2, 9, 1) + np.array([rows, columns])[:, None]
+        neighbours = np.ravel_multi_index(around, dark.shape, mode="clip")
         for frame in self.raw(patterns, exposure_s, timing, crop):
-            picture, saturated = frame.counts - dark, frame.counts >= frame.saturation_level
-            picture[rows, columns] = np.median(
-                picture.take(np.ravel_multi_index(around, dark.shape, "clip")), 0
-            )
+            picture = frame.counts - dark
+            picture[rows, columns] = np.median(picture.take(neighbours), axis=0)
+            saturated = frame.counts >= frame.saturation_level
             saturated[rows, columns] = False
             yield picture, saturated
 
-    def forget_darks(self) -> None:
-        self._darks.clear()
+    @cached_property
+    def _blanks(self) -> list[str]:
+        return [self.bench.upload(pattern) for pattern in blank_panels(self.config)]
 
-    def dark(self, exposure_s: float, crop: Box | None = None) -> Picture:
-        if (exposure_s, crop) not in self._darks:
-            self._darks[exposure_s, crop] = self.dark_frames(DARK_FRAMES, exposure_s, crop).mean(axis=0)
-        return self._darks[exposure_s, crop]
+
+def _patient_timing(config: BenchConfig) -> Timing:
+    settle_ms = {}
+    for name, slm in config.slms.items():
+        settle_ms[name] = min(MAX_SETTLE_MS, max(PATIENT_SETTLE_MS, 3 * slm.settle_ms))
+    return Timing(settle_ms=settle_ms, discard_frames=max(MAX_LAG, config.camera.discard_frames))
 
 
 def no_light_error() -> LabctlError:
-    return LabctlError(
-        "Too little light reaches the camera to calibrate. Check that the laser is on and that nothing "
-        "blocks the beam, or raise the power. If the camera lags by over 8 frames, raise discard_frames "
-        "under [camera]."
-    )
-
-
-def saturated_error() -> LabctlError:
-    return LabctlError(
-        "The camera saturates. Lower the laser's power or the camera's gain, or add a filter, and calibrate "
-        "from the camera step."
-    )
+    return darkness_fault(0.25)

@@ -6,20 +6,19 @@ from contextlib import contextmanager, suppress
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
 from labctl.errors import LabctlError
-from labctl.shell import labctl_command
 
 
 def require_laser_on(bench: BenchControl, config: BenchConfig) -> None:
-    if bench.laser is not None and not bench.laser.is_emitting():
-        command = labctl_command("laser", "on", "--bench", config.file or config.name)
-        raise LabctlError(f"The laser is off. Switch it on: {command}")
+    """Raises LabctlError, with the command that switches it on, if the bench's laser is off."""
+    if bench.laser and not bench.laser.is_emitting():
+        raise LabctlError(f"The laser is off. Switch it on: {config.command('laser', 'on')}")
 
 
 @contextmanager
 def shutter_open(bench: BenchControl) -> Iterator[None]:
-    """Leaves the shutter as it was found, or closed after a failure."""
+    """Opens the shutter for a block, and leaves it as it was found, or closed after a failure."""
     shutter = bench.shutter
-    if shutter is None:
+    if not shutter:
         yield
         return
     was_open = shutter.is_open()

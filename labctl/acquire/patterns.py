@@ -6,49 +6,81 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
 
 from labctl.acquire.light import shutter_open
-from labctl.devices.config import BenchConfig
+from labctl.devices.config import BenchConfig, Region
 from labctl.devices.control import BenchControl, Pattern
 from labctl.devices.levels import blank_panels, input_pattern, layer_pattern
 from labctl.errors import LabctlError
 
-# Long enough for a dim table, and short enough for a few hundred frames.
-LONGEST_PROBE_S = 0.25
 ZONES = 5
 # Short of π, so that a zone plate still works on a panel with twice the stroke that is typed.
 MARK_RAD = 0.8 * math.pi
 
 
 def even_input(config: BenchConfig, amplitude: float) -> Pattern:
+    """Returns an input of one amplitude, from 0 to 1."""
     return input_pattern(config, np.full(config.neurons, amplitude, np.float32))
 
 
+def dark_input(config: BenchConfig) -> Pattern:
+    """Returns a dark input. It covers the whole panel if that shows no layer, wherever the plane has been."""
+    if any(isinstance(layer, Region) and layer.slm == config.input.slm for layer in config.layers):
+        return even_input(config, 0)
+    return next(panel for panel in blank_panels(config) if panel.slm == config.input.slm)
+
+
+def plane_name(config: BenchConfig, plane: int) -> str:
+    """Returns what messages call a modulated plane. Plane 0 is the input, and the layers follow."""
+    name = f"layer {plane}" if plane else "input"
+    return f"{name} on {plane_slm(config, plane)}"
+
+
+def plane_slm(config: BenchConfig, plane: int) -> str:
+    """Returns the name of the SLM that shows a modulated plane."""
+    region = config.layers[plane - 1] if plane else config.input
+    assert isinstance(region, Region)
+    return region.slm
+
+
 def neuron_offsets(config: BenchConfig) -> NDArray[np.float64]:
-    """(rows, columns, 2): how far each neuron lies from the middle of its plane."""
+    """Returns how far each neuron lies from the middle of its plane, as (rows, columns, 2)."""
     return np.asarray(np.moveaxis(np.indices(config.neurons), 0, -1) - (np.array(config.neurons) - 1) / 2)
 
 
+def smooth_noise(rng: np.random.Generator, shape: tuple[int, int], width: float) -> NDArray[np.float32]:
+    """Returns noise with an rms of 1 that is correlated over `width` neurons."""
+    noise = ndimage.gaussian_filter(rng.random(shape) - 0.5, width, mode="wrap")
+    return np.asarray(noise / noise.std(), np.float32)
+
+
 def marked_plane(config: BenchConfig, plane: int, marked: NDArray[np.bool_]) -> Pattern:
-    """Marked neurons are bright on the input, which is plane 0, and a step of phase on a layer."""
+    """Returns a pattern whose marked neurons are bright on the input, and a step of phase on a layer."""
     values = marked.astype(np.float32)
-    return layer_pattern(config, plane - 1, MARK_RAD * values) if plane else input_pattern(config, values)
+    if plane == 0:
+        return input_pattern(config, values)
+    return layer_pattern(config, plane - 1, MARK_RAD * values)
+
+
+def zone_area(config: BenchConfig, plane: int) -> float:
+    """Returns the squared radius, in neurons, of the first Fresnel zone of a plane that the camera sees."""
+    return config.wavelength_nm * sum(config.distances_mm[plane:]) / config.neuron_pitch_um**2
+
+
+def zones(config: BenchConfig, area: float, centre: ArrayLike) -> NDArray[np.bool_]:
+    """Returns the open rings of a zone plate whose first has the squared radius `area`, around `centre`."""
+    zone = np.square(neuron_offsets(config) - np.asarray(centre)).sum(axis=-1) / area
+    return np.asarray((zone % 2 < 1) & (zone < ZONES))
 
 
 def zone_plate(config: BenchConfig, plane: int, centre: ArrayLike) -> Pattern:
-    """It has a focus on the camera, behind its centre, whatever the panel's phase sign."""
-    zone_area = config.wavelength_nm * sum(config.distances_mm[plane:]) / config.neuron_pitch_um**2
-    if not zone_area:
+    """Returns a pattern with a focus on the camera, behind its centre, whatever the panel's phase sign."""
+    if not (area := zone_area(config, plane)):
         raise LabctlError(
             "The last layer lies on the camera, where no phase can be seen. It cannot be located."
         )
-    zone = np.square(neuron_offsets(config) - np.asarray(centre)).sum(axis=-1) / zone_area
-    return marked_plane(config, plane, (zone % 2 < 1) & (zone < ZONES))
-
-
-def probe_range_s(bench: BenchControl) -> tuple[float, float]:
-    shortest_s, longest_s = bench.status().exposure_range_s
-    return shortest_s, max(shortest_s, min(longest_s, LONGEST_PROBE_S))
+    return marked_plane(config, plane, zones(config, area, centre))
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import cv2
@@ -10,7 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage, special
 
-from labctl.acquire.imager import Imager, no_light_error, saturated_error
+from labctl.acquire.faults import TableFault, darkness_fault, saturation_fault
+from labctl.acquire.imager import Imager
+from labctl.acquire.patterns import smooth_noise
+from labctl.acquire.pictures import unexplained_share
 from labctl.devices.layout import Layout
 from labctl.devices.levels import drive_pattern, input_encoder
 from labctl.devices.registration import sensor_matrix, to_sensor
@@ -21,6 +25,9 @@ from labctl.store.calibration import CameraFacts
 # The twin follows the light this many neurons beyond each edge of a plane, at the least.
 MARGIN = 4
 MAX_SATURATED_SHARE = 0.2
+MIN_SCENES_TO_CHECK = 4
+# Two frames are alike if they differ by less than this share of what frames in a row usually do.
+LIKENESS = 0.4
 
 
 @dataclass(frozen=True)
@@ -61,11 +68,6 @@ def window_of(neurons: tuple[int, int]) -> tuple[int, int]:
     return widened(neurons[0]), widened(neurons[1])
 
 
-def smooth_noise(rng: np.random.Generator, shape: tuple[int, int], width: float) -> NDArray[np.float32]:
-    noise = ndimage.gaussian_filter(rng.random(shape) - 0.5, width, mode="wrap")
-    return np.asarray(noise / noise.std(), np.float32)
-
-
 def take_probes(
     imager: Imager,
     camera: CameraFacts,
@@ -75,26 +77,67 @@ def take_probes(
     seed: int,
     advance: Callable[[int], None] = lambda done: None,
 ) -> Probes:
-    """One scene for each texture, under `inputs` different inputs."""
-    config, rng = layout.applied_to(imager.config), np.random.default_rng(seed)
+    """Takes one scene for each texture, under `inputs` different inputs, and tells `advance` of each.
+
+    Raises:
+        TableFault: The frames are dark or saturated, two in a row are the same, or the first scene gives
+            another frame when it is shown again at the end.
+    """
+    config = layout.applied_to(imager.config)
+    rng = np.random.default_rng(seed)
     drives = _quantised([[_drive(rng, config.neurons, each) for _ in config.layers] for each in textures])
     amplitudes = _quantised([[_amplitude(rng, config.neurons, i) for i in range(inputs)] for _ in textures])
-    encode, view = input_encoder(config), _View(imager, layout)
-    imager.dark(camera.exposure_s, view.crop)
-    frames = []
-    for scene, (layers, lit) in enumerate(zip(drives / 255, amplitudes / 255, strict=True)):
-        imager.show(
-            [drive_pattern(config, i, layout.planes[i + 1].oriented(each)) for i, each in enumerate(layers)]
-        )
-        patterns = [encode(layout.planes[0].oriented(each)) for each in lit]
-        taken = list(imager.pictures(patterns, camera, camera.exposure_s, crop=view.crop))
+    encode = input_encoder(config)
+    view = _View(imager, layout)
+    exposure_s = imager.within_range(camera.exposure_s)
+    imager.dark(exposure_s, view.crop)
+
+    def take_scene(scene: int, count: int) -> list[NDArray[np.float32]]:
+        layers = []
+        for index, drive in enumerate(drives[scene] / 255):
+            layers.append(drive_pattern(config, index, layout.planes[index + 1].oriented(drive)))
+        imager.show(layers)
+        patterns = [encode(layout.planes[0].oriented(each)) for each in amplitudes[scene, :count] / 255]
+        taken = list(imager.pictures(patterns, camera, exposure_s, crop=view.crop))
         if min(np.quantile(counts, 0.999) for counts, _ in taken) < 6 * camera.read_noise_counts:
-            raise no_light_error()
+            raise darkness_fault(exposure_s)
         if max(saturated.mean() for _, saturated in taken) > MAX_SATURATED_SHARE:
-            raise saturated_error()
-        frames.append([view.on_plane(*each) for each in taken])
+            raise saturation_fault(exposure_s)
+        return [view.on_plane(*each) for each in taken]
+
+    frames = []
+    for scene in range(len(textures)):
+        frames.append(take_scene(scene, inputs))
         advance(scene + 1)
-    return Probes(drives, amplitudes, np.array(frames))
+    probes = Probes(drives, amplitudes, np.array(frames))
+    if len(textures) >= MIN_SCENES_TO_CHECK:
+        (again,) = take_scene(0, 1)
+        _require_live(probes, again)
+    return probes
+
+
+def _require_live(probes: Probes, first_again: NDArray[np.float32]) -> None:
+    """Every frame must differ from the one before by far more than the first does from its repeat."""
+    frames = probes.frames.reshape(-1, *first_again.shape)
+    changes = [_change(before, after) for before, after in pairwise(frames)]
+    usual = float(np.median(changes))
+    if not _change(frames[0], first_again) < LIKENESS * usual:
+        raise TableFault(
+            "A probe gave another frame when it was shown again, so the table changed during the "
+            "calibration. Check that every SLM and the camera follow their patterns, and that the beam is "
+            "not partly blocked."
+        )
+    if min(changes) < LIKENESS * usual:
+        raise TableFault(
+            "Two different probes gave the same frame, so the input SLM or the camera froze during the "
+            "calibration. Check both, and calibrate again."
+        )
+
+
+def _change(before: NDArray[np.float32], after: NDArray[np.float32]) -> float:
+    unknown = np.isnan(before) | np.isnan(after)
+    before, after = (ndimage.uniform_filter(np.where(unknown, 0, frame), 3) for frame in (before, after))
+    return unexplained_share(after, before)
 
 
 def _drive(rng: np.random.Generator, shape: tuple[int, int], texture: Texture) -> NDArray[Any]:

@@ -3,11 +3,12 @@
 from collections.abc import Generator
 
 from labctl.acquire.corrections import Corrections, level_called
+from labctl.acquire.imager import Imager
 from labctl.acquire.light import require_laser_on
-from labctl.acquire.patterns import even_input, plain_beam
+from labctl.acquire.patterns import dark_input, even_input, plain_beam
 from labctl.api.benches import BenchLike, config_of, opened
 from labctl.api.measuring import fitting_bench, require_exposure
-from labctl.devices.control import Frame
+from labctl.devices.control import Frame, Timing
 from labctl.diagnostics.alignment import LABEL_PREFIX, stream, target_pattern
 from labctl.errors import LabctlError
 from labctl.optics.encoding import input_amplitude
@@ -23,10 +24,20 @@ def align(
     corrections: str = "all",
     exposure_s: float | None = None,
 ) -> Generator[Frame, None, None]:
-    """Frames, until the generator is closed. That shuts the light off, and puts back what was shown.
+    """Shows a pattern to align by, and yields camera frames until the generator is closed.
 
-    `pattern` is "spot" (the default), "cross" or "beam", on the `plane` given: 0 for the input, or a
-    layer's number. A `mask` is shown in its place, with the first of its validation images.
+    Closing it shuts the light off, and puts back what was shown.
+
+    Args:
+        bench: A preset's name, a bench file, its settings or an open bench. None is the chosen bench.
+        pattern: "spot" (the default), "cross" or "beam".
+        plane: 0 for the input, or a layer's number, which is 1 by default.
+        mask: Is shown in place of a pattern, with the first of its validation images.
+        corrections: "none", "registration", "response", or "all" that is calibrated.
+        exposure_s: An exposure in seconds to keep. By default it follows the light.
+
+    Raises:
+        LabctlError: The laser is off, or the mask does not fit the bench.
     """
     require_exposure(exposure_s)
     level, config = level_called(corrections), config_of(bench)
@@ -45,6 +56,9 @@ def align(
                 patterns.append(applied.input_pattern(image))
         require_laser_on(control, config)
         with plain_beam(control):
-            lit = [even_input(config, 0), even_input(applied.config, 1), *patterns]
+            lit = [dark_input(config), even_input(applied.config, 1), *patterns]
             control.show(list(map(control.upload, lit)), LABEL_PREFIX + name)
-            yield from stream(control, exposure_s)
+            shows_input = mask.held_out is not None if mask else plane == 0 and bool(patterns)
+            lit_input = lit[-1] if shows_input else lit[1]
+            timing = applied.calibration.timing or Timing.typed(config)
+            yield from stream(Imager(control, timing, config=applied.config), lit_input, exposure_s)

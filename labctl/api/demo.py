@@ -25,6 +25,8 @@ CHECK_IMAGES, TEST_IMAGES = 200, 1000
 
 @dataclass(frozen=True)
 class Demo:
+    """What the demo measured, which mask did better on the validation digits, and where all was put."""
+
     measurements: list[Measurement]
     better: str
     # "run42", unless the workspace has another mask of that name.
@@ -33,10 +35,24 @@ class Demo:
 
 
 def demo(
-    picture: str | Path = "labctl-demo.png", effort: float = 1, progress: Progress = no_progress
+    picture: str | Path = "labctl-demo.png",
+    effort: float = 1,
+    progress: Progress = no_progress,
+    *,
+    overwrite: bool = False,
 ) -> Demo:
-    """`effort` scales the training steps and the number of images."""
-    require_picture_path(picture := Path(picture))
+    """Trains a rough and a smooth network on the demo digits, and measures both on the bench `sim`.
+
+    Args:
+        picture: Where to draw the masks and their camera frames.
+        effort: Scales the training steps and the number of images.
+        progress: Is called with a stage's name, the units done and the units in all.
+        overwrite: Whether to replace a file at `picture` that labctl did not draw.
+
+    Returns:
+        Both measurements, and the name under which the better mask is stored.
+    """
+    require_picture_path(picture := Path(picture), overwrite=overwrite)
     digits, masks = load_dataset("demo"), []
     for name, (recipe_name, steps) in NETWORKS.items():
         recipe = get_recipe(recipe_name, steps=max(1, round(effort * steps)), basis_size=BASIS_SIZE)
@@ -54,7 +70,7 @@ def demo(
 
     better = max(masks, key=validation_accuracy.__getitem__)
     stored = _store_beside_others(replace(better, name="run42"))
-    save_figure(comparison_figure(rows), picture)
+    save_figure(comparison_figure(rows), picture, overwrite=overwrite)
     return Demo([result for _, result in rows], better.name, stored.name, picture)
 
 

@@ -1,20 +1,21 @@
 """Putting a mask on a bench, and measuring how much accuracy it loses there."""
 
 import math
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
 from labctl.acquire.corrections import Corrections, Level, level_called
-from labctl.acquire.light import require_laser_on, shutter_open
+from labctl.acquire.light import shutter_open
 from labctl.api.benches import BenchLike, config_of, opened
+from labctl.api.twin_model import model_sample
 from labctl.devices.config import BenchConfig
+from labctl.devices.control import BenchControl
 from labctl.errors import LabctlError
-from labctl.learning.datasets import Dataset, load_dataset
+from labctl.learning.datasets import Dataset
 from labctl.measuring.deploy import require_fit, show_mask
-from labctl.measuring.images import draw_sample
-from labctl.measuring.loop import run_sample
-from labctl.measuring.photometer import Photometer
+from labctl.measuring.images import Sample, draw_sample
+from labctl.measuring.loop import LoopOptions, measure_sample
 from labctl.progress import Progress, no_progress
 from labctl.store.mask import Mask
 from labctl.store.masks import load_mask
@@ -38,33 +39,62 @@ def deploy(
     seed: int = 0,
     progress: Progress = no_progress,
 ) -> Deployment:
-    """Shows the mask, checks it on validation images, stores the check and leaves the mask up.
+    """Shows a mask, checks it on validation images, stores the check and leaves the mask up.
 
-    A mask that has no images of its own is checked on `dataset`, or else on the demo digits.
+    The arguments are those of `measure`, with 100 images by default. A mask that has no images of its own is
+    checked on `dataset`, or else on the demo digits. That check is not stored, and has no `id`, since the
+    mask may have been trained on those digits.
+
+    Returns:
+        The measurement, with the phases that are displayed and one whole camera frame.
+
+    Raises:
+        LabctlError: As `measure` does. A mask that fits the bench is shown even if it cannot be checked.
     """
     count = _image_count(images, CHECK_IMAGES)
     level = _check_options(corrections, exposure_s, seed)
     mask, config = fitting_bench(mask, bench)
-    if dataset is None and mask.held_out is None:
-        note = f"Mask {mask.name} came without images, so it is checked on the demo digits. See --dataset."
-        dataset = replace(load_dataset("demo"), notes=(note,))
+    is_stored = dataset is not None or mask.held_out is not None
     with opened(bench, config) as control:
         applied = Corrections.of(control, level)
-        displayed = show_mask(control, applied, mask)
-        # A table that is still being aligned cannot be read yet, but it needs the mask all the same.
+        applied.layers(mask)
         try:
-            photometer = Photometer(control, mask.geometry, applied)
-            require_laser_on(control, config)
-            sample = draw_sample(mask, dataset, "validation", count, seed)
-            with shutter_open(control):
-                drift = drift_under(mask, photometer)
-                check = run_sample(photometer, mask, displayed, sample, drift, exposure_s, progress)
-                image, label = sample.split.images[0], int(sample.split.labels[0])
-                frame = photometer.picture(image, float(check.exposures_s[0]))
+            sample = draw_sample(mask, dataset if is_stored else "demo", "validation", count, seed)
+            sample = model_sample(mask, sample, applied)
+            check = _checked(control, applied, mask, sample, exposure_s, progress)
         except LabctlError as error:
+            # A table that is still being aligned cannot be read yet, but it needs the mask all the same.
+            try:
+                show_mask(control, applied, mask)
+            except LabctlError:
+                raise error from None
             raise LabctlError(f"Mask {mask.name} was shown, but could not be checked. {error}") from error
-        example = Example(image, label, frame.counts, frame.saturation_level, photometer.detectors.corners_px)
-        return save_measurement(Deployment(**vars(check), displayed_phase_rad=displayed, example=example))
+    return save_measurement(check) if is_stored and sample.held_out else check
+
+
+def _checked(
+    bench: BenchControl,
+    corrections: Corrections,
+    mask: Mask,
+    sample: Sample,
+    exposure_s: float | None,
+    progress: Progress,
+) -> Deployment:
+    advance = _progress_of(progress, f"Checking {mask.name}", sample)
+    measured = measure_sample(bench, corrections, mask, sample, LoopOptions(exposure_s=exposure_s), advance)
+    image = sample.split.images[0]
+    with shutter_open(bench):
+        frame = measured.photometer.picture(image, float(measured.measurement.exposures_s[0]))
+    example = Example(
+        image=image,
+        label=int(sample.split.labels[0]),
+        counts=frame.counts,
+        saturation_level=frame.saturation_level,
+        detector_corners_px=measured.photometer.detectors.corners_px,
+    )
+    return Deployment(
+        **vars(measured.measurement), displayed_phase_rad=measured.displayed_rad, example=example
+    )
 
 
 def measure(
@@ -81,8 +111,29 @@ def measure(
 ) -> Measurement:
     """Runs the same test images through the model and the bench, and stores the result.
 
-    `images` is a stratified sample drawn by `seed`: 1,000 by default. On a simulated bench, measurements
-    with the same `acquisition_id` get the same noise.
+    The table is checked before the first image, among the images and after the last. Images that no check
+    vouches for are taken again.
+
+    Args:
+        mask: A mask, or the name of one in the workspace.
+        bench: A preset's name, a bench file, its settings or an open bench. None is the chosen bench.
+        dataset: A name, an npz file or a folder whose test images stand in for the mask's own.
+        images: How many, as a sample in which each class keeps its share: 1,000 by default, or "all".
+        corrections: "none", "registration", "response", or "all" that is calibrated.
+        exposure_s: An exposure in seconds, to use in place of a search.
+        seed: Draws the sample.
+        acquisition_id: On a simulated bench, measurements with the same id get the same noise.
+        progress: Is called with a stage's name, the images done and the images in all.
+
+    Returns:
+        The stored measurement. Its `gap` is `sim_accuracy` minus `bench_accuracy`, all as fractions.
+
+    Raises:
+        LabctlError: The mask does not fit the bench, the laser is off, or the table fails a check. The
+            message names the likely device, and nothing is stored.
+
+    Example:
+        >>> labctl.measure("run42", "sim", images=200).gap
     """
     count = _image_count(images, MEASURE_IMAGES)
     level = _check_options(corrections, exposure_s, seed)
@@ -90,28 +141,15 @@ def measure(
     sample = draw_sample(mask, dataset, "test", count, seed)
     with opened(bench, config) as control:
         applied = Corrections.of(control, level)
-        photometer = Photometer(control, mask.geometry, applied, acquisition_id)
-        require_laser_on(control, config)
-        displayed = show_mask(control, applied, mask)
-        with shutter_open(control):
-            drift = drift_under(mask, photometer)
-            return save_measurement(
-                run_sample(photometer, mask, displayed, sample, drift, exposure_s, progress)
-            )
+        sample = model_sample(mask, sample, applied)
+        options = LoopOptions(exposure_s=exposure_s, acquisition_id=acquisition_id)
+        advance = _progress_of(progress, f"Measuring {mask.name}", sample)
+        return save_measurement(measure_sample(control, applied, mask, sample, options, advance).measurement)
 
 
-def drift_under(mask: Mask, photometer: Photometer) -> float | None:
-    """Takes the reference frames, if a calibration is in use, and puts the mask back."""
-    bench, corrections = photometer.bench, photometer.corrections
-    if corrections.level == "none" or not corrections.calibration.reference:
-        return None
-    from labctl.acquire.drift import measure_drift
-
-    name = photometer.acquisition_id and f"{photometer.acquisition_id}/drift"
-    try:
-        return measure_drift(bench, corrections.calibration, name)
-    finally:
-        show_mask(bench, corrections, mask)
+def _progress_of(progress: Progress, stage: str, sample: Sample) -> Callable[[int], None]:
+    progress(stage, 0, len(sample.split))
+    return lambda done: progress(stage, done, len(sample.split))
 
 
 def fitting_bench(mask: Mask | str, bench: BenchLike) -> tuple[Mask, BenchConfig]:
@@ -134,6 +172,7 @@ def _image_count(images: ImageCount, default: int) -> int | None:
 
 
 def require_exposure(exposure_s: float | None) -> None:
+    """Raises LabctlError unless an exposure is None or a positive number of seconds."""
     if exposure_s is not None and not 0 < exposure_s < math.inf:
         raise LabctlError("The exposure must be above zero.")
 

@@ -8,28 +8,38 @@ from labctl.acquire.light import require_laser_on
 from labctl.api.benches import BenchLike, config_of, is_open, opened
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
-from labctl.devices.rack import Rack
+from labctl.devices.guarded import OpenDevices
 from labctl.diagnostics.doctor import check_optically, check_registration
 from labctl.diagnostics.findings import Finding
 from labctl.diagnostics.focus import Focus, find_focus
 from labctl.errors import LabctlError
 from labctl.progress import Progress, no_progress
 from labctl.service.connection import find_service
-from labctl.shell import labctl_command
 
 
 @dataclass(frozen=True)
 class Checkup:
+    """The doctor's findings on one bench, in the order in which they were made."""
+
     bench: str
     simulated: bool
     findings: tuple[Finding, ...]
 
     def count(self, verdict: str) -> int:
+        """Returns how many findings are "ok", "failed" or "skipped"."""
         return sum(finding.verdict == verdict for finding in self.findings)
 
 
 def doctor(bench: BenchLike = None, *, progress: Progress = no_progress) -> Checkup:
-    """Checks each device and then, through the bench's service, the light. A fault is a finding."""
+    """Checks each device and then, through the bench's service, the light.
+
+    Args:
+        bench: A preset's name, a bench file, its settings or an open bench. None is the chosen bench.
+        progress: Is called with a stage's name, the units done and the units in all.
+
+    Returns:
+        One finding for each check. A fault of the table is a finding, and raises nothing.
+    """
     config = config_of(bench)
     findings: list[Finding] = []
     if config.simulated or is_open(bench) or find_service(config):
@@ -42,7 +52,7 @@ def doctor(bench: BenchLike = None, *, progress: Progress = no_progress) -> Chec
             findings.append(Finding("bench", "failed", str(error)))
     else:
         findings += (_open_alone(config, name) for name in config.devices())
-        serve = labctl_command("serve", "--bench", config.file or config.name)
+        serve = config.command("serve")
         findings.append(
             Finding("light", "skipped", f"Start `{serve}` and run this again for the optical checks.")
         )
@@ -57,7 +67,18 @@ def focus(
     home: bool = False,
     progress: Progress = no_progress,
 ) -> Focus:
-    """Moves the camera's stage to the detector plane."""
+    """Moves the camera's stage to the detector plane.
+
+    Args:
+        bench: A preset's name, a bench file, its settings or an open bench. None is the chosen bench.
+        from_m: Where the search starts, in metres. By default, at the start of the stage's travel.
+        to_m: Where it ends. By default, at the end of the travel.
+        home: Whether to home the stage first, as a controller needs after power-up.
+        progress: Is called with a stage's name, the units done and the units in all.
+
+    Raises:
+        LabctlError: The bench has no stage, or there is no focus in that range.
+    """
     config = config_of(bench)
     with opened(bench, config) as control:
         require_laser_on(control, config)
@@ -73,9 +94,10 @@ def _open_alone(config: BenchConfig, name: str) -> Finding:
     if address := config.devices()[name].address:
         return Finding(name, "skipped", f"It is on another PC, at {address}. The service checks it.")
     try:
-        with closing(Rack(config, only=[name])) as rack:
-            rack.call(name, "check")
-            return _described(name, rack.call(name, "identity"))
+        with closing(OpenDevices(config, only=[name])) as devices:
+            device = devices.by_name[name]
+            device.check()
+            return _described(name, device.identity())
     except LabctlError as error:
         return Finding(name, "failed", str(error).removeprefix(f"{name}: "))
 

@@ -2,44 +2,59 @@
 
 import numpy as np
 
+from labctl.acquire.beam import PlainBeam
+from labctl.acquire.faults import TableFault
 from labctl.acquire.imager import Imager
 from labctl.acquire.light import require_laser_on
-from labctl.acquire.patterns import even_input, plain_beam, probe_range_s
+from labctl.acquire.patterns import plain_beam
+from labctl.acquire.references import MAX_FADING
+from labctl.devices.config import Region
 from labctl.devices.control import BenchControl
 from labctl.devices.protocols import InterlockTripped
-from labctl.errors import LabctlError
-from labctl.measuring.readout import MIN_REFERENCE_SHARE
 from labctl.store.measurement import Measurement
 
-# The plane may cover as little as a thousandth of the sensor. Noise alone reaches about 3 deviations there.
-BRIGHT_PERCENTILE, MIN_DEVIATIONS = 99.9, 6
+# Noise and a creeping table change the beam's area by a percent or two.
+MIN_AREA_SHARE = 0.93
 
 
-class LightLost(LabctlError):
-    pass
+class BeamWatch:
+    """Remembers the plain beam as one run of a campaign first saw it.
+
+    A table that has moved can be measured as it now is. One that has dimmed or is partly covered cannot, so
+    the campaign waits for someone to mend it.
+    """
+
+    def __init__(self) -> None:
+        # The light and the area, for each place on its panel where a calibration has put the input.
+        self._first: dict[Region, tuple[float, float]] = {}
+
+    def require_light(self, bench: BenchControl) -> None:
+        """Looks at the plain beam, and raises LabctlError if the bench cannot be measured on."""
+        status = bench.status()
+        if status.interlock:
+            raise InterlockTripped(
+                f"The interlock has tripped ({status.interlock.rstrip('.')}). Make the table safe, then run: "
+                f"{status.config.command('clear-interlock')}"
+            )
+        require_laser_on(bench, status.config)
+        with plain_beam(bench, put_back=False):
+            self.require_unshaded(PlainBeam(Imager(bench, None)))
+
+    def require_unshaded(self, beam: PlainBeam) -> None:
+        """Raises TableFault if the beam is far dimmer, or lights less of the camera, than at first."""
+        counts_per_s, area_px = self._first.setdefault(beam.config.input, (beam.counts_per_s, beam.area_px))
+        if beam.counts_per_s * MAX_FADING < counts_per_s:
+            raise TableFault("Too little light reaches the camera now. Check the laser and the beam path.")
+        if beam.area_px < MIN_AREA_SHARE * area_px:
+            raise TableFault(
+                f"The beam lights {1 - beam.area_px / area_px:.0%} less of the camera than it did, so "
+                "something partly covers the beam, a panel or the camera."
+            )
 
 
 def require_light(bench: BenchControl, earlier: float) -> float:
-    """The plain beam's brightness in counts. It must be plain to see, and not far below the `earlier`."""
-    status = bench.status()
-    if status.interlock:
-        raise InterlockTripped(
-            f"The interlock has tripped ({status.interlock.rstrip('.')}). Make the table safe, then run "
-            "`labctl clear-interlock`."
-        )
-    require_laser_on(bench, status.config)
-    exposure_s = probe_range_s(bench)[1]
-    with plain_beam(bench, put_back=False):
-        imager = Imager(bench, None)
-        (lit,) = imager.raw([even_input(status.config, 1)], exposure_s)
-        dark, again = imager.dark_frames(2, exposure_s)
-    if np.median(dark) >= lit.saturation_level:
-        # Stray light hides the beam at this exposure. The measurement will say so if it does at its own.
-        return earlier
-    brightness = float(np.percentile(lit.counts - dark, BRIGHT_PERCENTILE))
-    if brightness < max(1, MIN_DEVIATIONS * float(np.std(dark - again)), MIN_REFERENCE_SHARE * earlier):
-        raise LightLost("Little or no light reaches the camera. Check the laser and the beam path.")
-    return brightness
+    BeamWatch().require_light(bench)
+    return earlier
 
 
 def reference_change(now: Measurement, first: Measurement, second: Measurement) -> tuple[float, float]:

@@ -1,15 +1,16 @@
 """Patterns to align a table by, and a stream of frames for the page that shows them."""
 
-import math
 import time
 from collections.abc import Iterator
 from typing import Literal, get_args
 
 import numpy as np
 
-from labctl.acquire.patterns import marked_plane, neuron_offsets, probe_range_s, zone_plate
+from labctl.acquire.exposure import FIRST_EXPOSURE_S, next_exposure, peak_fill
+from labctl.acquire.imager import Imager
+from labctl.acquire.patterns import marked_plane, neuron_offsets, zone_plate
 from labctl.devices.config import BenchConfig
-from labctl.devices.control import BenchControl, Frame, Pattern
+from labctl.devices.control import Frame, Pattern
 from labctl.errors import LabctlError, did_you_mean
 
 Target = Literal["spot", "cross", "beam"]
@@ -17,11 +18,19 @@ Target = Literal["spot", "cross", "beam"]
 LABEL_PREFIX = "aligning: "
 FRAMES_PER_S = 40
 # The exposure is left alone while the light fills this much of the camera's range.
-LOWEST_FILL, AIMED_FILL, HIGHEST_FILL = 0.15, 0.5, 0.95
+LOWEST_FILL = 0.15
+AIMED_FILL = 0.5
+HIGHEST_FILL = 0.95
+# Someone at the mirrors needs several frames a second.
+LONGEST_S = 0.25
 
 
 def target_pattern(config: BenchConfig, target: str, plane: int) -> tuple[list[Pattern], str]:
-    """What to show over the plain beam, and its name. Plane 0 is the input."""
+    """Returns what to show over the plain beam, and its name. Plane 0 is the input.
+
+    Raises:
+        LabctlError: There is no such target or plane.
+    """
     if (target := target.lower()) not in get_args(Target):
         raise LabctlError(f"No pattern is called {target!r}.{did_you_mean(target, get_args(Target))}")
     if not 0 <= plane <= len(config.layers):
@@ -33,28 +42,44 @@ def target_pattern(config: BenchConfig, target: str, plane: int) -> tuple[list[P
     else:
         # A step of phase leaves a dark line, so on a layer the cross is four quadrants.
         offsets = neuron_offsets(config)
-        lit = np.abs(offsets).min(axis=-1) > min(config.neurons) / 40
-        pattern = marked_plane(config, plane, offsets.prod(axis=-1) > 0 if plane else lit)
-    return [pattern], f"a {target} on {f'layer {plane}' if plane else 'the input'}"
+        off_the_lines = np.abs(offsets).min(axis=-1) > min(config.neurons) / 40
+        two_quadrants = offsets.prod(axis=-1) > 0
+        pattern = marked_plane(config, plane, two_quadrants if plane else off_the_lines)
+    where = f"layer {plane}" if plane else "the input"
+    return [pattern], f"a {target} on {where}"
 
 
-def stream(bench: BenchControl, exposure_s: float | None) -> Iterator[Frame]:
-    """Endless. With no exposure given, it follows the light."""
-    shortest_s, longest_s = probe_range_s(bench)
-    current_s = exposure_s or math.sqrt(shortest_s * longest_s)
+def stream(imager: Imager, lit_input: Pattern, exposure_s: float | None) -> Iterator[Frame]:
+    """Yields frames without end. With no exposure given, it follows the light.
+
+    Args:
+        imager: Of the bench, with its layers up and the shutter open.
+        lit_input: What the input shows. It is put back after a dark frame.
+        exposure_s: An exposure to keep, in seconds.
+    """
+    # A camera that lags would hand the search frames of the exposure before.
+    flushed = imager.timing.changed(discard_frames=imager.patient.discard_frames)
+    streaming = imager.timing
+    current_s = exposure_s or FIRST_EXPOSURE_S
+    needs_search = exposure_s is None
     while True:
+        if needs_search:
+            imager.timing = flushed
+            imager.forget_darks()
+            current_s = imager.find_exposure(
+                [lit_input], AIMED_FILL, current_s, longest_s=LONGEST_S
+            ).exposure_s
+            dark = imager.dark(current_s, count=1)
+            (frame,) = imager.raw([lit_input], current_s)
+            imager.timing = streaming
+        else:
+            (frame,) = imager.raw([None], current_s)
         due_s = time.monotonic() + 1 / FRAMES_PER_S
-        (frame,) = bench.acquire([None], current_s)
         yield frame
-        if exposure_s is None and not LOWEST_FILL < (fill := _fill(frame)) < HIGHEST_FILL:
-            factor = 1 / 4 if fill >= HIGHEST_FILL else min(AIMED_FILL / max(fill, 1e-9), 8)
-            current_s = min(max(current_s * factor, shortest_s), longest_s)
+        if exposure_s is None:
+            fill = peak_fill(frame.counts, dark, frame.saturation_level)
+            can_change = (
+                next_exposure(imager.exposures.up_to(LONGEST_S), current_s, fill, AIMED_FILL) != current_s
+            )
+            needs_search = can_change and not LOWEST_FILL < fill < HIGHEST_FILL
         time.sleep(max(0, due_s - time.monotonic()))
-
-
-def _fill(frame: Frame) -> float:
-    """Of the brightest light that covers 2 x 2 pixels, which a hot pixel does not."""
-    counts = np.minimum(frame.counts[1:], frame.counts[:-1])
-    counts = np.minimum(counts[:, 1:], counts[:, :-1])
-    dark, full = int(counts.min()), frame.saturation_level
-    return (int(counts.max()) - dark) / (full - dark) if dark < full else 1

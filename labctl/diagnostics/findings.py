@@ -6,8 +6,14 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Finding:
-    # A device, a plane or a property of the table.
+    """One line of the doctor's report.
+
+    Attributes:
+        subject: A device, a plane or a property of the table.
+        verdict: "ok", "failed" or "skipped".
+        text: What was seen and, unless all is well, what to do about it.
+    """
+
     subject: str
     verdict: Literal["ok", "failed", "skipped"]
-    # What was seen and, unless all is well, what to do about it.
     text: str

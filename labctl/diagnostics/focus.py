@@ -6,17 +6,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from labctl.acquire.patterns import even_input, plain_beam, probe_range_s
+from labctl.acquire.beam import PlainBeam
+from labctl.acquire.exposure import hot_pixels, peak_fill, search_exposure
+from labctl.acquire.faults import TableFault, saturation_fault
+from labctl.acquire.imager import Imager
+from labctl.acquire.patterns import even_input, plain_beam
+from labctl.acquire.proof import prove_table
 from labctl.devices.config import BenchConfig, FixedLayer
-from labctl.devices.control import BenchControl, Pattern
+from labctl.devices.control import BenchControl, Frame, Pattern, Timing
 from labctl.devices.levels import layer_pattern
 from labctl.devices.protocols import Stage
 from labctl.errors import LabctlError
 from labctl.progress import Progress, no_progress
+from labctl.store.calibration import Calibration
 
 POSITIONS_A_SCAN = 13
 MAX_SCANS = 4
-EXPOSURE_STEPS = 10
+TARGET_FILL = 0.5
+# The spot must be this nearly as sharp when the stage comes back to it.
+MIN_REPEAT_SHARE = 0.7
 # The sharpest position must beat the bluntest of the first scan by this factor.
 MIN_PEAK_RATIO = 1.2
 MIN_SPOT_TO_NOISE = 15
@@ -24,6 +32,8 @@ MIN_SPOT_TO_NOISE = 15
 
 @dataclass(frozen=True)
 class Focus:
+    """Where the stage found the detector plane, and where it started, in metres."""
+
     position_m: float
     start_m: float
     # Each position tried, and the spot's sharpness there as a share of the best.
@@ -38,9 +48,15 @@ def find_focus(
     home: bool = False,
     progress: Progress = no_progress,
 ) -> Focus:
-    """Searches the whole travel by default. The stage ends at the focus or, with none, where it was."""
+    """Moves the stage to where a lens on the last layer has its sharpest spot.
+
+    It searches from `from_m` to `to_m`, or else the whole travel, after homing the stage if asked.
+
+    Raises:
+        LabctlError: There is no focus in that range, or the table fails a check. The stage goes back.
+    """
     config, stage = bench.status().config, bench.stage
-    if stage is None:
+    if not stage:
         raise LabctlError(f"Bench {config.name} has no [stage] to move the camera with.")
     lens = _lens(config)
     nearest_m, farthest_m = stage.travel_m
@@ -54,49 +70,59 @@ def find_focus(
         stage.home()
     start_m = stage.position_m()
     with plain_beam(bench):
-        bench.show([bench.upload(lens)])
         try:
-            position_m, scan = _search(_Spot(bench, config), stage, low_m, high_m, _depth_m(config), progress)
+            imager = Imager(
+                bench, Calibration.from_document(bench.calibration()).timing or Timing.typed(config)
+            )
+            spot = _Spot(prove_table(imager).beam, lens)
+            position_m, scan = _search(spot, stage, low_m, high_m, _depth_m(config), progress)
+            # From below, as in the scans, so that backlash is the same.
+            stage.move_to(max(low_m, position_m - (high_m - low_m) / 100))
+            stage.move_to(position_m)
+            best = max(scan.values())
+            if not MIN_REPEAT_SHARE < spot.sharpness() / best < 1 / MIN_REPEAT_SHARE:
+                raise TableFault(
+                    "The spot changed during the search. Check that the last layer's SLM keeps its pattern, "
+                    "and that the stage comes back to where it has been."
+                )
         except LabctlError:
             with suppress(LabctlError):
                 stage.move_to(start_m)
             raise
-    # From below, as in the scans, so that backlash is the same.
-    stage.move_to(max(low_m, position_m - (high_m - low_m) / 100))
-    stage.move_to(position_m)
-    best = max(scan.values())
     return Focus(position_m, start_m, tuple((at_m, scan[at_m] / best) for at_m in sorted(scan)))
 
 
 class _Spot:
-    def __init__(self, bench: BenchControl, config: BenchConfig) -> None:
-        self._bench = bench
-        self._inputs = even_input(config, 0), even_input(config, 1)
-        self._shortest_s, self._longest_s = probe_range_s(bench)
-        self._exposure_s = math.sqrt(self._shortest_s * self._longest_s)
+    def __init__(self, beam: PlainBeam, lens: Pattern) -> None:
+        self._imager = imager = beam.imager
+        self._inputs = [even_input(beam.config, 0), beam.flat(0)]
+        self._exposure_s = beam.exposure_s
+        imager.bench.show([imager.bench.upload(lens)])
 
     def sharpness(self) -> float:
         """The sum of squared intensities, which for a given power is greatest where the spot is smallest."""
-        for _ in range(EXPOSURE_STEPS):
-            dark, lit = self._bench.acquire(self._inputs, self._exposure_s)
-            # Hot pixels say nothing of the light.
-            sound = dark.counts < dark.saturation_level / 2
-            light = (lit.counts.astype(np.float32) - dark.counts) * sound
-            saturated = not sound.any() or lit.counts[sound].max() >= lit.saturation_level
-            factor = 1 / 6 if saturated else lit.saturation_level / 2 / max(light.max(), 1)
-            wanted_s = min(max(self._exposure_s * min(factor, 30), self._shortest_s), self._longest_s)
-            if wanted_s == self._exposure_s or 0.6 < factor < 2:
-                break
-            self._exposure_s = float(wanted_s)
-        if saturated:
-            raise LabctlError(
-                f"The spot saturates the camera at {lit.exposure_s * 1e3:.3g} ms. Lower the laser's power, "
-                "or add a filter."
+        frames: list[Frame] = []
+
+        def fill_at(exposure_s: float) -> float:
+            frames[:] = self._imager.raw(self._inputs, exposure_s)
+            return peak_fill(
+                frames[1].counts, frames[0].counts.astype(np.float32), frames[1].saturation_level
             )
+
+        self._exposure_s, saturated = search_exposure(
+            fill_at, self._imager.exposures, TARGET_FILL, self._exposure_s
+        )
+        if saturated:
+            raise saturation_fault(self._exposure_s)
+        dark, lit = frames
+        light = (lit.counts.astype(np.float32) - dark.counts) * ~hot_pixels(
+            dark.counts, dark.saturation_level
+        )
         # Light only adds, so the negative differences are noise alone.
         noise_energy = 2 * float(np.square(np.minimum(light, 0)).sum())
         if light.max() <= MIN_SPOT_TO_NOISE * math.sqrt(noise_energy / light.size):
-            raise LabctlError("The camera sees no spot. `labctl doctor` checks the light's path.")
+            doctor = self._imager.config.command("doctor")
+            raise TableFault(f"The camera sees no spot. To check the light's path, run: {doctor}")
         power = lit.power_w if lit.power_w and lit.power_w > 0 else 1
         return (float(np.square(light).sum()) - noise_energy) / (lit.exposure_s * power) ** 2
 

@@ -1,32 +1,34 @@
 """Shows images on a bench and reads its detectors, less the dark level."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.acquire.corrections import Corrections, calibrate_command
-from labctl.acquire.lag import MAX_LAG
+from labctl.acquire.corrections import Corrections
+from labctl.acquire.exposure import MAX_HOT_SHARE, FoundExposure, hot_pixels
+from labctl.acquire.imager import Imager
+from labctl.acquire.references import Reading
 from labctl.devices.control import BenchControl, Frame, Pattern, Timing
 from labctl.errors import LabctlError
 from labctl.measuring.detectors import DetectorMap
 from labctl.optics.encoding import input_amplitude
-from labctl.optics.geometry import Box, Geometry
+from labctl.optics.geometry import Geometry
 
 DARK_FRAMES = 8
-# A pixel that is half full in the dark is hot. With more of them than this, it is stray light.
-MAX_HOT_SHARE = 0.01
-# A camera may allow minutes, which no measurement of thousands of images can afford.
-MAX_EXPOSURE_S = 1.0
 NEURONS_RESIZED_AT_ONCE = 1 << 20
+# Half the range leaves room for images twice as bright as the brightest that set the exposure.
+TARGET_FILL = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class Dark:
-    counts: NDArray[np.float32]  # the mean crop
+class DarkLevel:
+    """What the detectors read with no light, at one exposure."""
+
+    # The mean of the detectors' crop, and of the sum over each of their boxes.
+    counts: NDArray[np.float32]
     box_sums: NDArray[np.float64]
     # How many saturated pixels a frame may report with no light to blame.
     hot_pixels: int
@@ -35,118 +37,116 @@ class Dark:
     noise: NDArray[np.float64]
 
 
-@dataclass(frozen=True, eq=False)
-class Reading:
-    counts: NDArray[np.float64]  # for each detector
-    saturated: bool
-    # The best detector's light, in standard deviations of a dark reading.
-    signal_to_noise: float
-    exposure_s: float
-    power_w: float | None
-
-
 class Photometer:
+    """Reads the detectors of a network whose layers are up. The shutter must be open.
+
+    Args:
+        bench: An open bench.
+        geometry: The network's, which gives the detectors and how an image lies on the input.
+        corrections: As much of the bench's calibration as is to be used.
+        acquisition_id: Seeds the noise of a simulated bench.
+        timing: Stands in for the calibration's or the bench file's.
+
+    Raises:
+        LabctlError: Nothing says where the detectors lie on the camera, or they lie off it.
+    """
+
     def __init__(
-        self, bench: BenchControl, geometry: Geometry, corrections: Corrections, acquisition_id: str = ""
+        self,
+        bench: BenchControl,
+        geometry: Geometry,
+        corrections: Corrections,
+        acquisition_id: str = "",
+        timing: Timing | None = None,
     ) -> None:
-        status = bench.status()
+        config = corrections.config
         if not corrections.knows_camera:
             raise LabctlError(
-                f"Bench {status.config.name} does not say where the detectors lie on its camera. Run "
-                f"{calibrate_command(status.config)}, or add [camera.registration] to the bench file, with "
+                f"Bench {config.name} does not say where the detectors lie on its camera. Run "
+                f"{config.command('calibrate')}, or add [camera.registration] to the bench file, with "
                 "centre_px and pixels_per_neuron."
             )
-        self.detectors = DetectorMap(geometry, corrections.layout.camera, status.camera_shape)
-        self.shortest_s, longest_s = status.exposure_range_s
-        self.longest_s = max(self.shortest_s, min(longest_s, MAX_EXPOSURE_S))
-        self.bench, self.acquisition_id, self.frames = bench, acquisition_id, 0
-        self.corrections, self._geometry, self._encode = corrections, geometry, corrections.input_pattern
-        self._ids = (f"{acquisition_id}/{step}" if acquisition_id else "" for step in count())
-        self.flushing: Timing | None = None
-        self._darks: dict[float, Dark] = {}
+        timing = timing or corrections.calibration.timing or Timing.typed(config)
+        self.imager = Imager(bench, timing, acquisition_id, config)
+        self.detectors = DetectorMap(geometry, corrections.layout.camera, self.imager.status.camera_shape)
+        self.corrections = corrections
+        self._geometry = geometry
+        self._darks: dict[float, DarkLevel] = {}
 
-    def flush_from_now(self) -> None:
-        """Throws away enough frames before each one kept for any camera that lags."""
-        typed = Timing.typed(self.corrections.config)
-        self.flushing = typed.changed(discard_frames=max(MAX_LAG, typed.discard_frames))
-        self._darks.clear()
+    @property
+    def frames(self) -> int:
+        """How many frames it has used."""
+        return self.imager.frames
 
-    def within_range(self, exposure_s: float) -> float:
-        return min(max(exposure_s, self.shortest_s), self.longest_s)
-
-    def read(self, images: NDArray[np.uint8], exposure_s: float) -> Iterator[Reading]:
+    def read(
+        self, images: NDArray[np.uint8], exposure_s: float, timing: Timing | None = None
+    ) -> Iterator[Reading]:
+        """Yields a reading for each of (count, height, width) images, as the frames arrive."""
         if exposure_s not in self._darks:
-            self._darks[exposure_s] = self._dark(exposure_s, DARK_FRAMES)
-        dark, detectors = self._darks[exposure_s], self.detectors
-        # A detector of amplitude needs the root of each pixel, so the service cannot sum for it.
-        summed = self._geometry.readout == "intensity"
+            self._darks[exposure_s] = self._dark_level(exposure_s)
+        dark = self._darks[exposure_s]
         patterns = self._patterns(images)
-        crop, regions = (None, detectors.boxes) if summed else (detectors.crop, None)
-        for frame in self._acquire(patterns, exposure_s, crop, regions):
-            if summed:
-                counts = light = detectors.readings(frame.counts - dark.box_sums)
-                saturated = float(sum(frame.saturated))
-            else:
-                above = frame.counts - dark.counts
-                light = detectors.readings(detectors.box_sums(above))
-                roots = detectors.readings(detectors.box_sums(np.sqrt(np.maximum(above, 0))))
-                # Squared as in the model, so that it grows with exposure and power as an intensity does.
-                counts = (roots / detectors.areas_px) ** 2 * detectors.areas_px.mean()
-                saturated = detectors.box_sums(frame.counts >= frame.saturation_level).sum()
-            too_bright = dark.flooded or bool(saturated > dark.hot_pixels)
-            yield Reading(counts, too_bright, (light / dark.noise).max(), frame.exposure_s, frame.power_w)
+        if self._geometry.readout == "intensity":
+            for frame in self.imager.raw(patterns, exposure_s, timing, regions=self.detectors.boxes):
+                light = self.detectors.readings(frame.counts - dark.box_sums)
+                yield _reading(frame, dark, light, light, sum(frame.saturated))
+        else:
+            # A detector of amplitude needs the root of each pixel, so the service cannot sum for it.
+            for frame in self.imager.raw(patterns, exposure_s, timing, crop=self.detectors.crop):
+                yield self._amplitude_reading(frame, dark)
 
-    def peak_fill(self, images: NDArray[np.uint8], exposure_s: float) -> float:
-        """How much of its range the brightest detector pixel uses; 1 is saturated."""
-        dark, fill = self._dark(exposure_s, 1), 0.0
-        for frame in self._acquire(self._patterns(images), exposure_s, self.detectors.crop):
-            sound = self.detectors.inside & (dark.counts < frame.saturation_level / 2)
-            floor = dark.counts[sound]
-            fill = ((frame.counts[sound] - floor) / (frame.saturation_level - floor)).max(initial=fill)
-        return 1.0 if dark.flooded else float(fill)
+    def find_exposure(self, images: NDArray[np.uint8], start_s: float) -> FoundExposure:
+        """Searches for the exposure at which the brightest detector pixel of some images is half full."""
+        detectors = self.detectors
+        patterns = list(self._patterns(images))
+        return self.imager.find_exposure(patterns, TARGET_FILL, start_s, detectors.crop, detectors.inside)
 
     def picture(self, image: NDArray[np.uint8], exposure_s: float) -> Frame:
-        """The whole sensor, as it came."""
-        (frame,) = self._acquire(self._patterns(image[None]), self.within_range(exposure_s))
+        """Returns the whole sensor's frame for one image, as it came."""
+        (frame,) = self.imager.raw(self._patterns(image[None]), self.imager.within_range(exposure_s))
         return frame
 
-    def _dark(self, exposure_s: float, frames: int) -> Dark:
-        shutter, detectors = self.bench.shutter, self.detectors
-        patterns: list[Pattern | None] = [None] * frames
-        if shutter is None:
-            patterns[0] = self._encode(np.zeros(self._geometry.shape, np.float32))
-        else:
-            shutter.set_open(False)
-        taken = list(self._acquire(patterns, exposure_s, detectors.crop))
-        if shutter is not None:
-            shutter.set_open(True)
+    def _amplitude_reading(self, frame: Frame, dark: DarkLevel) -> Reading:
+        detectors = self.detectors
+        above = frame.counts - dark.counts
+        light = detectors.readings(detectors.box_sums(above))
+        roots = detectors.readings(detectors.box_sums(np.sqrt(np.maximum(above, 0))))
+        # Squared as in the model, so that it grows with exposure and power as an intensity does.
+        counts = (roots / detectors.areas_px) ** 2 * detectors.areas_px.mean()
+        saturated = detectors.box_sums(frame.counts >= frame.saturation_level).sum()
+        return _reading(frame, dark, counts, light, saturated)
 
-        mean = np.asarray(np.mean([frame.counts for frame in taken], axis=0, dtype=np.float32))
-        sums = np.array([detectors.box_sums(frame.counts) for frame in taken])
-        hot_pixels = int(detectors.box_sums(mean >= taken[0].saturation_level / 2).sum())
+    def _dark_level(self, exposure_s: float) -> DarkLevel:
+        detectors = self.detectors
+        frames = self.imager.dark_frames(DARK_FRAMES, exposure_s, detectors.crop)
+        mean = frames.mean(axis=0)
+        sums = np.array([detectors.box_sums(frame) for frame in frames])
+        hot = int(detectors.box_sums(hot_pixels(mean, self.imager.status.saturation_level)).sum())
         # Pooled over the detectors, and never below what rounding to whole counts adds.
-        variances = np.var([detectors.readings(row) for row in sums], axis=0, ddof=min(1, frames - 1))
+        variances = np.var([detectors.readings(row) for row in sums], axis=0, ddof=1)
         pixel_variance = max(float((variances / detectors.areas_px).mean()), 1 / 12)
-        flooded = bool(hot_pixels > MAX_HOT_SHARE * detectors.box_pixels.sum())
-        return Dark(
-            mean, sums.mean(axis=0), hot_pixels, flooded, np.sqrt(pixel_variance * detectors.areas_px)
+        return DarkLevel(
+            counts=mean,
+            box_sums=sums.mean(axis=0),
+            hot_pixels=hot,
+            flooded=bool(hot > MAX_HOT_SHARE * detectors.box_pixels.sum()),
+            noise=np.sqrt(pixel_variance * detectors.areas_px),
         )
 
     def _patterns(self, images: NDArray[np.uint8]) -> Iterator[Pattern]:
         step = max(1, NEURONS_RESIZED_AT_ONCE // math.prod(self._geometry.shape))
         for start in range(0, len(images), step):
-            yield from map(self._encode, input_amplitude(images[start : start + step], self._geometry))
+            amplitudes = input_amplitude(images[start : start + step], self._geometry)
+            yield from map(self.corrections.input_pattern, amplitudes)
 
-    def _acquire(
-        self,
-        patterns: Iterable[Pattern | None],
-        exposure_s: float,
-        crop: Box | None = None,
-        regions: list[Box] | None = None,
-    ) -> Iterator[Frame]:
-        name = next(self._ids)
-        for frame in self.bench.acquire(
-            patterns, exposure_s, crop=crop, regions=regions, acquisition_id=name, timing=self.flushing
-        ):
-            self.frames += 1
-            yield frame
+
+def _reading(
+    frame: Frame, dark: DarkLevel, counts: NDArray[np.float64], light: NDArray[np.float64], saturated: float
+) -> Reading:
+    return Reading(
+        counts=counts,
+        saturated=dark.flooded or bool(saturated > dark.hot_pixels),
+        signal_to_noise=float((light / dark.noise).max()),
+        exposure_s=frame.exposure_s,
+        power_w=frame.power_w,
+    )

@@ -1,4 +1,4 @@
-"""Running images through a bench, so that no saturated or unlit frame passes for a reading."""
+"""Running images through a bench, so that only readings that the references vouch for are kept."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,122 +6,224 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.errors import LabctlError
-from labctl.measuring.exposure import Exposure, darkness_error, saturation_error
-from labctl.measuring.photometer import Photometer, Reading
+from labctl.acquire.faults import TableFault, darkness_fault, saturation_fault
+from labctl.acquire.references import Reading
+from labctl.acquire.suspects import suspects
+from labctl.measuring.photometer import Photometer
+from labctl.measuring.preparation import Baseline, reader
 
-# The light is checked after this many images.
-BLOCK_IMAGES = 250
-MIN_SIGNAL_TO_NOISE = 5
-MIN_REFERENCE_SHARE = 0.25
+# A reference follows each group of images. A stretch of groups is streamed in one go, and then judged.
+GROUP_IMAGES = 25
+STRETCH_IMAGES = 250
+# How often a stretch's doubtful groups are taken.
+MAX_PASSES = 5
 # A few faint images that the bench cannot read are part of its accuracy. More mean that it lacks light.
 MAX_DARK_SHARE = 0.05
 LONGER_FOR_DARK = 4
+MAX_SHORTENING = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class Readout:
-    counts_per_s: NDArray[np.float32]  # (images, classes)
+class ImageReadings:
+    """What the bench read for each of some images.
+
+    Attributes:
+        counts_per_s: (images, detectors), above dark and at the laser's power at the start.
+        exposures_s: Each image's exposure.
+        powers_w: The meter's reading for each image, or NaN without a meter.
+        retaken: How many were saturated or dark at first.
+        dark: How many stayed dark.
+        doubted: How many times an image was taken again because a check of the table failed.
+    """
+
+    counts_per_s: NDArray[np.float32]
     exposures_s: NDArray[np.float32]
-    powers_w: NDArray[np.float32]  # NaN without a meter
+    powers_w: NDArray[np.float32]
     retaken: int
     dark: int
+    doubted: int
 
 
-def joined(readouts: Sequence[Readout]) -> Readout:
-    return Readout(
-        np.concatenate([readout.counts_per_s for readout in readouts]),
-        np.concatenate([readout.exposures_s for readout in readouts]),
-        np.concatenate([readout.powers_w for readout in readouts]),
-        sum(readout.retaken for readout in readouts),
-        sum(readout.dark for readout in readouts),
+def joined(parts: Sequence[ImageReadings]) -> ImageReadings:
+    """Returns the readings of several parts of a sample as one."""
+    return ImageReadings(
+        counts_per_s=np.concatenate([part.counts_per_s for part in parts]),
+        exposures_s=np.concatenate([part.exposures_s for part in parts]),
+        powers_w=np.concatenate([part.powers_w for part in parts]),
+        retaken=sum(part.retaken for part in parts),
+        dark=sum(part.dark for part in parts),
+        doubted=sum(part.doubted for part in parts),
     )
 
 
 def dark_allowance(images: int) -> float:
+    """Returns how many of a sample's images may stay dark."""
     return max(1, MAX_DARK_SHARE * images)
 
 
 def read_images(
     photometer: Photometer,
-    exposure: Exposure,
+    baseline: Baseline,
     images: NDArray[np.uint8],
+    expected: NDArray[np.float32],
     advance: Callable[[int], None],
     dark_allowed: float,
-) -> Readout:
-    """`advance` is told how many images are done."""
-    readings: list[Reading] = []
-    retaken = dark = 0
-    for start in range(0, len(images), BLOCK_IMAGES):
-        block = images[start : start + BLOCK_IMAGES]
-        first = []
-        for reading in photometer.read(block, exposure.exposure_s):
-            first.append(reading)
-            advance(start + len(first))
-        _require_light(photometer, exposure)
-        final, last_s = _retake(photometer, exposure, block, first)
-        retaken += sum(new is not old for new, old in zip(final, first, strict=True))
-        dark += len(_dark_indices(block, final))
-        if dark > dark_allowed:
-            raise darkness_error(last_s)
-        readings += final
-    return Readout(
-        np.array([exposure.rate(reading) for reading in readings], np.float32),
-        np.array([reading.exposure_s for reading in readings], np.float32),
-        np.array([reading.power_w for reading in readings], np.float32),
-        retaken,
-        dark,
-    )
+) -> ImageReadings:
+    """Reads (count, height, width) images, with the table checked among them and after the last.
+
+    Args:
+        photometer: Of the bench, with the mask up.
+        baseline: The exposure and the references.
+        images: Grey levels.
+        expected: The model's readings, which only help to choose the images that are shown twice.
+        advance: Is told how many images are done.
+        dark_allowed: How many images may stay dark.
+
+    Raises:
+        TableFault: The table fails its checks and does not recover, or images stay saturated or dark.
+    """
+    parts: list[ImageReadings] = []
+    for start in range(0, len(images), STRETCH_IMAGES):
+        part = slice(start, start + STRETCH_IMAGES)
+        stretch = _Stretch(photometer, baseline, images[part], expected[part])
+        parts.append(stretch.read(counted_from(start, advance)))
+        if sum(each.dark for each in parts) > dark_allowed:
+            raise darkness_fault(stretch.longer_s)
+    return joined(parts)
 
 
-def _retake(
-    photometer: Photometer, exposure: Exposure, images: NDArray[np.uint8], first: list[Reading]
-) -> tuple[list[Reading], float]:
-    """Takes dark images again for longer, and saturated ones for shorter and shorter."""
-    readings = list(first)
-
-    def take(indices: list[int], exposure_s: float) -> None:
-        for index, reading in zip(indices, photometer.read(images[indices], exposure_s), strict=True):
-            readings[index] = reading
-
-    base_s = exposure.exposure_s
-    longer_s = max(base_s, photometer.within_range(base_s * LONGER_FOR_DARK))
-    if dark := _dark_indices(images, readings):
-        take(dark, longer_s)
-        if overexposed := [index for index in dark if readings[index].saturated]:
-            take(overexposed, base_s)
-        _require_light(photometer, exposure)
-
-    shorter_s = base_s
-    while saturated := [index for index, reading in enumerate(readings) if reading.saturated]:
-        if shorter_s <= photometer.shortest_s or shorter_s < base_s / 1000:
-            raise saturation_error(shorter_s)
-        shorter_s = max(shorter_s / 2, photometer.shortest_s)
-        take(saturated, shorter_s)
-    return readings, longer_s
+def counted_from(before: int, advance: Callable[[int], None]) -> Callable[[int], None]:
+    """Returns a progress function for a part of a sample that starts after `before` images."""
+    return lambda done: advance(before + done)
 
 
-def _dark_indices(images: NDArray[np.uint8], readings: list[Reading]) -> list[int]:
-    """A blank image is dark by right."""
-    return [
-        index
-        for index, reading in enumerate(readings)
-        if _is_dark(reading) and not reading.saturated and images[index].any()
-    ]
+class _Stretch:
+    """Some hundred images, whose groups are taken until the references vouch for every one."""
 
+    def __init__(
+        self,
+        photometer: Photometer,
+        baseline: Baseline,
+        images: NDArray[np.uint8],
+        expected: NDArray[np.float32],
+    ) -> None:
+        self._photometer = photometer
+        self._baseline = baseline
+        self._references = baseline.references
+        self._read_references = reader(photometer, baseline.exposure_s)
+        self._images = images
+        self._expected = expected
+        self._group_of = np.arange(len(images)) // GROUP_IMAGES
+        self._readings: dict[int, Reading] = {}
+        self._retaken: set[int] = set()
+        self._repeated: set[int] = set()
+        longer_s = photometer.imager.within_range(baseline.exposure_s * LONGER_FOR_DARK)
+        self.longer_s = max(baseline.exposure_s, longer_s)
 
-def _is_dark(reading: Reading) -> bool:
-    return reading.signal_to_noise < MIN_SIGNAL_TO_NOISE or (
-        reading.power_w is not None and reading.power_w <= 0
-    )
+    def read(self, advance: Callable[[int], None]) -> ImageReadings:
+        pending = set(self._group_of.tolist())
+        doubted = 0
+        for _ in range(MAX_PASSES):
+            doubtful = self._take_groups(sorted(pending), advance)
+            if not doubtful:
+                doubtful = self._repeat_suspects() or self._mend_exposures()
+            if not doubtful:
+                return self._result(doubted)
+            self._references.require_sound(self._read_references, self._photometer.imager)
+            pending = doubtful
+            doubted += int(np.isin(self._group_of, list(doubtful)).sum())
+        raise TableFault(
+            "The table keeps changing: images read differently each time they are shown. Check every SLM "
+            "and the camera for dropped frames, and the table for vibration and draughts."
+        )
 
+    def _take_groups(self, groups: list[int], advance: Callable[[int], None]) -> set[int]:
+        """Streams groups with a reference after each, and returns those that lie beside a bad one."""
+        members = [np.flatnonzero(self._group_of == group) for group in groups]
+        turns = [self._references.next_turn() for _ in groups]
+        shown = []
+        for indices, turn in zip(members, turns, strict=True):
+            shown += [self._images[indices], self._references.images[[turn]]]
+        readings = self._photometer.read(np.concatenate(shown), self._baseline.exposure_s)
+        doubtful = set()
+        was_good = True
+        for group, indices, turn in zip(groups, members, turns, strict=True):
+            for index in indices.tolist():
+                self._readings[index] = next(readings)
+                self._retaken.discard(index)
+                self._repeated.discard(index)
+                advance(len(self._readings))
+            is_good = self._references.vouches(turn, next(readings))
+            if not (was_good and is_good):
+                doubtful.add(group)
+            was_good = is_good
+        # The bench checks its interlocks once more as the batch ends.
+        next(readings, None)
+        return doubtful
 
-def _require_light(photometer: Photometer, exposure: Exposure) -> None:
-    _, reading = photometer.read(np.stack([exposure.reference_image] * 2), exposure.exposure_s)
-    share = exposure.rate(reading).sum() / exposure.rate(exposure.reference).sum()
-    if not reading.saturated and (_is_dark(reading) or share < MIN_REFERENCE_SHARE):
-        raise LabctlError(
-            "The light was lost during the measurement: a reference image now gives "
-            f"{max(0, reading.counts.sum() / exposure.reference.counts.sum()):.0%} of its first reading. "
-            "Check the laser and the beam path, then measure again."
+    def _repeat_suspects(self) -> set[int]:
+        """Shows the oddest images again, and returns the groups of those that read differently."""
+        readings = [self._readings[index] for index in range(len(self._images))]
+        eligible = np.array([not (each.saturated or each.is_dark) for each in readings])
+        eligible[list(self._repeated | self._retaken)] = False
+        chosen = suspects(np.array([each.counts for each in readings]), self._expected, eligible)
+        self._repeated.update(chosen)
+        doubtful = set()
+        for index, again in zip(chosen, self._read(chosen, self._baseline.exposure_s), strict=True):
+            if not self._references.repeats(readings[index], again):
+                doubtful.add(int(self._group_of[index]))
+        return doubtful
+
+    def _mend_exposures(self) -> set[int]:
+        """Takes dark images again for longer, and saturated ones for shorter and shorter.
+
+        Returns their groups if the references do not vouch for the table afterwards.
+        """
+        base_s = self._baseline.exposure_s
+        dark = self._dark_indices()
+        unreadable = dark + self._saturated_indices()
+        if not unreadable:
+            return set()
+        self._retake(dark, self.longer_s)
+        self._retake([index for index in dark if self._readings[index].saturated], base_s)
+        exposure_s = base_s
+        while saturated := self._saturated_indices():
+            shorter_s = self._photometer.imager.within_range(exposure_s / 2)
+            if not base_s / MAX_SHORTENING <= shorter_s < exposure_s:
+                raise saturation_fault(exposure_s)
+            exposure_s = shorter_s
+            self._retake(saturated, exposure_s)
+        if self._references.check(self._read_references):
+            return set()
+        return set(self._group_of[unreadable].tolist())
+
+    def _read(self, indices: list[int], exposure_s: float) -> list[Reading]:
+        if not indices:
+            return []
+        return list(self._photometer.read(self._images[indices], exposure_s))
+
+    def _retake(self, indices: list[int], exposure_s: float) -> None:
+        self._readings.update(zip(indices, self._read(indices, exposure_s), strict=True))
+        self._retaken.update(indices)
+
+    def _saturated_indices(self) -> list[int]:
+        return [index for index, reading in self._readings.items() if reading.saturated]
+
+    def _dark_indices(self) -> list[int]:
+        indices = []
+        for index, reading in self._readings.items():
+            # A blank image is dark by right.
+            if reading.is_dark and not reading.saturated and self._images[index].any():
+                indices.append(index)
+        return indices
+
+    def _result(self, doubted: int) -> ImageReadings:
+        readings = [self._readings[index] for index in range(len(self._images))]
+        return ImageReadings(
+            counts_per_s=np.array([self._baseline.rate(reading) for reading in readings], np.float32),
+            exposures_s=np.array([reading.exposure_s for reading in readings], np.float32),
+            powers_w=np.array([reading.power_w for reading in readings], np.float32),
+            retaken=len(self._retaken),
+            dark=len(self._dark_indices()),
+            doubted=doubted,
         )

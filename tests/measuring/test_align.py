@@ -1,10 +1,12 @@
 from contextlib import closing
+from itertools import islice
 
 import pytest
 
 import labctl
 from labctl.devices.bench import Bench
 from tests.campaign.rig import store_masks, table
+from tests.sim.tables import small
 
 
 @pytest.mark.parametrize(("pattern", "plane"), [("beam", None), ("Cross", 0), ("cross", 3), ("spot", 0)])
@@ -38,3 +40,12 @@ def test_it_never_switches_the_laser_on(tmp_path):
         bench.laser.set_emission(False)
         with pytest.raises(labctl.LabctlError, match="labctl laser on"):
             next(labctl.align(bench))
+
+
+@pytest.mark.parametrize("queued_frames", [0, 4])
+def test_the_spot_is_steady_and_unsaturated_even_if_the_camera_lags(queued_frames):
+    config = small(simulation={"camera": {"queued_frames": queued_frames, "hot_pixel_share": 0.001}})
+    with Bench(config) as bench, closing(labctl.align(bench)) as stream:
+        frames = list(islice(stream, 12))
+    assert len({frame.exposure_s for frame in frames}) == 1
+    assert all(0.25 < frame.counts.max() / frame.saturation_level < 0.8 for frame in frames)

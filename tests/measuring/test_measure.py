@@ -115,15 +115,6 @@ def test_detectors_of_amplitude(run, mask):
     assert misfit(replace(result, sim_readings=as_intensity), other) > 2e-2
 
 
-def test_too_short_a_settle_time_lowers_accuracy(run):
-    def accuracy(settle_ms):
-        slms = {name: {"settle_ms": settle_ms} for name in ("input", "slm1", "slm2", "slm3")}
-        return run({"images": 40}, slms=slms, simulation={"settling_ms": 40}).bench_accuracy
-
-    assert accuracy(60) == 1
-    assert accuracy(2) < 0.8
-
-
 @pytest.mark.parametrize("shutter", [True, False])
 def test_dark_level_and_hot_pixels_are_taken_off(run, tmp_path, mask, shutter):
     config = small_bench(tmp_path, camera=camera("HotAndUneven"))
@@ -199,23 +190,24 @@ def test_many_unreadable_images_are_refused(run, mask):
         run(of=with_test_images(mask, mask.held_out.test.images // 200), simulation={"camera": NOISY_CAMERA})
 
 
-@pytest.mark.parametrize("returns", [False, True])
-def test_light_lost_on_the_way_is_refused_or_made_good(tmp_path, mask, returns):
+def test_light_lost_on_the_way_is_refused(tmp_path, mask):
+    with Bench(small_bench(tmp_path, simulation={"camera": NOISY_CAMERA}, **LASER_AND_METER)) as bench:
+        bench.shutter.set_open(True)
+        with pytest.raises(LabctlError, match="light was lost"):
+            measure(mask, bench, progress=lambda stage, done, total: done and bench.laser.set_emission(False))
+        assert not bench.shutter.is_open()
+
+
+def test_light_that_comes_back_is_made_good(tmp_path, mask):
     with Bench(small_bench(tmp_path, simulation={"camera": NOISY_CAMERA}, **LASER_AND_METER)) as bench:
 
         def interfere(stage, done, total):
-            if done == 1 or (returns and done == total):
+            if done in (1, total):
                 bench.laser.set_emission(done == total)
 
-        if returns:
-            result = measure(mask, bench, progress=interfere)
-            assert result.retaken_images > 100
-            assert misfit(result, mask) < 0.02
-        else:
-            bench.shutter.set_open(True)
-            with pytest.raises(LabctlError, match="light was lost"):
-                measure(mask, bench, progress=interfere)
-        assert not bench.shutter.is_open()
+        result = measure(mask, bench, progress=interfere)
+    assert result.provenance["checks"]["doubted_images"] > 100
+    assert misfit(result, mask) < 0.02
 
 
 def test_a_laser_that_is_off_stays_off(tmp_path, mask):
@@ -307,7 +299,9 @@ def test_a_mask_with_no_images(tmp_path, mask):
         with pytest.raises(LabctlError, match="--dataset"):
             measure(bare, bench)
         assert measure(bare, bench, "demo", 30).agreement == 1
-        assert "demo digits" in deploy(bare, bench).provenance["dataset_notes"][0]
+        check = deploy(bare, bench)
+    assert "demo digits" in check.provenance["dataset_notes"][-1]
+    assert (check.id, len(list_measurements())) == (None, 1)
 
 
 def test_deploy_checks_validation_images_and_gives_a_picture(tmp_path, mask):

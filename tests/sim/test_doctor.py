@@ -61,11 +61,11 @@ def test_a_dead_slm_is_found_even_behind_a_lagging_camera():
     [
         (with_slm("slm3", **faulty("BufferedSlm")), "lag: The layer 3 on slm3 lags by 1 more"),
         (with_slm("slm1", settle_ms=0), "Raise settle_ms under [slms.slm1]"),
-        (small(camera=faulty("AutoExposureCamera")), "exposure: Counts do not scale"),
-        (small(camera=faulty("GammaCamera")), "exposure: Counts do not scale"),
+        (small(camera=faulty("AutoExposureCamera")), "exposure: The camera's counts do not follow"),
+        (small(camera=faulty("GammaCamera")), "exposure: The camera's counts do not follow"),
         (small(shutter=faulty("ShutterBesideTheBeam")), "shutter in beam: Closing it does not darken"),
         (small(meter=faulty("CappedMeter")), "meter in beam"),
-        (small(simulation={"light": {"photons_per_pixel_s": 0}}), "light: Nothing changes"),
+        (small(simulation={"light": {"photons_per_pixel_s": 0}}), "light: Too little light"),
         (small(simulation={"light": {"photons_per_pixel_s": 1e12}}), "light: The camera saturates"),
     ],
 )
@@ -130,7 +130,7 @@ def test_focus_finds_the_detector_plane(offset_mm):
     ("changes", "search_m", "message"),
     [
         ({"simulation": {"focus_offset_mm": 12}}, (0.01, 0.03), "sharpest at the end of the search, 30 mm"),
-        ({"simulation": {"light": {"photons_per_pixel_s": 0}}}, (), "sees no spot"),
+        ({"simulation": {"light": {"photons_per_pixel_s": 0}}}, (), "Too little light"),
         ({"simulation": {"light": {"photons_per_pixel_s": 1e12}}}, (), "saturates"),
         ({}, (0.03, 0.06), "within the stage's travel"),
         ({"stage": None}, (), r"no \[stage\]"),

@@ -1,21 +1,18 @@
-"""Timing: how many frames the camera lags, and how long each SLM takes to settle.
-
-A faint pattern is replaced by a flat one. The frame is linear in what is left of the pattern, so its
-likeness to the pattern's own frame measures that directly.
-"""
+"""Timing: how many frames the camera lags, and how long each SLM takes to settle."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize
 
-from labctl.acquire.imager import Imager
-from labctl.acquire.patterns import even_input
-from labctl.acquire.probes import smooth_noise
+from labctl.acquire.beam import PlainBeam
+from labctl.acquire.imager import Imager, Picture
+from labctl.acquire.lag import measure_lag
+from labctl.acquire.patterns import even_input, smooth_noise
+from labctl.acquire.settling import PatternTrace
 from labctl.devices.config import Region
 from labctl.devices.control import Pattern, Timing
 from labctl.devices.levels import drive_pattern, input_pattern
@@ -31,18 +28,23 @@ REFINEMENTS = 2
 EXPOSURE_SHARE = 1 / 4
 # Of the share that is left. Noisier than this, a settled frame cannot be told from an unsettled one.
 MAX_UNCERTAINTY = 0.015
-MAX_SIDE_PX = 256
 
 # What is left of the pattern in a frame taken with this timing.
 Trial = Callable[[Timing], float]
 
 
 def calibrate_timing(imager: Imager, calibration: Calibration) -> Outcome:
+    """Measures the camera's lag, and follows each SLM's decay after ever shorter waits.
+
+    Raises:
+        LabctlError: The camera lags by too much, or an SLM does not change the picture or never settles.
+    """
     assert calibration.camera
     camera, config = calibration.camera, imager.config
     exposure_s = imager.within_range(camera.exposure_s * EXPOSURE_SHARE)
+    lag = _lag(imager)
+    imager.forget_darks()
     imager.dark(exposure_s)
-    lag = _lag(imager, exposure_s)
     patient = imager.patient.changed(discard_frames=lag)
     earlier = calibration.timing or Timing.typed(config)
     settle_ms, arrays, before, after = dict(earlier.settle_ms), {}, 0.0, 0.0
@@ -90,26 +92,15 @@ def settling_ms(waits_ms: NDArray[Any], left: NDArray[Any], exposure_ms: float) 
     return float(np.interp(-math.log(SETTLED_SHARE), -falling, waits_ms[tail]))
 
 
-def _lag(imager: Imager, exposure_s: float) -> int:
-    """The most frames that came before a change did, of one change each way."""
-    unflushed, lags = imager.patient.changed(discard_frames=0), []
-    dark, bright = (even_input(imager.config, amplitude) for amplitude in (0, 1))
-    imager.show([])
-    (flushed,) = imager.raw([dark], exposure_s, imager.patient)
-    start = float(flushed.counts.mean())
-    for pattern in (bright, dark):
-        frames = imager.raw([pattern, *[None] * imager.patient.discard_frames], exposure_s, unflushed)
-        means = np.array([frame.counts.mean() for frame in frames])
-        (end,) = (float(frame.counts.mean()) for frame in imager.raw([None], exposure_s, imager.patient))
-        late = np.flatnonzero(np.abs(means - end) > 0.25 * abs(end - start))
-        lags.append(int(late.max(initial=-1)) + 1)
-        start = end
-    if max(lags) > imager.patient.discard_frames:
+def _lag(imager: Imager) -> int:
+    lag = measure_lag(PlainBeam(imager), 0)
+    if lag is None or lag > imager.patient.discard_frames:
         raise LabctlError(
             f"The camera lags by over {imager.patient.discard_frames} frames, or the input does not change "
-            "the image. Run `labctl doctor`; for a longer lag, raise discard_frames under [camera]."
+            "the image. For a longer lag, raise discard_frames under [camera]. To find out, run: "
+            f"{imager.config.command('doctor')}"
         )
-    return max(lags)
+    return lag
 
 
 def _trial(
@@ -124,32 +115,23 @@ def _trial(
     else:
         marked, flat = (input_pattern(config, 0.75 + depth * marks) for depth in (0.25, 0))
 
-    def picture(pattern: Pattern, timing: Timing) -> NDArray[np.float32]:
+    def picture(pattern: Pattern, timing: Timing) -> Picture:
         ((counts, _),) = imager.pictures([pattern], camera, exposure_s, timing)
-        if (shrink := MAX_SIDE_PX / max(counts.shape)) < 1:
-            counts = np.asarray(cv2.resize(counts, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA))
-        return counts.ravel()
+        return counts
 
     imager.show([even_input(config, 1)])
-    # Each is taken twice, or a frame's own noise would count as a likeness to itself.
     plain, patterned, plain_again, patterned_again = (picture(each, patient) for each in (flat, marked) * 2)
-
-    def beyond(frame: NDArray[np.float32], base: NDArray[np.float32]) -> NDArray[np.float32]:
-        """What the laser's noise cannot account for."""
-        return np.asarray(frame - base * (frame @ base) / (base @ base + 1e-9))
-
-    trace = beyond(patterned_again, plain_again)
-    whole = float(beyond(patterned, plain) @ trace)
-    if np.linalg.norm(beyond(plain, plain_again) * trace) >= MAX_UNCERTAINTY * whole:
+    trace = PatternTrace(plain, plain_again, patterned, patterned_again)
+    if trace.uncertainty >= MAX_UNCERTAINTY:
         raise LabctlError(
             f"A pattern on {name} hardly changes the camera's image. Check that the beam meets its region, "
-            "its polarisation and the laser's power, and run `labctl doctor`."
+            f"its polarisation and the laser's power, and run: {config.command('doctor')}"
         )
 
     def trial(timing: Timing) -> float:
         # A lagging camera's queue has to be full of the pattern, as it would be in use.
         picture(marked, patient)
-        return float(beyond(picture(flat, timing), plain) @ trace) / whole
+        return trace.share_left(picture(flat, timing))
 
     return trial
 

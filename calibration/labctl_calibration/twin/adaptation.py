@@ -8,14 +8,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from labctl.acquire.corrections import Corrections
+from labctl.devices.control import Pattern
 from labctl.errors import LabctlError
 from labctl.learning.datasets import Split
 from labctl.learning.fitting import fit
 from labctl.learning.recipes import Recipe
 from labctl.learning.roughness import roughness
 from labctl.learning.trainer import Trainer
-from labctl.measuring.exposure import set_exposure
 from labctl.measuring.photometer import Photometer
+from labctl.measuring.preparation import reader, show_on_proved_table, take_baseline
 from labctl.optics.geometry import Geometry
 from labctl.progress import Progress
 from labctl_calibration.twin.table import TwinTable, as_shown
@@ -35,6 +36,7 @@ FINE = COARSE.changed(name="through the twin, finely", steps=45, learning_rate=0
 FINE_SAMPLES = 2
 IN_LOOP = FINE.changed(name="in the loop", steps=20, learning_rate=0.015, basis_size=(96, 96))
 IN_LOOP_IMAGES = 40
+STEPS_BETWEEN_CHECKS = 4
 # In radians a pixel. A rougher mask has to be smoothed before crosstalk lets it learn anything.
 TOO_ROUGH = 1.3
 
@@ -75,19 +77,21 @@ def in_loop(
     That term is the loss of the measured readings less the twin's own on the same images, and its gradient
     goes back through the twin. So the few images correct the twin without adding their own noise.
     """
-    corrections, bench = photometer.corrections, photometer.bench
+    corrections, bench = photometer.corrections, photometer.imager.bench
     table = TwinTable(corrections, geometry, train.images.shape[1:], phase_rad, FINE_SAMPLES)
     shown = as_shown(train, table.twin)
     trainer, rng = Trainer(table, shown, _scaled(IN_LOOP, effort), seed), np.random.default_rng(seed)
 
-    def show(phases: Phases) -> None:
-        patterns = [
-            corrections.layer_pattern(index, phase, adapted=True) for index, phase in enumerate(phases)
-        ]
-        bench.show([bench.upload(pattern) for pattern in patterns])
+    def layer_patterns(phases: Phases) -> list[Pattern]:
+        return [corrections.layer_pattern(index, phase, adapted=True) for index, phase in enumerate(phases)]
 
-    show(phase_rad)
-    exposure_s = set_exposure(photometer, train).exposure_s
+    def show(phases: Phases) -> None:
+        bench.show([bench.upload(pattern) for pattern in layer_patterns(phases)])
+
+    baseline = take_baseline(
+        photometer, show_on_proved_table(photometer, layer_patterns(phase_rad), None), train
+    )
+    exposure_s = baseline.exposure_s
 
     def correction(phase: Tensor, transmission: Tensor) -> Tensor:
         show(phase.detach().numpy())
@@ -109,6 +113,10 @@ def in_loop(
 
     while trainer.steps_done < trainer.recipe.steps:
         trainer.step(correction)
+        if trainer.steps_done % STEPS_BETWEEN_CHECKS == 0 or trainer.steps_done == trainer.recipe.steps:
+            # The references were read through the mask as it was at the start.
+            show(phase_rad)
+            baseline.references.require_sound(reader(photometer, exposure_s), photometer.imager)
         progress("Training in the loop", trainer.steps_done, trainer.recipe.steps)
     return trainer.phase_rad
 

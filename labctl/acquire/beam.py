@@ -1,0 +1,151 @@
+"""The plain beam through flat layers: the scene against which a table's devices are checked."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from labctl.acquire.exposure import FIRST_EXPOSURE_S, LONGEST_EXPOSURE_S, hot_pixels
+from labctl.acquire.faults import darkness_fault, saturation_fault
+from labctl.acquire.imager import Imager, Picture
+from labctl.acquire.patterns import even_input
+from labctl.acquire.pictures import length, shrunk, unexplained
+from labctl.devices.config import Region
+from labctl.devices.control import Frame, Pattern, Timing
+from labctl.devices.levels import input_pattern, layer_pattern
+from labctl.optics.geometry import Box
+
+# Patterns bunch the light up, and must have room for that.
+TARGET_FILL = 0.3
+# A table that is bright enough for a dim mask may saturate with the full beam, so the input is dimmed.
+AMPLITUDES = (1, 0.3, 0.1)
+# The lit part of the sensor is where the beam has this share of its peak.
+LIT_SHARE = 0.25
+# Fine detail shows best in large pictures and faint light in small ones, so they are compared at both sizes.
+FINE_SIDE = 256
+COARSE_SIDE = 32
+# A change counts once it is this many times that between two frames of one scene.
+SIGNIFICANT = 3
+# Even a camera without noise rounds its counts.
+MIN_NOISE_SHARE = 1e-3
+
+
+class PlainBeam:
+    """Shows the plain beam, finds its exposure and where it falls, and takes pictures of that part.
+
+    Args:
+        imager: Takes the frames, under its timing.
+        longest_s: The longest exposure to use.
+
+    Attributes:
+        planes: The planes that an SLM shows. Plane 0 is the input, and the layers follow.
+        amplitude: The input's, which is 1 unless that saturates the camera.
+        exposure_s: The exposure of every picture.
+        crop: The lit part of the sensor.
+        picture: The plain beam within `crop`.
+        again: A second picture of it, which differs by the noise.
+        power_w: The meter's reading, if the bench has a meter.
+
+    Raises:
+        TableFault: The camera saturates even with a dim input, or sees no light.
+    """
+
+    def __init__(self, imager: Imager, longest_s: float = LONGEST_EXPOSURE_S) -> None:
+        self.imager = imager
+        self.config = imager.config
+        regions = (self.config.input, *self.config.layers)
+        self.planes = [plane for plane, region in enumerate(regions) if isinstance(region, Region)]
+        self.amplitude = 1.0
+        self.show()
+        self._find_exposure(longest_s)
+        self._dark = imager.dark(self.exposure_s, count=1)
+        self._sound = ~hot_pixels(self._dark, imager.status.saturation_level)
+        self.crop = Box(0, 0, *imager.status.camera_shape)
+        first, second = imager.raw([self.flat(0), None], self.exposure_s)
+        self.power_w = second.power_w
+        whole = self._picture(first)
+        whole_again = self._picture(second)
+        self.crop = _lit_box(whole)
+        self.picture = whole[self.crop.slices]
+        self.again = whole_again[self.crop.slices]
+        light = length(shrunk(self.picture, COARSE_SIDE))
+        is_lit = min(self.picture.mean(), self.again.mean()) > 0
+        if not is_lit or light <= SIGNIFICANT * self._noise(COARSE_SIDE):
+            raise darkness_fault(self.exposure_s)
+
+    def pattern(self, plane: int, values: NDArray[np.floating]) -> Pattern:
+        """Returns (rows, columns) amplitudes for the input, or radians for a layer, as a pattern."""
+        if plane == 0:
+            return input_pattern(self.config, self.amplitude * values)
+        return layer_pattern(self.config, plane - 1, values)
+
+    def flat(self, plane: int) -> Pattern:
+        """Returns what a plane shows in the plain beam."""
+        if plane == 0:
+            return even_input(self.config, self.amplitude)
+        return self.pattern(plane, np.zeros(self.config.neurons, np.float32))
+
+    def show(self) -> None:
+        """Puts the plain beam up, on panels that are otherwise blank."""
+        self.imager.show([self.flat(plane) for plane in self.planes])
+
+    def take(self, patterns: Sequence[Pattern | None], timing: Timing | None = None) -> list[Picture]:
+        """Returns a picture of the lit part for each pattern, which goes over what is up."""
+        frames = self.imager.raw(patterns, self.exposure_s, timing, self.crop)
+        return [self._picture(frame) for frame in frames]
+
+    def change(self, after: Picture, before: Picture) -> float:
+        """Returns how far two pictures differ, apart from their brightness, as a multiple of the noise."""
+        changes = []
+        for side in (FINE_SIDE, COARSE_SIDE):
+            one = shrunk(after, side)
+            other = shrunk(before, side)
+            difference = max(length(unexplained(one, other)), length(unexplained(other, one)))
+            changes.append(difference / self._noise(side))
+        return max(changes)
+
+    def differ(self, after: Picture, before: Picture) -> bool:
+        """Returns whether two pictures are of different scenes."""
+        return self.change(after, before) > SIGNIFICANT
+
+    @property
+    def counts_per_s(self) -> float:
+        """The light of the whole beam, as it would be with a fully bright input."""
+        return float(self.picture.sum()) / self.exposure_s / self.amplitude**2
+
+    @property
+    def area_px(self) -> float:
+        """The area that the beam lights. It shrinks under a shadow, but not when the beam moves or dims."""
+        # A product of two pictures has no share of their noise.
+        overlap = np.multiply(self.picture, self.again, dtype=np.float64).sum()
+        return float(self.picture.sum() * self.again.sum() / overlap)
+
+    def _find_exposure(self, longest_s: float) -> None:
+        self.exposure_s = FIRST_EXPOSURE_S
+        for self.amplitude in AMPLITUDES:
+            self.exposure_s, saturated = self.imager.find_exposure(
+                [self.flat(0)], TARGET_FILL, self.exposure_s, longest_s=longest_s
+            )
+            if not saturated:
+                return
+        raise saturation_fault(self.exposure_s)
+
+    def _picture(self, frame: Frame) -> Picture:
+        part = self.crop.slices
+        return np.asarray((frame.counts - self._dark[part]) * self._sound[part], np.float32)
+
+    def _noise(self, side: int) -> float:
+        picture = shrunk(self.picture, side)
+        noise = length(unexplained(shrunk(self.again, side), picture))
+        return max(noise, MIN_NOISE_SHARE * length(picture))
+
+
+def _lit_box(picture: Picture) -> Box:
+    small = shrunk(picture, FINE_SIDE)
+    smooth = ndimage.uniform_filter(small, 5)
+    lit = np.argwhere(smooth >= min(LIT_SHARE * smooth.max(), smooth.max()))
+    scale = np.divide(picture.shape, small.shape)
+    top, left = np.floor(lit.min(axis=0) * scale).astype(int).tolist()
+    bottom, right = np.minimum(np.ceil((lit.max(axis=0) + 1) * scale), picture.shape).astype(int).tolist()
+    return Box(top, left, bottom - top, right - left)

@@ -1,0 +1,177 @@
+"""Before a measurement, the table proves that every device follows its patterns in time."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from labctl.acquire.beam import COARSE_SIDE, PlainBeam
+from labctl.acquire.faults import TableFault
+from labctl.acquire.imager import MAX_LAG, MAX_SETTLE_MS, Imager, Picture
+from labctl.acquire.lag import flushed_timing, measure_lag
+from labctl.acquire.linearity import require_linear
+from labctl.acquire.patterns import even_input, plane_name, plane_slm
+from labctl.acquire.pictures import shrunk, unexplained_share
+from labctl.acquire.planes import PlaneTrial, is_visible, try_plane
+from labctl.devices.control import Pattern, Timing
+
+SHORTEST_LONGER_WAIT_MS = 20
+# The first wait that passes may only just do so.
+WAIT_MARGIN = 1.5
+# A mask is far bolder than the faint pattern that the settling time was proved on.
+MASK_WAIT_FACTOR = 3
+# A layer whose grey levels vary by less than this share of their range may leave the picture as it was.
+MIN_VISIBLE_SPREAD = 0.05
+# Flicker changes the picture of a mask by a few percent, and a layer that is lost by most of it.
+MAX_MASK_CHANGE = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class TableProof:
+    """A table whose devices follow their patterns.
+
+    Attributes:
+        beam: The plain beam, which is still up.
+        trials: What each plane showed. Plane 0 is the input.
+        notes: What had to change in the timing, in sentences for the user.
+    """
+
+    beam: PlainBeam
+    trials: Mapping[int, PlaneTrial]
+    notes: tuple[str, ...] = ()
+
+
+def prove_table(imager: Imager) -> TableProof:
+    """Checks the light, the camera's linearity, and that every plane shows its patterns in time.
+
+    If the camera lags or an SLM settles more slowly than `imager.timing` allows, that timing is lengthened.
+
+    Raises:
+        TableFault: No timing makes the frames follow the patterns.
+    """
+    # A video output that holds frames back is filled with blanks, or it could replay an earlier proof.
+    for _ in range(MAX_LAG):
+        imager.show([])
+    try:
+        beam = PlainBeam(imager)
+        require_linear(beam)
+        trials = {plane: _passed_trial(beam, plane) for plane in _visible_planes(beam)}
+        return TableProof(beam, trials)
+    except TableFault:
+        # Stale frames can pass for any fault, so nothing is blamed until they are ruled out.
+        return _prove_patiently(imager)
+
+
+def show_layers(beam: PlainBeam, patterns: Mapping[int, Pattern], label: str | None) -> Picture:
+    """Puts a mask's layers up one at a time, by their plane, and returns the plain beam's picture behind it.
+
+    Raises:
+        TableFault: A layer did not change the picture.
+    """
+    imager = beam.imager
+    waits_ms = {}
+    for name, wait_ms in imager.timing.settle_ms.items():
+        waits_ms[name] = max(wait_ms, min(MASK_WAIT_FACTOR * wait_ms, imager.patient.settle_ms[name]))
+    timing = imager.timing.changed(settle_ms=waits_ms)
+    beam.show()
+    (picture,) = beam.take([None], timing)
+    # The last layer goes first, so that each one is still lit by the plain beam when it is judged.
+    for plane in sorted(patterns, reverse=True):
+        pattern = patterns[plane]
+        imager.bench.show([imager.bench.upload(pattern)])
+        before = picture
+        (picture,) = beam.take([None], timing)
+        spread = np.std(pattern.levels) / beam.config.slms[pattern.slm].top_level
+        if (
+            spread > MIN_VISIBLE_SPREAD
+            and is_visible(beam.config, plane)
+            and not beam.differ(picture, before)
+        ):
+            raise _unchanged_fault(beam, plane)
+    imager.bench.show([], label)
+    return picture
+
+
+def require_still_shown(beam: PlainBeam, shown: Picture) -> None:
+    """Checks that the input still switches, and that the mask gives the picture that `show_layers` gave.
+
+    Raises:
+        TableFault: A device has frozen, begun to lag or gone blank since the mask went up.
+    """
+    dark, lit = beam.take([even_input(beam.config, 0), beam.flat(0)])
+    change = unexplained_share(shrunk(lit, COARSE_SIDE), shrunk(shown, COARSE_SIDE))
+    if beam.differ(lit, shown) and change > MAX_MASK_CHANGE:
+        raise TableFault(
+            "The camera's picture changed while the exposure was being set. Check that every SLM and the "
+            "camera follow their patterns, and that the beam is not partly blocked."
+        )
+    if not beam.differ(dark, lit) and not dark.sum() < lit.sum() / 2:
+        raise _unchanged_fault(beam, 0)
+
+
+def _visible_planes(beam: PlainBeam) -> list[int]:
+    return [plane for plane in beam.planes if is_visible(beam.config, plane)]
+
+
+def _passed_trial(beam: PlainBeam, plane: int) -> PlaneTrial:
+    trial = try_plane(beam, plane, beam.imager.timing)
+    if not (trial.follows and trial.settled):
+        raise _unchanged_fault(beam, plane)
+    return trial
+
+
+def _prove_patiently(imager: Imager) -> TableProof:
+    timing = imager.timing
+    imager.timing = flushed_timing(imager)
+    imager.forget_darks()
+    beam = PlainBeam(imager)
+    require_linear(beam)
+    lag = measure_lag(beam, 0)
+    if lag is None:
+        raise _unchanged_fault(beam, 0)
+    notes = []
+    if lag > timing.discard_frames:
+        timing = timing.changed(discard_frames=min(lag, imager.timing.discard_frames))
+        notes.append(f"The camera lags by {lag} frames, so that many were flushed before each.")
+    trials = {}
+    for plane in _visible_planes(beam):
+        slm = plane_slm(beam.config, plane)
+        believed_ms = timing.settle_ms[slm]
+        timing, trials[plane] = _wait_until_settled(beam, plane, timing)
+        if timing.settle_ms[slm] > believed_ms:
+            wait_ms = min(WAIT_MARGIN * timing.settle_ms[slm], MAX_SETTLE_MS)
+            timing = timing.changed(settle_ms=timing.settle_ms | {slm: wait_ms})
+            notes.append(f"{slm} had not settled after {believed_ms:g} ms, so it was given {wait_ms:g} ms.")
+    imager.timing = timing
+    return TableProof(beam, trials, tuple(notes))
+
+
+def _wait_until_settled(beam: PlainBeam, plane: int, timing: Timing) -> tuple[Timing, PlaneTrial]:
+    """Doubles the wait of a plane's SLM until a frame keeps no trace of the pattern before."""
+    slm = plane_slm(beam.config, plane)
+    patient = beam.imager.patient.changed(discard_frames=timing.discard_frames)
+    while True:
+        trial = try_plane(beam, plane, timing, settled=patient)
+        wait_ms = timing.settle_ms[slm]
+        if not trial.follows:
+            raise _unchanged_fault(beam, plane)
+        if trial.settled:
+            return timing, trial
+        if wait_ms >= patient.settle_ms[slm]:
+            raise TableFault(
+                f"The {plane_name(beam.config, plane)} has not settled after {wait_ms:g} ms: "
+                f"{trial.share_left:.0%} of its last pattern is left. If it is that slow, raise settle_ms "
+                f"under [slms.{slm}]. Otherwise it lags, so switch off any buffering of its output."
+            )
+        longer_ms = min(max(2 * wait_ms, SHORTEST_LONGER_WAIT_MS), patient.settle_ms[slm])
+        timing = timing.changed(settle_ms=timing.settle_ms | {slm: longer_ms})
+
+
+def _unchanged_fault(beam: PlainBeam, plane: int) -> TableFault:
+    slm = plane_slm(beam.config, plane)
+    culprit = slm if plane else f"{slm} or the camera"
+    return TableFault(
+        f"The camera's picture does not follow the {plane_name(beam.config, plane)}, so {culprit} is frozen "
+        f"or blank, or it lags. Check that {slm} is on, that the beam meets it where the bench file says, "
+        "and the beam's polarisation."
+    )
