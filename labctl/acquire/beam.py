@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from labctl.acquire.exposure import FIRST_EXPOSURE_S, LONGEST_EXPOSURE_S, hot_pixels
 from labctl.acquire.faults import darkness_fault, saturation_fault
-from labctl.acquire.imager import Imager, Picture
+from labctl.acquire.imager import MAX_LAG, Imager, Picture
 from labctl.acquire.patterns import even_input
 from labctl.acquire.pictures import length, shrunk, unexplained
 from labctl.devices.config import Region
@@ -57,7 +57,8 @@ class PlainBeam:
         regions = (self.config.input, *self.config.layers)
         self.planes = [plane for plane, region in enumerate(regions) if isinstance(region, Region)]
         self.amplitude = 1.0
-        self.show()
+        # A video output that holds frames back would go on showing older patterns.
+        self.show(times=1 + MAX_LAG)
         self._find_exposure(longest_s)
         self._dark = imager.dark(self.exposure_s, count=1)
         self._sound = ~hot_pixels(self._dark, imager.status.saturation_level)
@@ -86,9 +87,9 @@ class PlainBeam:
             return even_input(self.config, self.amplitude)
         return self.pattern(plane, np.zeros(self.config.neurons, np.float32))
 
-    def show(self) -> None:
+    def show(self, times: int = 1) -> None:
         """Puts the plain beam up, on panels that are otherwise blank."""
-        self.imager.show([self.flat(plane) for plane in self.planes])
+        self.imager.show([self.flat(plane) for plane in self.planes], times)
 
     def take(self, patterns: Sequence[Pattern | None], timing: Timing | None = None) -> list[Picture]:
         """Returns a picture of the lit part for each pattern, which goes over what is up."""

@@ -65,9 +65,11 @@ class Imager:
         self.acquisition_id = acquisition_id
         self._darks: dict[tuple[float, Box | None], Picture] = {}
 
-    def show(self, patterns: Sequence[Pattern]) -> None:
-        """Shows patterns on panels that are otherwise blank."""
-        self.bench.show([*self._blanks, *map(self.bench.upload, patterns)])
+    def show(self, patterns: Sequence[Pattern], times: int = 1) -> None:
+        """Shows patterns on panels that are otherwise blank, and sends them as many `times`."""
+        pattern_ids = [*self._blanks, *map(self.bench.upload, patterns)]
+        for _ in range(times):
+            self.bench.show(pattern_ids)
 
     def within_range(self, exposure_s: float) -> float:
         """Returns the nearest exposure that the bench allows."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from labctl.acquire.beam import COARSE_SIDE, PlainBeam
 from labctl.acquire.faults import TableFault
-from labctl.acquire.imager import MAX_LAG, MAX_SETTLE_MS, Imager, Picture
+from labctl.acquire.imager import MAX_SETTLE_MS, Imager, Picture
 from labctl.acquire.lag import flushed_timing, measure_lag
 from labctl.acquire.linearity import require_linear
 from labctl.acquire.patterns import even_input, plane_name, plane_slm
@@ -49,9 +49,6 @@ def prove_table(imager: Imager) -> TableProof:
     Raises:
         TableFault: No timing makes the frames follow the patterns.
     """
-    # A video output that holds frames back is filled with blanks, or it could replay an earlier proof.
-    for _ in range(MAX_LAG):
-        imager.show([])
     try:
         beam = PlainBeam(imager)
         require_linear(beam)

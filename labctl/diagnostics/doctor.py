@@ -115,9 +115,6 @@ def _check_planes(beam: PlainBeam, corrections: Corrections, progress: Progress)
     # What all planes share is the camera's.
     camera_lag = min(lags.values())
     timing = believed.changed(discard_frames=max(believed.discard_frames, camera_lag))
-    if max(lags.values()) > camera_lag:
-        # A panel that holds frames back was not yet flat when the plain beam was first taken.
-        beam = PlainBeam(beam.imager)
     trials = {}
     for plane, lag in lags.items():
         if lag == camera_lag:

@@ -30,6 +30,7 @@ def calibrate_camera(imager: Imager, calibration: Calibration) -> Outcome:
     beam = PlainBeam(imager, LONGEST_PROBE_S)
     if beam.amplitude < 1:
         raise saturation_fault(beam.exposure_s)
+    linearity = require_linear(beam)
     *darks, unseen_dark = imager.dark_frames(DARK_FRAMES, beam.exposure_s)
     dark = np.mean(darks, axis=0)
     level = float(np.median(dark))
@@ -43,7 +44,6 @@ def calibrate_camera(imager: Imager, calibration: Calibration) -> Outcome:
     peak = float(np.quantile(smooth, 0.999))
     if peak < MIN_SIGNAL_TO_NOISE * noise:
         raise darkness_fault(beam.exposure_s)
-    linearity = require_linear(beam)
     lit = (smooth > BRIGHT_SHARE * peak) & ~hot[beam.crop.slices]
     variance = float(np.var(unexplained(beam.picture[lit], beam.again[lit]))) / 2
     facts = CameraFacts(
