@@ -8,7 +8,7 @@ Progress = Callable[[str, int, int], None]
 
 
 def no_progress(stage: str, done: int, total: int) -> None:
-    pass
+    """Ignores a report of progress."""
 
 
 @contextmanager
@@ -41,6 +41,9 @@ def progress_bar() -> Iterator[Progress]:
 
 
 def duration(seconds: float) -> str:
+    """Returns `seconds` as short text, such as "45 s", "12 min" or "1.5 h"."""
     if seconds < 90:
         return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+    if seconds < 5400:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"

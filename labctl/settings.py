@@ -17,6 +17,11 @@ LONG_DOTTED_KEY = re.compile(rf"""(\.[ \t]*[\w"'-]+[ \t]*){{{MAX_TOML_DEPTH}}}""
 
 
 class Settings(BaseModel):
+    """The base of every table of settings. Subclass it, and declare the keys as pydantic fields.
+
+    An instance cannot be changed. Unknown keys, NaN and infinity are refused.
+    """
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
@@ -30,11 +35,17 @@ class Settings(BaseModel):
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], source: str) -> Self:
-        """`source` says where the values came from, for the message."""
+        """Returns the settings that `values` describe. `source` says where they came from, for the message.
+
+        Raises:
+            LabctlError: A key is unknown or missing, or a value is wrong. The message names the first such
+                key.
+        """
         try:
             return cls.model_validate(values)
         except ValidationError as error:
             first = error.errors()[0]
+            # People count a list's items from 1.
             key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"])
             cause = first["msg"].removeprefix("Value error, ")
             if isinstance(first["input"], str | int | float):
@@ -42,6 +53,7 @@ class Settings(BaseModel):
             raise LabctlError(": ".join(filter(None, (source, key, cause)))) from error
 
     def changed(self, source: str = "settings", /, **changes: Any) -> Self:
+        """Returns a copy with `changes`, checked as by `parse`."""
         return self.parse({**self.model_dump(), **changes}, source)
 
 
@@ -97,10 +109,17 @@ def _depth(value: Any) -> int:
 
 
 def first_difference(ours: Any, theirs: Any, key: str = "") -> str | None:
-    """The dotted key at which two nested tables first differ."""
+    """Returns the dotted key at which two nested dicts first differ, or None if they are equal.
+
+    `key` is the dotted key of the two values themselves, if they lie inside others.
+    """
     if ours == theirs:
         return None
     if isinstance(ours, dict) and isinstance(theirs, dict):
-        name = next(name for name in ours | theirs if ours.get(name, ...) != theirs.get(name, ...))
-        return first_difference(ours.get(name, ...), theirs.get(name, ...), f"{key}.{name}".lstrip("."))
+        for name in ours | theirs:
+            path = f"{key}.{name}" if key else name
+            if name not in ours or name not in theirs:
+                return path
+            if ours[name] != theirs[name]:
+                return first_difference(ours[name], theirs[name], path)
     return key

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from labctl.devices.config import CameraConfig
 from labctl.devices.protocols import DeviceError, DeviceSetup
-from labctl_drivers.genicam_nodes import NodeOptions, Nodes
+from labctl_drivers.genicam_nodes import CameraNodes, NodeOptions
 from labctl_drivers.libraries import choose_serial, import_extra
-from labctl_drivers.node_camera import Delivery, NodeCamera
+from labctl_drivers.node_camera import NodeCamera, ReceivedFrame
 
 TRANSPORTS = {
     "usb": "BaslerUsb",
@@ -19,18 +19,22 @@ TRANSPORTS = {
 
 
 class BaslerOptions(NodeOptions):
+    """The options of the driver `basler`."""
+
     # Only this one is searched, so nothing is broadcast on the network unless it is "gige".
     transport: Literal["usb", "gige", "cxp", "emulator"] = "usb"
 
 
 class BaslerCamera(NodeCamera):
+    """The driver `basler`. Opening raises `DeviceError` unless exactly one camera matches the options."""
+
     def __init__(self, setup: DeviceSetup[CameraConfig]) -> None:
         self._options = setup.options(BaslerOptions)
         self._pylon = import_extra("pypylon.pylon", "basler")
         self._genicam = import_extra("pypylon.genicam", "basler")
         super().__init__(self._options, setup.config.timeout_s)
 
-    def _open(self, resources: ExitStack) -> tuple[Nodes, dict[str, str]]:
+    def _open(self, resources: ExitStack) -> tuple[CameraNodes, dict[str, str]]:
         factory = self._pylon.TlFactory.GetInstance()
         transport = factory.CreateTl(TRANSPORTS[self._options.transport])
         where = f'with transport = "{self._options.transport}"'
@@ -38,7 +42,8 @@ class BaslerCamera(NodeCamera):
             raise DeviceError(f"This pylon installation does not work {where}.")
         resources.callback(factory.ReleaseTl, transport)
         found = transport.EnumerateDevices()
-        info = found[choose_serial(self._options.serial, [each.GetSerialNumber() for each in found], where)]
+        serials = [each.GetSerialNumber() for each in found]
+        info = found[choose_serial(self._options.serial, serials, where)]
         self._camera = self._pylon.InstantCamera(transport.CreateDevice(info))
         resources.callback(self._camera.DestroyDevice)
         self._camera.Open()
@@ -47,9 +52,8 @@ class BaslerCamera(NodeCamera):
             "serial": info.GetSerialNumber(),
             "library": f"pypylon {version('pypylon')}, pylon {self._pylon.GetPylonVersionString()}",
         }
-        return Nodes(
-            self._find, self._genicam.IsAvailable, self._genicam.IsWritable, str.capitalize
-        ), identity
+        nodes = CameraNodes(self._find, self._genicam.IsAvailable, self._genicam.IsWritable, str.capitalize)
+        return nodes, identity
 
     def _find(self, name: str) -> Any:
         # Older pypylon raises for an unknown name; newer gives a node that is never available.
@@ -59,6 +63,7 @@ class BaslerCamera(NodeCamera):
             return None
 
     def check(self) -> None:
+        """Raises `DeviceError` if the camera was unplugged, or has left its manual, triggered mode."""
         if self._camera.IsCameraDeviceRemoved():
             raise DeviceError("The camera was unplugged.")
         super().check()
@@ -72,17 +77,16 @@ class BaslerCamera(NodeCamera):
     def _trigger(self) -> None:
         # A trigger sent before the camera is ready is dropped.
         if self._camera.CanWaitForFrameTriggerReady():
-            self._camera.WaitForFrameTriggerReady(
-                round(self._patience_s * 1e3), self._pylon.TimeoutHandling_ThrowException
-            )
+            timeout_ms = round(self._frame_timeout_s * 1e3)
+            self._camera.WaitForFrameTriggerReady(timeout_ms, self._pylon.TimeoutHandling_ThrowException)
         super()._trigger()
 
-    def _receive(self, timeout_s: float) -> Delivery | None:
+    def _receive(self, timeout_s: float) -> ReceivedFrame | None:
         result = self._camera.RetrieveResult(round(timeout_s * 1e3), self._pylon.TimeoutHandling_Return)
         if not result.IsValid():
             return None
         try:
             # GetArray copies.
-            return Delivery(result.GetArray() if result.GrabSucceeded() else None, result.GetBlockID())
+            return ReceivedFrame(result.GetArray() if result.GrabSucceeded() else None, result.GetBlockID())
         finally:
             result.Release()

@@ -8,8 +8,8 @@ from pydantic import NonNegativeFloat
 
 from labctl.devices.config import DeviceConfig
 from labctl.devices.protocols import DeviceError, DeviceSetup, InterlockTripped
-from labctl_drivers.links.laser import SerialLaser
-from labctl_drivers.links.link import Framing, Link, SerialOptions, Value
+from labctl_drivers.links.laser import SerialLaser, fault_error
+from labctl_drivers.links.link import Framing, Link, Parsed, SerialOptions
 from labctl_drivers.links.replies import flag, number, printable
 
 FRAMING = Framing(
@@ -20,16 +20,24 @@ FRAMING = Framing(
     marker_reply=r"[0-9]{4}-[0-9]{2}-[0-9A-Z]{2}-[-0-9A-Z]+",
     greeting=("?",),
 )
+KEY_ADVICE = "A laser with a key waits for it to be turned off and on again after the command."
 SHORT_FAULTS = {"1": "temperature", "3": "interlock", "4": "constant power not reached"}
 
 
 class CoboltOptions(SerialOptions):
+    """The options of the driver `cobolt`."""
+
     # As in the maker's library.
     command_gap_ms: NonNegativeFloat = 100
 
 
 @dataclass(frozen=True)
-class Dialect:
+class CoboltCommands:
+    """One family's commands, and the replies that the driver compares with.
+
+    `units_per_w` is 1 for a family that counts in watts, and 1000 for one that counts in milliwatts.
+    """
+
     setpoint: str
     units_per_w: float
     state_query: str
@@ -44,7 +52,7 @@ class Dialect:
     clear_fault: str
 
 
-MLD = Dialect(
+MLD = CoboltCommands(
     setpoint="p",
     units_per_w=1,
     state_query="gom?",
@@ -58,7 +66,7 @@ MLD = Dialect(
     clear_fault="cf",
 )
 DPL = replace(MLD, running="[47]")
-SCPI = Dialect(
+SCPI = CoboltCommands(
     setpoint="laser:cp:power:setpoint",
     units_per_w=1e3,
     state_query="state?",
@@ -73,102 +81,110 @@ SCPI = Dialect(
 )
 
 
-def dialect_of(model: str) -> Dialect:
-    for pattern, dialect in ((r"-06-.*-1\d{3}(-C)?$", SCPI), ("-06-0[13]-", MLD), (r"-06-[59]\d-", DPL)):
+def commands_for(model: str) -> CoboltCommands:
+    """Returns the commands for a model number such as 0532-06-91-0100-100.
+
+    Raises:
+        DeviceError: The laser is of another series.
+    """
+    for pattern, commands in ((r"-06-.*-1\d{3}(-C)?$", SCPI), ("-06-0[13]-", MLD), (r"-06-[59]\d-", DPL)):
         if re.search(pattern, model):
-            return dialect
+            return commands
     # Guessing could be wrong by a factor of 1000 in power.
     raise DeviceError(f"The Cobolt {model} is not a 06-MLD or 06-DPL, so its commands are not known.")
 
 
 def unwrap(reply: str) -> str:
+    """Returns a reply as it is, or raises `ValueError` if it is a refusal."""
     if "error" in reply.lower():
         raise ValueError("the laser refused it")
     return reply
 
 
 def acknowledged(text: str) -> None:
+    """Raises `ValueError` unless the reply is OK."""
     if text != "OK":
         raise ValueError("not an acknowledgement")
 
 
 class CoboltLaser(SerialLaser):
-    start_advice = (
-        "A laser with a key waits for it to be turned off and on again after the command. "
-        + SerialLaser.start_advice
-    )
+    """The driver `cobolt`. Opening raises `DeviceError` unless a 06-MLD or 06-DPL answers."""
+
+    start_advice = f"{KEY_ADVICE} {SerialLaser.start_advice}"
 
     def __init__(self, setup: DeviceSetup[DeviceConfig]) -> None:
-        super().__init__(Link.over_serial(FRAMING, setup.options(CoboltOptions)), setup.config)
+        super().__init__(Link.over_serial(FRAMING, setup.options(CoboltOptions)), setup)
         self._trip_reported = False
         with self._link.closed_on_error():
-            self._dialect = dialect_of(self._link.identity)
+            self._commands = commands_for(self._link.identity)
             self._identity = {
                 "model": f"Cobolt {self._link.identity}",
                 "serial": self._ask("gsn?", printable),
                 "firmware": self._ask("gfv?", printable),
             }
             # Without autostart the key is not part of the start.
-            self._autostart = self._ask(self._dialect.autostart_query, flag)
-
-    def identity(self) -> dict[str, str]:
-        return dict(self._identity)
+            self._autostart = self._ask(self._commands.autostart_query, flag)
 
     def check(self) -> None:
+        """Asks the laser whether it is fit for use.
+
+        Raises:
+            InterlockTripped: The key is off, or the interlock is open or has been since the last check.
+            DeviceError: The laser has another fault, or does not answer.
+        """
         # An open interlock, the key or a fault would have stopped it, so one query will do.
-        if self._state_is(self._dialect.running):
+        if self._state_is(self._commands.running):
             return
         if self._ask("ilk?", flag):
             self._trip_reported = True
             raise InterlockTripped("The laser's interlock is open.")
-        if self._autostart and not self._ask(self._dialect.key_query, flag):
+        if self._autostart and not self._ask(self._commands.key_query, flag):
             raise InterlockTripped("The laser's key is off.")
         fault = self._fault()
         if fault and "interlock" not in fault.lower():
-            raise DeviceError(
-                f"The laser has a fault ({fault}). Mend its cause, then cycle the laser's power."
-            )
+            raise fault_error(fault)
         # The laser remembers a trip until the next start. Reporting it once lets a person clear the bench.
         if fault and not self._trip_reported:
             self._trip_reported = True
             raise InterlockTripped("The laser's interlock was opened, and the laser stopped.")
 
     def is_emitting(self) -> bool:
+        """Returns whether the laser says that it is on."""
         return self._ask("l?", flag)
 
     def _start(self) -> None:
-        self._do(self._dialect.constant_power)
-        if self._dialect is SCPI:
+        self._do(self._commands.constant_power)
+        if self._commands is SCPI:
             self._do("las:paus 0")
-        if not (self._state_is(self._dialect.running) and self.is_emitting()):
+        if not (self._state_is(self._commands.running) and self.is_emitting()):
             if self._fault():
-                self._do(self._dialect.clear_fault)
+                self._do(self._commands.clear_fault)
             self._do("@cob1")
         self._trip_reported = False
 
     def _has_started(self) -> bool:
         # The key may be off for a moment while it is turned, so only a fault ends the wait early.
-        if self._state_is(self._dialect.faulted):
+        if self._state_is(self._commands.faulted):
             self.check()
-        return self._state_is(self._dialect.running) and self.is_emitting()
+        return self._state_is(self._commands.running) and self.is_emitting()
 
     def _stop(self) -> None:
         self._do("abort" if self._autostart else "l0")
 
     def _in_constant_power(self) -> bool:
-        return self._ask(self._dialect.mode_query, printable) == self._dialect.constant_power_mode
+        return self._ask(self._commands.mode_query, printable) == self._commands.constant_power_mode
 
     def _write_setpoint(self, power_w: float) -> None:
-        self._do(f"{self._dialect.setpoint} {power_w * self._dialect.units_per_w:.6f}")
+        self._do(f"{self._commands.setpoint} {power_w * self._commands.units_per_w:.6f}")
 
     def _read_setpoint_w(self) -> float:
-        return self._ask(f"{self._dialect.setpoint}?", number) / self._dialect.units_per_w
+        return self._ask(f"{self._commands.setpoint}?", number) / self._commands.units_per_w
 
     def _state_is(self, pattern: str) -> bool:
-        return bool(re.fullmatch(pattern, self._ask(self._dialect.state_query, printable), re.IGNORECASE))
+        return bool(re.fullmatch(pattern, self._ask(self._commands.state_query, printable), re.IGNORECASE))
 
     def _fault(self) -> str:
-        if self._dialect is SCPI:
+        if self._commands is SCPI:
             # A fault's name may hold the word that marks a refusal.
             return self._link.ask("fault?", printable) if self._ask("fault:state?", flag) else ""
         code = self._ask("f?", printable)
@@ -177,5 +193,5 @@ class CoboltLaser(SerialLaser):
     def _do(self, command: str) -> None:
         self._ask(command, acknowledged)
 
-    def _ask(self, command: str, parse: Callable[[str], Value]) -> Value:
+    def _ask(self, command: str, parse: Callable[[str], Parsed]) -> Parsed:
         return self._link.ask(command, lambda reply: parse(unwrap(reply)))

@@ -11,20 +11,24 @@ from numpy.typing import NDArray
 
 from labctl.devices.config import CameraConfig
 from labctl.devices.protocols import DeviceError, DeviceSetup
-from labctl_drivers.genicam_nodes import NodeOptions, Nodes
+from labctl_drivers.genicam_nodes import CameraNodes, NodeOptions
 from labctl_drivers.libraries import choose_serial, import_extra
-from labctl_drivers.node_camera import Delivery, NodeCamera
+from labctl_drivers.node_camera import NodeCamera, ReceivedFrame
 
 # harvesters takes a timeout of 0 to mean for ever.
 SHORTEST_WAIT_S = 0.001
 
 
 class GenICamOptions(NodeOptions):
+    """The options of the driver `genicam`."""
+
     # The vendor's .cti file.
     producer: str
 
 
 class GenICamCamera(NodeCamera):
+    """The driver `genicam`. Opening raises `DeviceError` unless the producer finds one matching camera."""
+
     def __init__(self, setup: DeviceSetup[CameraConfig]) -> None:
         self._options = setup.options(GenICamOptions)
         self._producer = setup.bench.config.path(self._options.producer).absolute()
@@ -34,7 +38,7 @@ class GenICamCamera(NodeCamera):
         self._incomplete = threading.Event()
         super().__init__(self._options, setup.config.timeout_s)
 
-    def _open(self, resources: ExitStack) -> tuple[Nodes, dict[str, str]]:
+    def _open(self, resources: ExitStack) -> tuple[CameraNodes, dict[str, str]]:
         producer = self._producer
         if not producer.is_file():
             raise DeviceError(f"There is no producer at {producer}. It is a .cti file in the camera's SDK.")
@@ -55,7 +59,8 @@ class GenICamCamera(NodeCamera):
             "serial": serials[index],
             "library": f"harvesters {version('harvesters')}, {producer.name}",
         }
-        return Nodes(self._find, self._genapi.is_available, self._genapi.is_writable, str.lower), identity
+        nodes = CameraNodes(self._find, self._genapi.is_available, self._genapi.is_writable, str.lower)
+        return nodes, identity
 
     def _watch_for_incomplete_buffers(self) -> None:
         """try_fetch returns None both for a timeout and for an incomplete buffer. This event tells which."""
@@ -75,14 +80,14 @@ class GenICamCamera(NodeCamera):
     def _stop(self) -> None:
         self._acquirer.stop()
 
-    def _receive(self, timeout_s: float) -> Delivery | None:
+    def _receive(self, timeout_s: float) -> ReceivedFrame | None:
         self._incomplete.clear()
         # Unlike fetch, which starts its wait anew, this returns early when a buffer is incomplete.
         buffer = self._acquirer.try_fetch(timeout=max(timeout_s, SHORTEST_WAIT_S))
         if buffer is None:
-            return Delivery(None) if self._incomplete.is_set() else None
+            return ReceivedFrame(None) if self._incomplete.is_set() else None
         with buffer:
-            return Delivery(_copy_pixels(buffer.payload.components[0]), self._frame_id(buffer))
+            return ReceivedFrame(_copy_pixels(buffer.payload.components[0]), self._frame_id(buffer))
 
     def _frame_id(self, buffer: Any) -> int | None:
         try:
@@ -92,7 +97,7 @@ class GenICamCamera(NodeCamera):
 
 
 def _copy_pixels(image: Any) -> NDArray[np.generic] | None:
-    """harvesters leaves each row's padding in the data, which may also run on past the image."""
+    """Returns a copy of the image without its padding, or None if the data is too short."""
     data: NDArray[np.generic] = image.data
     stride = image.width + image.x_padding // data.itemsize
     if data.size < image.height * stride:

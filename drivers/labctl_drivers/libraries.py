@@ -3,14 +3,31 @@
 import importlib
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from labctl.devices.protocols import DeviceError
 from labctl.errors import LabctlError
 
 
+class LibraryDriver:
+    """A driver whose constructor sets `_identity`, and puts in `_resources` all that closing must release."""
+
+    _identity: dict[str, str]
+    _resources: ExitStack
+
+    def identity(self) -> dict[str, str]:
+        """Returns the model, serial number and library versions that were found on opening."""
+        return dict(self._identity)
+
+    def close(self) -> None:
+        """Releases the device, unless that is done already. Raises `DeviceError` if the library fails."""
+        with reporting("Cannot close the device"):
+            self._resources.close()
+
+
 def missing_extra(extra: str, *packages: str) -> DeviceError:
+    """Returns the error that says how to install labctl's `extra`, which consists of `packages`."""
     return DeviceError(
         f'This driver needs {" and ".join(packages)}. Run `pip install ".[{extra}]"` in your clone of labctl,'
         f" or `pip install {' '.join(packages)}`."
@@ -18,6 +35,11 @@ def missing_extra(extra: str, *packages: str) -> DeviceError:
 
 
 def import_extra(module: str, extra: str) -> Any:
+    """Imports and returns an optional library's `module`.
+
+    Raises:
+        DeviceError: The library does not load, or is absent. The message then says how to install `extra`.
+    """
     package = module.partition(".")[0]
     try:
         # pypylon warns as it loads, and crashes the process if warnings are errors.
@@ -31,7 +53,7 @@ def import_extra(module: str, extra: str) -> Any:
 
 @contextmanager
 def reporting(failure: str) -> Iterator[None]:
-    """Turns whatever a vendor's library raises into one line that begins with `failure`."""
+    """Turns whatever a vendor's library raises into a one-line `DeviceError` that begins with `failure`."""
     try:
         yield
     except LabctlError:
@@ -42,7 +64,16 @@ def reporting(failure: str) -> Iterator[None]:
 
 
 def choose_serial(wanted: str | None, serials: Sequence[str], where: str) -> int:
-    """The index of the camera meant. With several connected, none is chosen by default."""
+    """Returns the index of the camera that is meant.
+
+    Args:
+        wanted: Its serial number, or None if there should be only one camera.
+        serials: Those of the cameras that were found.
+        where: A phrase that says how they were looked for, for the message.
+
+    Raises:
+        DeviceError: No camera matches, or several do.
+    """
     matches = [index for index, serial in enumerate(serials) if wanted in (None, serial)]
     if len(matches) == 1:
         return matches[0]

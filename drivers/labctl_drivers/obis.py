@@ -9,8 +9,8 @@ from pydantic import Field
 
 from labctl.devices.config import DeviceConfig
 from labctl.devices.protocols import DeviceError, DeviceSetup, InterlockTripped
-from labctl_drivers.links.laser import SerialLaser
-from labctl_drivers.links.link import Framing, Link, SerialOptions, Value
+from labctl_drivers.links.laser import SerialLaser, fault_error
+from labctl_drivers.links.link import Framing, Link, Parsed, SerialOptions
 from labctl_drivers.links.replies import flag, hex_word, name_bits, nothing, number, printable
 
 FRAMING = Framing(
@@ -21,7 +21,13 @@ FRAMING = Framing(
     marker_reply=r"Coherent, Inc[ -~]*OBIS[ -~]*",
     greeting=("SYST:COMM:PROM?", "SYST:COMM:HAND ON", "SYST:COMM:PROM OFF"),
 )
-FAULT, EMISSION, DELAY, WARMING_UP, KEY_OFF, INTERLOCK_OPEN = (1 << bit for bit in (0, 1, 4, 8, 25, 26))
+# Bits of the status word.
+FAULT = 1 << 0
+EMISSION = 1 << 1
+DELAY = 1 << 4
+WARMING_UP = 1 << 8
+KEY_OFF = 1 << 25
+INTERLOCK_OPEN = 1 << 26
 # Set in both words by a Remote, healthy or not.
 FROM_CONTROLLER = 1 << 31
 CONTROLLER_MODELS = re.compile("controller|remote|laserbox", re.IGNORECASE)
@@ -48,11 +54,14 @@ REFUSALS = {
 
 
 class ObisOptions(SerialOptions):
+    """The options of the driver `obis`."""
+
     # In a box of several lasers.
     channel: int | None = Field(None, ge=1, le=6)
 
 
 def unwrap(reply: str) -> str:
+    """Returns the value before a reply's closing OK, or raises `ValueError` with a refusal's meaning."""
     if refusal := re.search(r"ERR-?([0-9]{1,4})$", reply):
         raise ValueError(REFUSALS.get(int(refusal[1]), "the laser refused it"))
     if not (match := re.fullmatch(r"(?:(.*)\r\n)?OK", reply)):
@@ -65,9 +74,11 @@ def _text(reply: str) -> str:
 
 
 class ObisLaser(SerialLaser):
+    """The driver `obis`. Opening turns handshaking on, and raises `DeviceError` unless an OBIS answers."""
+
     def __init__(self, setup: DeviceSetup[DeviceConfig]) -> None:
         options = setup.options(ObisOptions)
-        super().__init__(Link.over_serial(FRAMING, options), setup.config)
+        super().__init__(Link.over_serial(FRAMING, options), setup)
         self._channel = options.channel or ""
         with self._link.closed_on_error():
             self._identity = {
@@ -79,13 +90,17 @@ class ObisLaser(SerialLaser):
             self._lowest_w = self._ask("SOUR:POW:LIM:LOW?", number)
             self._highest_w = self._ask("SOUR:POW:LIM:HIGH?", number)
 
-    def identity(self) -> dict[str, str]:
-        return dict(self._identity)
-
     def check(self) -> None:
+        """Asks the laser whether it is fit for use.
+
+        Raises:
+            InterlockTripped: A Remote reports that the key is off or the interlock open.
+            DeviceError: The laser has a fault, or does not answer.
+        """
         self._healthy_status()
 
     def is_emitting(self) -> bool:
+        """Returns whether emission is switched on, even if the laser is still warming up."""
         return self._ask("SOUR:AM:STAT?", flag)
 
     def _identify(self) -> dict[str, str]:
@@ -122,10 +137,8 @@ class ObisLaser(SerialLaser):
 
     def _write_setpoint(self, power_w: float) -> None:
         if not self._lowest_w <= power_w <= self._highest_w:
-            raise DeviceError(
-                f"The laser gives {self._lowest_w * 1e3:g} to {self._highest_w * 1e3:g} mW, "
-                f"not {power_w * 1e3:g} mW."
-            )
+            span = f"{self._lowest_w * 1e3:g} to {self._highest_w * 1e3:g} mW"
+            raise DeviceError(f"The laser gives {span}, not {power_w * 1e3:g} mW.")
         self._ask(f"SOUR:POW:LEV:IMM:AMPL {power_w:.5f}", nothing)
 
     def _read_setpoint_w(self) -> float:
@@ -141,11 +154,9 @@ class ObisLaser(SerialLaser):
             raise InterlockTripped("The laser's interlock is open.")
         if status & FAULT:
             causes = name_bits(self._ask("SYST:FAUL?", word) & ~FROM_CONTROLLER, FAULTS) or "no cause given"
-            raise DeviceError(
-                f"The laser has a fault ({causes}). Mend its cause, then cycle the laser's power."
-            )
+            raise fault_error(causes)
         return status
 
-    def _ask(self, command: str, parse: Callable[[str], Value]) -> Value:
+    def _ask(self, command: str, parse: Callable[[str], Parsed]) -> Parsed:
         addressed = command.replace(":", f"{self._channel}:", 1)
         return self._link.ask(addressed, lambda reply: parse(unwrap(reply)))

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from bisect import bisect
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Literal, NamedTuple, get_args
@@ -12,29 +13,32 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from labctl.devices.config import CameraConfig
 from labctl.devices.protocols import DeviceError, DeviceSetup, Levels
 from labctl_drivers.counts import FRAMES_UNDER_WAY, CameraOptions, CountFormat
-from labctl_drivers.libraries import reporting
+from labctl_drivers.libraries import LibraryDriver, reporting
 
-Backend = Literal["v4l2", "dshow", "msmf", "avfoundation"]
+OpenCvBackend = Literal["v4l2", "dshow", "msmf", "avfoundation"]
 CHANNELS = ("blue", "green", "red")
+CHANNEL_EDGES_NM = (490, 580)
 # A sensor may go on with its old exposure for a frame or two.
 EXPOSURE_DELAY_FRAMES = 2
+V4L2_AUTOMATIC = 3
 
 
 class ExposureCodes(NamedTuple):
-    # Written to CAP_PROP_AUTO_EXPOSURE in turn. The last means manual.
-    to_manual: tuple[int, ...]
+    """How one backend spells manual exposure, and converts between seconds and CAP_PROP_EXPOSURE."""
+
+    # The value of CAP_PROP_AUTO_EXPOSURE that means manual.
+    manual: int
     encode: Callable[[float], int]
     decode_s: Callable[[float], float]
 
 
-POWERS_OF_TWO = ExposureCodes((0,), lambda seconds: round(math.log2(seconds)), lambda code: 2.0**code)
+POWERS_OF_TWO = ExposureCodes(0, lambda seconds: round(math.log2(seconds)), lambda code: 2.0**code)
 EXPOSURE_CODES = {
-    # Some V4L2 cameras go to manual only from automatic.
-    "v4l2": ExposureCodes((3, 1), lambda seconds: max(1, round(seconds * 1e4)), lambda code: code / 1e4),
+    "v4l2": ExposureCodes(1, lambda seconds: max(1, round(seconds * 1e4)), lambda code: code / 1e4),
     "dshow": POWERS_OF_TWO,
     "msmf": POWERS_OF_TWO,
 }
-USUAL_BACKENDS: dict[str, Backend] = {"win32": "dshow", "darwin": "avfoundation"}
+USUAL_BACKENDS: dict[str, OpenCvBackend] = {"win32": "dshow", "darwin": "avfoundation"}
 # OpenCV reports a missing permission just as it reports a missing camera.
 WINDOWS_PERMISSION = "Desktop apps need camera access, under Settings > Privacy & security > Camera."
 PERMISSIONS = {
@@ -46,9 +50,11 @@ PERMISSIONS = {
 
 
 class OpenCvOptions(CameraOptions):
+    """The options of the driver `opencv`."""
+
     # A number, or on Linux a path such as /dev/v4l/by-id/...
     device: NonNegativeInt | str
-    backend: Backend = USUAL_BACKENDS.get(sys.platform, "v4l2")
+    backend: OpenCvBackend = USUAL_BACKENDS.get(sys.platform, "v4l2")
     shape_px: tuple[PositiveInt, PositiveInt] | None = None
     fourcc: str | None = Field(None, pattern=r"^[ -~]{3,4}$")
     # The default is the one nearest the bench's wavelength.
@@ -58,7 +64,9 @@ class OpenCvOptions(CameraOptions):
     queued_frames: int = Field(4, ge=0, le=64)
 
 
-class OpenCvCamera:
+class OpenCvCamera(LibraryDriver):
+    """The driver `opencv`. Opening raises `DeviceError` if the camera ignores its format or its exposure."""
+
     exposure_range_s: tuple[float, float]
 
     def __init__(self, setup: DeviceSetup[CameraConfig]) -> None:
@@ -68,8 +76,7 @@ class OpenCvCamera:
         options = self._options = setup.options(OpenCvOptions)
         self._fourcc = options.fourcc and options.fourcc.upper().ljust(4)
         self._is_16_bit = self._fourcc == "Y16 "
-        wavelength_nm = setup.bench.config.wavelength_nm
-        nearest = "blue" if wavelength_nm < 490 else "green" if wavelength_nm < 580 else "red"
+        nearest = CHANNELS[bisect(CHANNEL_EDGES_NM, setup.bench.config.wavelength_nm)]
         self._channel = CHANNELS.index(options.channel or nearest)
         with reporting("Cannot open the camera"), ExitStack() as resources:
             device = int(options.device) if str(options.device).isdecimal() else options.device
@@ -81,32 +88,33 @@ class OpenCvCamera:
                     f" {PERMISSIONS[options.backend]} Is it plugged in, and closed in every other program?"
                 )
             self._set_format()
-            self._take_over_exposure()
+            self._set_manual_exposure()
             self._stale_frames = max(options.queued_frames, int(self._get("BUFFERSIZE"))) + FRAMES_UNDER_WAY
             # A camera that sends something else is refused now, not in the middle of a run.
             self._read()
-            resources.pop_all()
-
-    def identity(self) -> dict[str, str]:
-        return {
-            "device": str(self._options.device),
-            "format": "Y16" if self._is_16_bit else f"{CHANNELS[self._channel]} channel",
-            "library": f"OpenCV {self._cv2.__version__}, {self._options.backend}",
-        }
+            self._identity = {
+                "device": str(options.device),
+                "format": "Y16" if self._is_16_bit else f"{CHANNELS[self._channel]} channel",
+                "library": f"OpenCV {cv2.__version__}, {options.backend}",
+            }
+            self._resources = resources.pop_all()
 
     def check(self) -> None:
+        """Raises `DeviceError` if the camera is no longer open."""
         if not self._video.isOpened():
             raise DeviceError("The camera is no longer open.")
 
-    def close(self) -> None:
-        self._video.release()
-
     def set_exposure(self, exposure_s: float) -> float:
+        """Sets the nearest exposure that the backend offers, and returns it. Both are in seconds.
+
+        Raises:
+            DeviceError: The camera refuses it, or reports one that is over 1.5 times longer or shorter.
+        """
         shortest_s, longest_s = self.exposure_range_s
         if self._codes is None:
             return shortest_s
         wanted_s = min(max(exposure_s, shortest_s), longest_s)
-        self._exposure_is_new = True
+        self._frames_at_old_exposure = EXPOSURE_DELAY_FRAMES
         accepted = self._set("EXPOSURE", self._codes.encode(wanted_s))
         # The camera may round to steps of its own.
         achieved_s = self._codes.decode_s(self._get("EXPOSURE"))
@@ -119,20 +127,27 @@ class OpenCvCamera:
         return achieved_s
 
     def capture(self) -> Levels:
+        """Discards the queued frames, and returns the next one's counts, (rows, columns).
+
+        Raises:
+            DeviceError: No frame comes, or it is not of the format that was set.
+        """
         with reporting("Cannot take a frame"):
             # Counted, not timed: on a busy PC a queued frame can take as long to fetch as a new one.
-            for _ in range(self._stale_frames + EXPOSURE_DELAY_FRAMES * self._exposure_is_new):
-                # On DirectShow grab() consumes no frame. Only read() does.
-                succeeded, _ = self._video.read()
-                if not succeeded:
-                    raise _no_frame()
-            self._exposure_is_new = False
+            for _ in range(self._stale_frames + self._frames_at_old_exposure):
+                self._next_frame()
+            self._frames_at_old_exposure = 0
             return self._read()
 
-    def _read(self) -> Levels:
+    def _next_frame(self) -> Any:
+        # On DirectShow grab() consumes no frame, so even one that is thrown away has to be read.
         succeeded, frame = self._video.read()
         if not succeeded:
-            raise _no_frame()
+            raise DeviceError("The camera sent no frame. Check its cable.")
+        return frame
+
+    def _read(self) -> Levels:
+        frame = self._next_frame()
         if self._is_16_bit and frame.dtype == np.uint8 and frame.size == 2 * math.prod(self.shape):
             # Some versions hand over the raw bytes.
             frame = frame.reshape(-1).view("<u2").reshape(self.shape)
@@ -146,9 +161,9 @@ class OpenCvCamera:
         if wanted_shape:
             self._set("FRAME_WIDTH", wanted_shape[1])
             self._set("FRAME_HEIGHT", wanted_shape[0])
-        if self._fourcc and not self._set("FOURCC", _code(self._fourcc)):
+        if self._fourcc and not self._set("FOURCC", _fourcc_code(self._fourcc)):
             raise DeviceError(f"The camera does not offer the format {self._fourcc.strip()}.")
-        if self._fourcc != "MJPG" and self._get("FOURCC") == _code("MJPG"):
+        if self._fourcc != "MJPG" and self._get("FOURCC") == _fourcc_code("MJPG"):
             raise DeviceError(
                 'The camera sends JPEG, which alters counts. Set options.fourcc = "YUYV" ("YUY2" on Windows),'
                 ' or "MJPG" to accept that.'
@@ -162,21 +177,22 @@ class OpenCvCamera:
         self._format = CountFormat(self.shape, 16 if self._is_16_bit else 8, self._options)
         self.saturation_level = self._format.saturation_level
 
-    def _take_over_exposure(self) -> None:
+    def _set_manual_exposure(self) -> None:
         options = self._options
         # A monochrome camera has no white balance, so a refusal means nothing.
         self._set("AUTO_WB", 0)
-        self._exposure_is_new = False
+        self._frames_at_old_exposure = 0
         self._codes: ExposureCodes | None = None
         if options.fixed_exposure_ms is not None:
-            self.exposure_range_s = (options.fixed_exposure_ms / 1e3,) * 2
+            self.exposure_range_s = (options.fixed_exposure_ms / 1e3, options.fixed_exposure_ms / 1e3)
             return
         if options.backend == "v4l2":
             # An environment variable can make this backend scale every value to 0..1.
             self._set("MODE", 0)
+            # Some cameras go to manual only from automatic. Others have no automatic mode, and refuse this.
+            self._set("AUTO_EXPOSURE", V4L2_AUTOMATIC)
         codes = self._codes = EXPOSURE_CODES.get(options.backend)
-        # Only the last write counts: a camera need not have an automatic mode.
-        if codes is None or not [self._set("AUTO_EXPOSURE", code) for code in codes.to_manual][-1]:
+        if codes is None or not self._set("AUTO_EXPOSURE", codes.manual):
             raise DeviceError(
                 f"Automatic exposure cannot be switched off through {options.backend}. Try another backend,"
                 " or fix the exposure with the maker's tool and state it in options.fixed_exposure_ms."
@@ -194,8 +210,8 @@ class OpenCvCamera:
         return float(self._video.get(getattr(self._cv2, f"CAP_PROP_{name}")))
 
 
-def _backend_code(cv2: Any, backend: Backend) -> int:
-    codes = {name: int(getattr(cv2, f"CAP_{name.upper()}")) for name in get_args(Backend)}
+def _backend_code(cv2: Any, backend: OpenCvBackend) -> int:
+    codes = {name: int(getattr(cv2, f"CAP_{name.upper()}")) for name in get_args(OpenCvBackend)}
     present = [name for name, code in codes.items() if cv2.videoio_registry.hasBackend(code)]
     if backend in present:
         return codes[backend]
@@ -203,9 +219,5 @@ def _backend_code(cv2: Any, backend: Backend) -> int:
     raise DeviceError(f"This build of OpenCV lacks the backend {backend}. {remedy}")
 
 
-def _code(fourcc: str) -> int:
+def _fourcc_code(fourcc: str) -> int:
     return int.from_bytes(fourcc.encode(), "little")
-
-
-def _no_frame() -> DeviceError:
-    return DeviceError("The camera sent no frame. Check its cable.")

@@ -8,7 +8,10 @@ from labctl.devices.protocols import DeviceError, Levels
 
 
 def require_panel_frame(levels: Levels, panel: SlmConfig) -> None:
-    """Toolkits and SDKs stretch, crop or wrap a frame that does not fit, and say nothing."""
+    """Raises `DeviceError` unless `levels` has the panel's shape, type and range.
+
+    Toolkits and SDKs would stretch, crop or wrap a frame that does not fit, and say nothing.
+    """
     dtype = np.dtype(level_type(panel))
     if levels.shape != panel.shape_px or levels.dtype != dtype:
         raise DeviceError(

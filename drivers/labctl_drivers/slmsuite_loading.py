@@ -1,4 +1,4 @@
-"""What the two slmsuite adapters share: finding a class, and hearing its complaints."""
+"""What the two slmsuite adapters share: finding a class, and collecting the warnings that it logs."""
 
 import logging
 import pkgutil
@@ -15,7 +15,11 @@ from labctl_drivers.libraries import import_extra, reporting
 
 
 def load_model(model: str, known: Mapping[str, str]) -> Any:
-    """A class by its short name, or whatever "module:name" points at."""
+    """Returns the class that `known` gives for a vendor's name, or whatever "module:name" points at.
+
+    Raises:
+        DeviceError: slmsuite is not installed, or the model is unknown or does not load.
+    """
     target = model if ":" in model else known.get(model.lower())
     if target is None:
         raise DeviceError(f"There is no slmsuite model {model!r}.{did_you_mean(model, known)}")
@@ -28,28 +32,32 @@ def load_model(model: str, known: Mapping[str, str]) -> Any:
 
 
 @contextmanager
-def complaints() -> Iterator[list[str]]:
-    """The warnings that slmsuite logs on this thread. It reports some failures in no other way."""
-    heard: list[str] = []
+def logged_warnings() -> Iterator[list[str]]:
+    """Yields a list that collects slmsuite's warnings on this thread, the only sign of some failures."""
+    logged: list[str] = []
     thread = threading.get_ident()
 
     class Listener(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             if record.thread == thread:
-                heard.append(" ".join(record.getMessage().split()))
+                logged.append(" ".join(record.getMessage().split()))
 
-    logger, listener = logging.getLogger("slmsuite"), Listener(logging.WARNING)
+    logger = logging.getLogger("slmsuite")
+    listener = Listener(logging.WARNING)
     logger.addHandler(listener)
     try:
-        yield heard
+        yield logged
     finally:
         logger.removeHandler(listener)
 
 
-def describe(device: Any, heard: list[str]) -> dict[str, str]:
+def describe(device: Any, logged: list[str]) -> dict[str, str]:
+    """Returns the identity of an open slmsuite device, with the warnings that it `logged` while opening."""
     identity = {
         "model": type(device).__name__,
         "name": str(device.name),
         "library": f"slmsuite {version('slmsuite')}",
     }
-    return identity | ({"warnings": " | ".join(dict.fromkeys(heard))} if heard else {})
+    if logged:
+        identity["warnings"] = " | ".join(dict.fromkeys(logged))
+    return identity

@@ -4,8 +4,7 @@ import ctypes
 import os
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack
 from importlib import import_module
 from operator import methodcaller
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 from pydantic import Field
 
 from labctl.devices.config import SlmConfig
-from labctl.devices.protocols import DeviceError, DeviceSetup
+from labctl.devices.protocols import BenchContext, DeviceError, DeviceSetup
 from labctl.settings import Settings
 from labctl_drivers.sharing import exclusive, shared
 
@@ -22,6 +21,8 @@ MAX_HAMAMATSU_HEADS = 16
 
 
 class SlmsuiteSlmOptions(Settings):
+    """The options of the driver `slmsuite-slm`."""
+
     # A vendor's name, or "module:Class" for another subclass of slmsuite's SLM.
     model: str
     # For the class's constructor.
@@ -30,8 +31,12 @@ class SlmsuiteSlmOptions(Settings):
     reconfigure: bool = False
 
 
-class Guard:
-    """For a class with no known side effect but the flat frame that they all write."""
+class VendorGuard:
+    """The steps around opening one of slmsuite's SLM classes. This base suits one with no known faults.
+
+    The driver calls `prepare`, constructs the class with the `overrides`, and then calls `examine`. Each may
+    raise `DeviceError`. Whatever must be released goes on `resources`.
+    """
 
     def __init__(
         self, setup: DeviceSetup[SlmConfig], options: SlmsuiteSlmOptions, resources: ExitStack
@@ -42,27 +47,30 @@ class Guard:
         self.wavelength_nm = setup.bench.config.wavelength_nm
 
     def prepare(self) -> dict[str, Any]:
-        """Refuses before anything is changed, or returns arguments for the constructor."""
+        """Returns further arguments for the constructor, or refuses before anything is changed."""
         return {"pitch_um": (self.setup.config.pitch_um,) * 2}
 
     def overrides(self, base: Any) -> dict[str, Any]:
-        """Methods that replace those of the class."""
+        """Returns methods, by name, that replace those of the class `base`."""
         return {}
 
-    def adopt(self, slm: Any, heard: list[str]) -> dict[str, str]:
-        """Examines the open device and what it logged, and returns more of its identity."""
+    def examine(self, slm: Any, logged: list[str]) -> dict[str, str]:
+        """Checks the open `slm` and the warnings that it `logged`, and returns more of its identity."""
         return {}
 
     def check(self, slm: Any) -> None:
-        pass
+        """Raises if the open panel reports a fault."""
 
     def _reserve(self, hardware: str, argument: str) -> None:
         remedy = f"Give each SLM its own options.arguments.{argument}."
         self._resources.enter_context(exclusive(self.setup, hardware, remedy))
 
 
-class SantecGuard(Guard):
+class SantecGuard(VendorGuard):
+    """Keeps slmsuite from rewriting a Santec's phase table unasked."""
+
     def prepare(self) -> dict[str, Any]:
+        """Reserves the controller and its display, and refuses a table for another wavelength."""
         controller = int(self.options.arguments.get("slm_number", 1))
         display = int(self.options.arguments.get("display_number", 2))
         self._reserve(f"Santec controller {controller}", "slm_number")
@@ -78,15 +86,18 @@ class SantecGuard(Guard):
         # slmsuite truncates to nanometres, and rewrites the table if rounding error leaves it one short.
         return super().prepare() | {"wav_design_um": (self._table_nm + 0.5) / 1e3}
 
-    def adopt(self, slm: Any, heard: list[str]) -> dict[str, str]:
+    def examine(self, slm: Any, logged: list[str]) -> dict[str, str]:
+        """Returns the phase table's wavelength and the drive board's number."""
         return {"phase_table_nm": str(self._table_nm), "drive_board": slm.driveboard_id}
 
     def check(self, slm: Any) -> None:
+        """Raises if the controller has an error flag set."""
         slm.get_error(raise_error=True)
 
     def _read_table_nm(self, number: int) -> int:
         module = _module_with_sdk("santec", "slm_funcs", "SLMFunc.dll and FTD3XX.dll")
-        sdk, require = module.slm_funcs, module.Santec._parse_status
+        sdk = module.slm_funcs
+        require = module.Santec._parse_status
         require(sdk.SLM_Ctrl_Open(number))
         try:
             deadline_s = time.monotonic() + self.setup.config.timeout_s / 2
@@ -100,17 +111,13 @@ class SantecGuard(Guard):
             sdk.SLM_Ctrl_Close(number)
 
 
-class HamamatsuGuard(Guard):
+class HamamatsuGuard(VendorGuard):
+    """Chooses a Hamamatsu head by its serial number, and keeps slmsuite from rebooting it unasked."""
+
     def prepare(self) -> dict[str, Any]:
+        """Reserves the one head that matches `serial_number`, or refuses with a list of the heads."""
         vendor = _module_with_sdk("hamamatsu", "Lcoslib", "hpkSLMdaLV.dll and hpkSLMda.dll").Hamamatsu
-        boards = self._resources.enter_context(
-            shared(
-                self.setup.bench,
-                "hamamatsu boards",
-                create=partial(_open_hamamatsu_boards, vendor),
-                release=partial(_close_hamamatsu_boards, vendor),
-            )
-        )
+        boards = self._resources.enter_context(_hamamatsu_boards(self.setup.bench, vendor))
         serials = [vendor._Check_HeadSerial(board) for board in boards]
         wanted = str(self.options.arguments.get("serial_number", "")).upper()
         matches = [serial for serial in serials if wanted in serial.upper()]
@@ -124,6 +131,8 @@ class HamamatsuGuard(Guard):
         return super().prepare() | {"resolution": self.setup.config.shape_px[::-1], "serial_number": serial}
 
     def overrides(self, base: Any) -> dict[str, Any]:
+        """Returns methods that use the chosen board, and leave DVI mode only with `reconfigure`."""
+
         def refuse(*_: Any, **__: Any) -> None:
             raise DeviceError(
                 'The controller is in DVI mode. Use driver = "display", or set options.reconfigure = true'
@@ -139,12 +148,16 @@ class HamamatsuGuard(Guard):
             methods["_Mode_Select"] = refuse
         return methods
 
-    def adopt(self, slm: Any, heard: list[str]) -> dict[str, str]:
+    def examine(self, slm: Any, logged: list[str]) -> dict[str, str]:
+        """Returns the head's serial number."""
         return {"serial": slm.serial_number}
 
 
-class MeadowlarkGuard(Guard):
+class MeadowlarkGuard(VendorGuard):
+    """Makes sure that a Meadowlark panel gets its own lookup table, and that failed writes are errors."""
+
     def prepare(self) -> dict[str, Any]:
+        """Returns the absolute paths of the lookup table and the SDK, or refuses if one is missing."""
         if self.setup.config.bits != 8:
             raise DeviceError("slmsuite drives Meadowlark panels reliably only at bits = 8.")
         self._lut = self.setup.bench.config.path(self.options.arguments.get("lut_path", "")).absolute()
@@ -163,6 +176,8 @@ class MeadowlarkGuard(Guard):
         return arguments
 
     def overrides(self, base: Any) -> dict[str, Any]:
+        """Returns a `load_lut` that first reserves the panel."""
+
         def load_lut(slm: Any, path: str) -> Any:
             # By now the constructor has loaded the SDK, and has yet to change anything on a panel.
             # close() does nothing, and close_sdk() unloads the SDK for every board at once.
@@ -179,21 +194,25 @@ class MeadowlarkGuard(Guard):
 
         return {"load_lut": load_lut}
 
-    def adopt(self, slm: Any, heard: list[str]) -> dict[str, str]:
-        if any("LUT" in message for message in heard):
+    def examine(self, slm: Any, logged: list[str]) -> dict[str, str]:
+        """Refuses if the lookup table did not load, and returns its name and the SDK's version."""
+        if any("LUT" in message for message in logged):
             raise DeviceError(f"The controller did not load {self._lut}.")
         sdk = slm._slm_lib[slm.sdk_mode]
         if not slm.sdk_mode.is_pcie:
             # slmsuite ignores the status of a write over HDMI.
             sdk.Write_image.errcheck = _require_success
         identity = {"lut": self._lut.name, "sdk": slm.sdk_mode.name}
-        return identity | (
-            {"sdk_version": slm.get_version_info()} if hasattr(sdk, "Get_version_info") else {}
-        )
+        if hasattr(sdk, "Get_version_info"):
+            identity["sdk_version"] = slm.get_version_info()
+        return identity
 
 
-class HoloeyeGuard(Guard):
+class HoloeyeGuard(VendorGuard):
+    """Keeps Holoeye's SDK from choosing a panel by itself."""
+
     def prepare(self) -> dict[str, Any]:
+        """Reserves the panel in `preselect`, and refuses a `two_pi_level` that the SDK would ignore."""
         _module_with_sdk("holoeye", "HEDS", "version 4.0 of the SLM Display SDK")
         if not self.options.arguments.get("preselect"):
             raise DeviceError(
@@ -207,11 +226,12 @@ class HoloeyeGuard(Guard):
         self._reserve(f'The Holoeye panel "{self.options.arguments["preselect"].lower()}"', "preselect")
         return {}
 
-    def adopt(self, slm: Any, heard: list[str]) -> dict[str, str]:
+    def examine(self, slm: Any, logged: list[str]) -> dict[str, str]:
+        """Returns the text by which the panel was chosen."""
         return {"preselect": slm.preselect}
 
 
-GUARDS: dict[str, type[Guard]] = {
+GUARDS: dict[str, type[VendorGuard]] = {
     "Santec": SantecGuard,
     "Hamamatsu": HamamatsuGuard,
     "Meadowlark": MeadowlarkGuard,
@@ -226,15 +246,19 @@ def _module_with_sdk(vendor: str, handle: str, needs: str) -> Any:
     return module
 
 
-def _open_hamamatsu_boards(vendor: Any) -> list[int]:
-    count, boards = vendor._Open_Device(bID_size=MAX_HAMAMATSU_HEADS)
-    if count < 1:
-        raise DeviceError("No Hamamatsu controller was found on USB.")
-    return list(boards)[:count]
+def _hamamatsu_boards(bench: BenchContext, vendor: Any) -> AbstractContextManager[list[int]]:
+    """Opens every controller on USB, once for the whole bench, and gives their board numbers."""
 
+    def open_all() -> list[int]:
+        count, boards = vendor._Open_Device(bID_size=MAX_HAMAMATSU_HEADS)
+        if count < 1:
+            raise DeviceError("No Hamamatsu controller was found on USB.")
+        return list(boards)[:count]
 
-def _close_hamamatsu_boards(vendor: Any, boards: list[int]) -> None:
-    vendor._Close_Device((ctypes.c_uint8 * len(boards))(*boards), bID_size=len(boards))
+    def close_all(boards: list[int]) -> None:
+        vendor._Close_Device((ctypes.c_uint8 * len(boards))(*boards), bID_size=len(boards))
+
+    return shared(bench, "hamamatsu boards", create=open_all, release=close_all)
 
 
 def _require_success(status: int, function: Callable[..., int], arguments: object) -> int:

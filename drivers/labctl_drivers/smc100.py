@@ -10,7 +10,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from labctl.devices.config import DeviceConfig
 from labctl.devices.protocols import DeviceError, DeviceSetup
-from labctl_drivers.links.link import Framing, Link, SerialOptions, Value, patience_s, wait_until
+from labctl_drivers.links.link import Framing, Link, Parsed, SerialOptions, action_timeout_s, wait_until
 from labctl_drivers.links.replies import hex_word, name_bits, number, printable
 
 # The controller may miss a command that follows a setter too closely.
@@ -45,12 +45,16 @@ REFUSALS = {
 
 
 class Smc100Options(SerialOptions):
+    """The options of the driver `smc100`."""
+
     baud: PositiveInt = 57600
     controller: int = Field(1, ge=1, le=31)
     tolerance_um: PositiveFloat = 5
 
 
-class State(Enum):
+class StageState(Enum):
+    """The controller's states, each with the codes that stand for it."""
+
     NOT_HOMED = range(0x0A, 0x12)
     CONFIGURING = range(0x14, 0x15)
     HOMING = range(0x1E, 0x20)
@@ -60,8 +64,10 @@ class State(Enum):
     JOGGING = range(0x46, 0x48)
 
 
-class Status(NamedTuple):
-    state: State
+class StageStatus(NamedTuple):
+    """The controller's state, and the word of its errors, whose bits `ERRORS` names."""
+
+    state: StageState
     error_bits: int
 
     def __str__(self) -> str:
@@ -69,15 +75,17 @@ class Status(NamedTuple):
         return self.state.name.lower().replace("_", " ") + errors
 
 
-def parse_status(text: str) -> Status:
+def parse_status(text: str) -> StageStatus:
+    """Returns the status in the six hexadecimal digits of a reply to TS, or raises `ValueError`."""
     error_bits, code = divmod(hex_word(text, 6), 0x100)
-    for state in State:
+    for state in StageState:
         if code in state.value:
-            return Status(state, error_bits)
+            return StageStatus(state, error_bits)
     raise ValueError("not a known state")
 
 
 def unwrap(reply: str, command: str) -> str:
+    """Returns a reply without the command that it repeats. Raises `ValueError` unless that is `command`."""
     prefix = command.removesuffix("?")
     if not reply.startswith(prefix):
         raise ValueError("the reply is to another command")
@@ -85,9 +93,14 @@ def unwrap(reply: str, command: str) -> str:
 
 
 class Smc100Stage:
+    """The driver `smc100`. `travel_m` holds the stage's two limits, in metres.
+
+    Opening moves nothing. Every call raises `DeviceError` if the controller does not answer.
+    """
+
     def __init__(self, setup: DeviceSetup[DeviceConfig]) -> None:
         self._options = setup.options(Smc100Options)
-        self._patience_s = patience_s(setup.config)
+        self._action_timeout_s = action_timeout_s(setup.config)
         version = f"{self._options.controller}VE"
         framing = Framing(
             instrument="Newport SMC100",
@@ -104,32 +117,38 @@ class Smc100Stage:
             self.travel_m = (self._ask("SL?", number) / 1e3, self._ask("SR?", number) / 1e3)
 
     def identity(self) -> dict[str, str]:
+        """Returns the controller's model and firmware, and the stage's name."""
         return {"model": "Newport SMC100", "stage": self._stage, "firmware": self._link.identity}
 
     def check(self) -> None:
+        """Raises `DeviceError` if the controller reports any error but a limit switch."""
         # A stage that is not homed yet holds the camera as well as any.
         status = self._status()
         if status.error_bits & ~LIMIT_SWITCHES:
             raise DeviceError(f"The stage is {status}.")
 
     def home(self) -> None:
-        state = self._rest().state
-        if state is State.NOT_HOMED:
+        """Searches for the origin, or moves to it if it is known. Raises `DeviceError` if that fails."""
+        state = self._wait_until_stopped().state
+        if state is StageState.NOT_HOMED:
             self._travel("OR")
             return
-        if state is State.DISABLED:
+        if state is StageState.DISABLED:
             self._do("MM1")
         # A controller that knows its origin refuses to search for it again.
         self.move_to(min(max(0, self.travel_m[0]), self.travel_m[1]))
 
     def move_to(self, position_m: float) -> None:
+        """Moves to a position in metres, and returns once the stage has stopped there.
+
+        Raises:
+            DeviceError: The position is beyond the travel, the stage is not homed, or it did not arrive.
+        """
         low_m, high_m = self.travel_m
         if not low_m <= position_m <= high_m:
-            raise DeviceError(
-                f"The stage travels from {low_m * 1e3:g} to {high_m * 1e3:g} mm, "
-                f"not to {position_m * 1e3:g} mm."
-            )
-        if (status := self._rest()).state is not State.READY:
+            travel = f"{low_m * 1e3:g} to {high_m * 1e3:g} mm"
+            raise DeviceError(f"The stage travels from {travel}, not to {position_m * 1e3:g} mm.")
+        if (status := self._wait_until_stopped()).state is not StageState.READY:
             raise DeviceError(f"The stage is {status}, so it cannot move. Home it first.")
         self._travel(f"PA{position_m * 1e3:.6f}")
         reached_m = self.position_m()
@@ -137,42 +156,44 @@ class Smc100Stage:
             raise DeviceError(f"The stage stopped at {reached_m * 1e3:g} mm, not at {position_m * 1e3:g} mm.")
 
     def position_m(self) -> float:
-        if self._status().state is State.NOT_HOMED:
+        """Returns the position in metres, or raises `DeviceError` if the stage is not homed."""
+        if self._status().state is StageState.NOT_HOMED:
             raise DeviceError("The stage is not homed, so its position is unknown. Home it first.")
         return self._ask("TP", number) / 1e3
 
     def close(self) -> None:
+        """Releases the port. The stage stays where it is, and stays homed."""
         self._link.close()
 
     def _travel(self, command: str) -> None:
         try:
             self._do(command)
-            status = self._rest()
+            status = self._wait_until_stopped()
         except BaseException:
             with suppress(DeviceError):
                 self._do("ST")
             raise
-        if status.state is not State.READY:
+        if status.state is not StageState.READY:
             raise DeviceError(f"The stage did not arrive: it is {status}. Free its path, then home it.")
 
-    def _rest(self) -> Status:
-        status = Status(State.MOVING, 0)
+    def _wait_until_stopped(self) -> StageStatus:
+        status = StageStatus(StageState.MOVING, 0)
 
-        def at_rest() -> bool:
+        def has_stopped() -> bool:
             nonlocal status
             latest = self._status()
             # Reading the errors clears them, so they are gathered over the move.
-            status = Status(latest.state, latest.error_bits | status.error_bits)
-            return status.state not in (State.MOVING, State.HOMING)
+            status = StageStatus(latest.state, latest.error_bits | status.error_bits)
+            return status.state not in (StageState.MOVING, StageState.HOMING)
 
-        if not wait_until(at_rest, self._patience_s):
+        if not wait_until(has_stopped, self._action_timeout_s):
             raise DeviceError(
-                f"The stage was still {status} after {self._patience_s:g} s. "
+                f"The stage was still {status} after {self._action_timeout_s:g} s. "
                 "If it is slow, raise its timeout_s in the bench file."
             )
         return status
 
-    def _status(self) -> Status:
+    def _status(self) -> StageStatus:
         return self._ask("TS", parse_status)
 
     def _do(self, command: str) -> None:
@@ -183,6 +204,6 @@ class Smc100Stage:
         if (letter := self._ask("TE", printable)) != "@":
             raise DeviceError(f"The stage refused {command!r}: {REFUSALS.get(letter, f'error {letter}')}.")
 
-    def _ask(self, query: str, parse: Callable[[str], Value]) -> Value:
+    def _ask(self, query: str, parse: Callable[[str], Parsed]) -> Parsed:
         command = f"{self._options.controller}{query}"
         return self._link.ask(command, lambda reply: parse(unwrap(reply, command)))

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from labctl.devices.config import DeviceConfig
 from labctl.devices.protocols import DeviceError, DeviceSetup
-from labctl_drivers.links.link import Framing, Link, LinkOptions, patience_s, wait_until
+from labctl_drivers.links.link import Framing, Link, LinkOptions, action_timeout_s, wait_until
 from labctl_drivers.links.ports import VisaPort
 from labctl_drivers.links.replies import flag, number, printable
 
@@ -29,52 +29,65 @@ NOT_FOUND_ADVICE = (
 SAMPLE_S = 0.003
 # Overrange is sent as a number, about 9.9e37.
 OVERRANGE_W = 1e12
-MEASURES_POWER, WAVELENGTH_SETTABLE = 1, 32
+MEASURES_POWER = 1
+WAVELENGTH_SETTABLE = 32
 MAX_QUEUED_ERRORS = 64
 RECHECK_S = 1
 
 
 class ThorlabsPmOptions(LinkOptions):
+    """The options of the driver `thorlabs-pm`."""
+
     resource: str = Field(min_length=1)
     # Empty: the installed VISA library if there is one, else pyvisa-py ("@py").
     visa_library: str = ""
     averages: int = Field(10, ge=1, le=1000)
 
 
-class Sensor(NamedTuple):
+class MeterSensor(NamedTuple):
+    """The sensor that is plugged into a meter: its name, serial number, date of calibration and abilities."""
+
     name: str
     serial: str
     calibrated: str
     flags: int
 
 
-def parse_sensor(text: str) -> Sensor:
+def parse_sensor(text: str) -> MeterSensor:
+    """Returns the sensor in a reply to SYST:SENS:IDN?, or raises `ValueError` if there is none."""
     fields = [field.strip('" ') for field in printable(text).split(",")]
     if fields[0].lower() == "no sensor":
         raise ValueError("no sensor is plugged in")
     if len(fields) != 6:
         raise ValueError("not a sensor's description")
-    return Sensor(fields[0], fields[1], fields[2], int(number(fields[5])))
+    return MeterSensor(fields[0], fields[1], fields[2], int(number(fields[5])))
 
 
 def parse_power_w(text: str) -> float:
+    """Returns a reading in watts, or raises `ValueError` if it is overrange or not a number."""
     if re.fullmatch(r"[+-]?(inf(inity)?|nan)", text, re.IGNORECASE) or abs(number(text)) >= OVERRANGE_W:
         raise ValueError("the light is beyond the sensor's range")
     return number(text)
 
 
 def parse_error(text: str) -> str:
-    """Empty for no error."""
+    """Returns an entry of the error queue, or "" for no error. Raises `ValueError` for any other text."""
     if not (match := re.fullmatch(r"([+-]?[0-9]{1,6}),.*", printable(text))):
         raise ValueError("not an entry of the error queue")
     return text if int(match[1]) else ""
 
 
 class ThorlabsPowerMeter:
+    """The driver `thorlabs-pm`. Opening sets absolute readings in watts, at the bench's wavelength.
+
+    It raises `DeviceError` if the sensor does not measure power at that wavelength, and so does every call if
+    the meter does not answer.
+    """
+
     def __init__(self, setup: DeviceSetup[DeviceConfig]) -> None:
         options = setup.options(ThorlabsPmOptions)
         self._wavelength_nm = setup.bench.config.wavelength_nm
-        self._patience_s = patience_s(setup.config)
+        self._action_timeout_s = action_timeout_s(setup.config)
         self._reading_s = options.averages * SAMPLE_S
         open_port = partial(
             VisaPort, options.resource, options.visa_library, options.reply_timeout_s, NOT_FOUND_ADVICE
@@ -94,6 +107,7 @@ class ThorlabsPowerMeter:
             self.check()
 
     def identity(self) -> dict[str, str]:
+        """Returns the meter's model, serial number and firmware, and the details of its sensor."""
         _, model, serial, firmware = self._link.identity.split(",", 3)
         return {
             "model": f"Thorlabs {model}",
@@ -104,7 +118,7 @@ class ThorlabsPowerMeter:
         }
 
     def check(self) -> None:
-        """Catches what a hand at the meter can change."""
+        """Raises `DeviceError` if someone has changed the sensor, the unit, the mode or the wavelength."""
         if self._link.ask("SYST:SENS:IDN?", parse_sensor) != self._sensor:
             raise DeviceError("The meter's sensor was changed while it was in use.")
         if (unit := self._link.ask("SENS:POW:UNIT?", printable)) != "W":
@@ -118,20 +132,26 @@ class ThorlabsPowerMeter:
         self._checked_at_s = time.monotonic()
 
     def read_w(self) -> float:
+        """Returns a new reading in watts. Raises `DeviceError` for overrange, or as `check` does."""
         if time.monotonic() - self._checked_at_s >= RECHECK_S:
             self.check()
         return self._link.ask("MEAS:POW?", parse_power_w, extra_s=self._reading_s)
 
     def zero(self) -> None:
+        """Takes the present light as dark. Raises `DeviceError` if the meter refuses to."""
         self._drain_errors()
         self._link.tell("SENS:CORR:COLL:ZERO")
-        if not wait_until(lambda: not self._link.ask("SENS:CORR:COLL:ZERO:STAT?", flag), self._patience_s):
-            raise DeviceError(f"The meter was still zeroing after {self._patience_s:g} s.")
+        if not wait_until(self._has_zeroed, self._action_timeout_s):
+            raise DeviceError(f"The meter was still zeroing after {self._action_timeout_s:g} s.")
         if errors := self._drain_errors():
             raise DeviceError(f"The meter could not be zeroed: {errors}. Is the beam blocked?")
 
     def close(self) -> None:
+        """Releases the meter, and leaves its settings as they are."""
         self._link.close()
+
+    def _has_zeroed(self) -> bool:
+        return not self._link.ask("SENS:CORR:COLL:ZERO:STAT?", flag)
 
     def _set_wavelength(self) -> None:
         low_nm, high_nm = (self._link.ask(f"SENS:CORR:WAV? {end}", number) for end in ("MIN", "MAX"))

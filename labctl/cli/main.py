@@ -18,6 +18,7 @@ class _PlainFlags(TyperGroup):
     """The top command. In --help it shows every flag bare, where typer would write <bool> after it."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Parses as typer does, once the flags of this command and all below it have lost their type."""
         _clear_flag_types(self, ctx)
         return super().parse_args(ctx, args)
 

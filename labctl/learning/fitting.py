@@ -27,7 +27,15 @@ SECONDS_BETWEEN_CHECKPOINTS = 5
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class TrainedPhases:
+    """The result of `fit`.
+
+    Attributes:
+        phase_rad: The phases, (layers, rows, columns).
+        method: "basis" or "direct".
+        resumed_at_step: The steps that a checkpoint already held, or 0.
+    """
+
     phase_rad: NDArray[np.float32]
     method: str
     resumed_at_step: int
@@ -80,20 +88,33 @@ def _say_if_a_gpu_is_unused() -> None:
 @reporting_memory("Lower shape, basis_size or batch_size, or close other programs.")
 def fit(
     table: Table, train: Split, recipe: Recipe, seed: int, checkpoint: Path, progress: Progress
-) -> Fitted:
-    """Leaves the checkpoint at the last step. The caller removes it once the result is safe."""
+) -> TrainedPhases:
+    """Trains the phases, going on from a checkpoint if there is one.
+
+    Args:
+        table: The model of the optics to train through.
+        train: The training images and their labels.
+        recipe: The training's settings.
+        seed: The seed of the first phases and of every random draw.
+        checkpoint: The file to resume from and save to. The caller removes it once the result is stored.
+        progress: Is told of each step.
+
+    Raises:
+        LabctlError: The training diverges, memory runs out, or the checkpoint cannot be written.
+    """
     trainer = Trainer(table, train, recipe, seed)
     # Without a readable checkpoint the run starts over, and still ends with the same mask.
     with contextlib.suppress(OSError, EOFError, RuntimeError, pickle.UnpicklingError):
         trainer.restore(torch.load(checkpoint, map_location="cpu", weights_only=True))
-    resumed_at_step, saved_at = trainer.steps_done, time.monotonic()
+    resumed_at_step = trainer.steps_done
+    saved_at = time.monotonic()
     while trainer.steps_done < recipe.steps:
         trainer.step()
         if trainer.steps_done == recipe.steps or time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS:
             _save(trainer, checkpoint)
             saved_at = time.monotonic()
         progress(f"Training {recipe.name}", trainer.steps_done, recipe.steps)
-    return Fitted(trainer.phase_rad, trainer.batches.method, resumed_at_step)
+    return TrainedPhases(trainer.phase_rad, trainer.batches.method, resumed_at_step)
 
 
 def _save(trainer: Trainer, checkpoint: Path) -> None:

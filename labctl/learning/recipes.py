@@ -13,6 +13,8 @@ TwoPiMethod = Literal["min-cut", "gumbel", "none"]
 
 
 class Recipe(Settings):
+    """The settings of one training. docs/training.md explains each, and `get_recipe` gives the named ones."""
+
     name: str
     steps: int = Field(160, ge=1, le=10_000_000)
     learning_rate: PositiveFloat = 0.4
@@ -83,7 +85,15 @@ PAPER_LETTERS = {"a": "roughness", "b": "sparse", "c": "sparse-roughness", "d": 
 
 
 def get_recipe(name: str, **changes: Any) -> Recipe:
-    """A named recipe, or the paper's A to D, with any settings changed."""
+    """Returns a named recipe, with any settings changed.
+
+    Args:
+        name: One of `RECIPES`, or the paper's letter A to D, in any letter case.
+        changes: New values for settings of `Recipe`, such as `steps=100`.
+
+    Raises:
+        LabctlError: The name or a setting is unknown, or a value is out of range.
+    """
     known = PAPER_LETTERS.get(name.lower(), name.lower())
     if known not in RECIPES:
         raise LabctlError(f"No recipe is called {name!r}.{did_you_mean(name, RECIPES)}")

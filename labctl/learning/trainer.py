@@ -20,24 +20,39 @@ from labctl.learning.sparsity import SurrogateLagrangian
 from labctl.learning.tables import Table
 
 LOSSES = {"cross-entropy": cross_entropy, "softmax-mse": softmax_mse}
-FIRST_TEMPERATURE, TEMPERATURE_LEARNING_RATE = 6, 0.05
+FIRST_TEMPERATURE = 6
+TEMPERATURE_LEARNING_RATE = 0.05
 ADAM_BETAS = (0.8, 0.95)
 # The learning rate falls to zero over this last share of the steps.
 DECAYING_SHARE = 0.6
 # A random start is smoothed first, by a far heavier penalty, or its vortices would stay for good.
-MELTING_SHARE, MELTING_WEIGHT = 0.15, 100
+SMOOTHING_SHARE = 0.15
+SMOOTHING_WEIGHT = 100
 # Large steps roughen a mask by themselves, so the limit starts this much higher and falls with them.
-LIMIT_SLACK, LIMIT_RESPONSE, LIMIT_AIM = 0.4, 0.2, 0.95
+LIMIT_SLACK = 0.4
+LIMIT_RESPONSE = 0.2
+LIMIT_AIM = 0.95
 # Beyond this, single precision no longer holds a phase to a hundredth of a radian.
 MAX_PHASE_RAD = 1e5
 
 # Given a step's phases and their transmission, a term to add to its loss.
-Correction = Callable[[Tensor, Tensor], Tensor]
+ExtraLoss = Callable[[Tensor, Tensor], Tensor]
 
 
 class Trainer:
+    """Adam on the phases of one network.
+
+    Args:
+        table: The model of the optics to train through.
+        train: The training images and their labels.
+        recipe: The training's settings.
+        seed: The seed of the first phases and of every random draw.
+    """
+
     def __init__(self, table: Table, train: Split, recipe: Recipe, seed: int = 0) -> None:
-        self.recipe, self.seed, self.steps_done = recipe, seed, 0
+        self.recipe = recipe
+        self.seed = seed
+        self.steps_done = 0
         self._table = table
         phase = table.first_phase(np.random.default_rng(seed))
         self.batches = choose_batches(table.path, train, recipe, str(phase.device))
@@ -50,23 +65,29 @@ class Trainer:
 
     @property
     def phase_rad(self) -> NDArray[np.float32]:
+        """A copy of the present phases in radians, (layers, rows, columns)."""
         return self._phase.detach().cpu().numpy().copy()
 
-    def step(self, correction: Correction | None = None) -> None:
-        recipe, phase = self.recipe, self._phase
-        progress = self.steps_done / recipe.steps
-        pace = min(1, (1 - progress) / DECAYING_SHARE)
+    def step(self, correction: ExtraLoss | None = None) -> None:
+        """Takes one step, with the term that `correction` returns added to its loss.
+
+        Raises:
+            LabctlError: The training has diverged. The phases are then those of the step before.
+        """
+        phase = self._phase
+        progress = self.steps_done / self.recipe.steps
+        rate_share = min(1, (1 - progress) / DECAYING_SHARE)
         # Seeded by the step, so that a resumed run draws what an unbroken one would.
         rng = np.random.default_rng([self.seed, 1, self.steps_done])
         transmission = self._table.transmission(phase, progress, rng)
-        loss = self.task_loss(*self.batches.read(transmission, progress, rng)) + self._penalties(
-            progress, pace
-        )
+        readings, labels = self.batches.read(transmission, progress, rng)
+        loss = self.task_loss(readings, labels) + self._penalties(progress, rate_share)
         if correction:
             loss = loss + correction(phase, transmission)
         self._optimiser.zero_grad()
-        torch.autograd.backward(loss + self._sparsity.penalty(phase) if self._sparsity else loss)
-        self._optimiser.param_groups[0]["lr"] = recipe.learning_rate * pace
+        objective = loss + self._sparsity.penalty(phase) if self._sparsity else loss
+        torch.autograd.backward(objective)
+        self._optimiser.param_groups[0]["lr"] = self.recipe.learning_rate * rate_share
         self._require_sound_step(loss)
         self._optimiser.step()
         self.steps_done += 1
@@ -92,20 +113,21 @@ class Trainer:
         raise LabctlError(f"Training diverged at step {self.steps_done + 1}, with {cause}.")
 
     def task_loss(self, readings: Tensor, labels: Tensor) -> Tensor:
+        """Returns the loss without the mask's penalties, for `readings`, (images, classes), and `labels`."""
         loss = LOSSES[self.recipe.loss](readings, labels, self._log_temperature.exp())
         return loss + self.recipe.efficiency_weight * dimness(readings, labels)
 
-    def _penalties(self, progress: float, pace: float) -> Tensor | float:
-        recipe, phase = self.recipe, self._phase
+    def _penalties(self, progress: float, rate_share: float) -> Tensor | float:
+        recipe = self.recipe
+        phase = self._phase
         total: Tensor | float = 0.0
         if self._roughness_weight:
             per_pixel = roughness(phase, recipe.neighbours) / phase[0].numel()
-            melting = MELTING_WEIGHT * max(0, 1 - progress / MELTING_SHARE) * (recipe.start == "random")
-            total = total + self._roughness_weight * (1 + melting) * per_pixel
+            smoothing_share = max(0, 1 - progress / SMOOTHING_SHARE) if recipe.start == "random" else 0
+            total = total + self._roughness_weight * (1 + SMOOTHING_WEIGHT * smoothing_share) * per_pixel
             if recipe.roughness_limit:
-                excess = (
-                    per_pixel.item() / (LIMIT_AIM * recipe.roughness_limit * (1 + LIMIT_SLACK * pace)) - 1
-                )
+                aim_rad = LIMIT_AIM * recipe.roughness_limit * (1 + LIMIT_SLACK * rate_share)
+                excess = per_pixel.item() / aim_rad - 1
                 changed = self._roughness_weight * math.exp(LIMIT_RESPONSE * min(excess, 1))
                 self._roughness_weight = max(recipe.roughness_weight, changed)
         if recipe.smoothness_weight:
@@ -113,6 +135,7 @@ class Trainer:
         return total
 
     def state(self) -> dict[str, Any]:
+        """Returns all that `restore` needs, as tensors and plain values. The tensors are not copies."""
         return {
             "steps_done": self.steps_done,
             "phase": self._phase.detach(),
@@ -123,7 +146,9 @@ class Trainer:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.steps_done, self._roughness_weight = state["steps_done"], state["roughness_weight"]
+        """Goes back to a `state` of a trainer with the same arguments."""
+        self.steps_done = state["steps_done"]
+        self._roughness_weight = state["roughness_weight"]
         self._phase.detach().copy_(state["phase"])
         self._log_temperature.detach().copy_(state["log_temperature"])
         self._optimiser.load_state_dict(state["optimiser"])

@@ -20,11 +20,13 @@ from labctl.errors import LabctlError
 from labctl.service.hosting import device_over_wire
 from labctl.testing.opening import bench_around, open_locally
 
-Opener = Callable[[], AbstractContextManager[Any]]
+DeviceOpener = Callable[[], AbstractContextManager[Any]]
 OPENERS = {"local": open_locally, "wire": device_over_wire}
 
 
 class DeviceContract:
+    """The tests for every kind of device. Each runs on the bare driver, and again through a service."""
+
     kind: ClassVar[str]
     wavelength_nm: ClassVar[float] = 532
 
@@ -34,29 +36,35 @@ class DeviceContract:
 
     @pytest.fixture
     def name(self) -> str:
+        """Returns the device's name in the bench. Override it to choose among a bench's SLMs."""
         return self.kind
 
     @pytest.fixture
     def bench(self, table: dict[str, Any]) -> BenchConfig:
+        """Returns a bench around the fixture `table`. Override it to use a whole bench file."""
         return bench_around(self.kind, table, self.wavelength_nm)
 
     @pytest.fixture(params=list(OPENERS))
-    def open_device(self, request: pytest.FixtureRequest, bench: BenchConfig, name: str) -> Opener:
+    def open_device(self, request: pytest.FixtureRequest, bench: BenchConfig, name: str) -> DeviceOpener:
+        """Returns a function that opens the device as a context manager."""
         return partial(OPENERS[request.param], bench, name)
 
     @pytest.fixture
-    def device(self, open_device: Opener) -> Iterator[Any]:
+    def device(self, open_device: DeviceOpener) -> Iterator[Any]:
+        """Yields the open device."""
         with open_device() as device:
             yield device
 
     def test_identity_is_text_and_passes_its_check(self, device: Device) -> None:
+        """The identity is stored with results, so it must be text and must not change."""
         identity = device.identity()
         assert identity
         assert all(isinstance(text, str) for item in identity.items() for text in item)
         device.check()
         assert device.identity() == identity
 
-    def test_closes_twice_and_opens_again(self, open_device: Opener) -> None:
+    def test_closes_twice_and_opens_again(self, open_device: DeviceOpener) -> None:
+        """After a failure the bench closes a device, perhaps twice, and opens it again."""
         with open_device() as device:
             identity = device.identity()
             device.close()
@@ -67,10 +75,13 @@ class DeviceContract:
 
 
 class SlmContract(DeviceContract):
+    """The tests for an SLM. They show random grey levels on it."""
+
     kind = "slm"
 
     @pytest.fixture
     def panel(self, bench: BenchConfig, name: str) -> SlmConfig:
+        """Returns the SLM's settings."""
         return bench.slms[name]
 
     @pytest.fixture
@@ -79,12 +90,14 @@ class SlmContract(DeviceContract):
         pytest.skip("no read_panel fixture")
 
     def test_takes_every_level_and_leaves_the_array_alone(self, device: Slm, panel: SlmConfig) -> None:
+        """The bench keeps its arrays to show them again."""
         levels = _random_levels(panel, seed=0)
         device.show(levels)
         device.check()
         assert np.array_equal(levels, _random_levels(panel, seed=0))
 
     def test_refuses_a_frame_of_another_size(self, device: Slm, panel: SlmConfig) -> None:
+        """A frame that does not fit is never stretched or cropped, and the next one works."""
         levels = _random_levels(panel, seed=0)
         with pytest.raises(LabctlError):
             device.show(levels[:-1, :-1].copy())
@@ -93,6 +106,7 @@ class SlmContract(DeviceContract):
     def test_shows_each_frame_exactly_though_the_array_is_reused(
         self, read_panel: Callable[[], Levels], device: Slm, panel: SlmConfig
     ) -> None:
+        """The driver has used or copied the levels by the time `show` returns."""
         for seed in range(3):
             levels = _random_levels(panel, seed)
             device.show(levels)
@@ -102,6 +116,8 @@ class SlmContract(DeviceContract):
 
 
 class CameraContract(DeviceContract):
+    """The tests for a camera. They take a few dozen frames, at exposures near 4 and 32 ms."""
+
     kind = "camera"
 
     @pytest.fixture
@@ -110,12 +126,14 @@ class CameraContract(DeviceContract):
         pytest.skip("no set_light fixture")
 
     def test_frames_have_the_stated_shape_and_depth(self, device: Camera) -> None:
+        """Saturation can be recognised only if `saturation_level` is true."""
         frame = _expose(device)
         assert frame.shape == tuple(device.shape)
         assert frame.dtype in (np.uint8, np.uint16)
         assert frame.max() <= device.saturation_level <= np.iinfo(frame.dtype).max
 
     def test_reports_the_exposure_achieved(self, device: Camera) -> None:
+        """Readings are divided by the exposure, so asking for an achieved one must give it again."""
         shortest_s, longest_s = device.exposure_range_s
         assert 0 < shortest_s <= longest_s < math.inf
         for wanted_s in np.clip([0.004, 0.032], shortest_s, longest_s).tolist():
@@ -125,6 +143,7 @@ class CameraContract(DeviceContract):
             assert device.set_exposure(achieved_s) == pytest.approx(achieved_s, rel=0.01)
 
     def test_frames_belong_to_the_caller(self, device: Camera) -> None:
+        """No later capture changes a frame that was returned."""
         first = _expose(device)
         kept = first.copy()
         # More frames than a driver has buffers, so that one which keeps them runs out.
@@ -135,6 +154,7 @@ class CameraContract(DeviceContract):
     def test_a_frame_is_exposed_after_the_call(
         self, set_light: Callable[[bool], None], device: Camera
     ) -> None:
+        """No frame comes from a queue that was filled before the light changed."""
         means: dict[bool, list[float]] = {True: [], False: []}
         _expose(device)
         for lit in (True, False, False, True, False, True, True, False):
@@ -144,11 +164,12 @@ class CameraContract(DeviceContract):
 
 
 class ShutterContract(DeviceContract):
-    """Opens the shutter, and leaves it closed."""
+    """The tests for a shutter. They open it, and leave it closed."""
 
     kind = "shutter"
 
     def test_reaches_each_state_however_often_it_is_asked(self, device: Shutter) -> None:
+        """Asking for the present state must not toggle the shutter."""
         try:
             for is_open in (False, False, True, True, False, True):
                 device.set_open(is_open)
@@ -157,7 +178,8 @@ class ShutterContract(DeviceContract):
         finally:
             device.set_open(False)
 
-    def test_opening_the_driver_lets_no_light_through(self, open_device: Opener) -> None:
+    def test_opening_the_driver_lets_no_light_through(self, open_device: DeviceOpener) -> None:
+        """A closed shutter stays closed when the driver is opened again."""
         with open_device() as shutter:
             shutter.set_open(False)
         with open_device() as shutter:
@@ -165,17 +187,19 @@ class ShutterContract(DeviceContract):
 
 
 class LaserContract(DeviceContract):
-    """Switches the laser off. It is switched on only if the subclass sets `may_emit`."""
+    """The tests for a laser. They switch it off, and switch it on only if the subclass sets `may_emit`."""
 
     kind = "laser"
     may_emit: ClassVar[bool] = False
 
     @pytest.fixture
     def ceiling_w(self, bench: BenchConfig) -> float:
+        """Returns the bench's `max_power_mw`, in watts."""
         assert bench.laser
         return bench.laser.max_power_mw / 1e3
 
-    def test_only_set_emission_switches_it_on(self, open_device: Opener, ceiling_w: float) -> None:
+    def test_only_set_emission_switches_it_on(self, open_device: DeviceOpener, ceiling_w: float) -> None:
+        """Opening the driver, setting a power and checking all leave the laser off."""
         with open_device() as laser:
             laser.set_emission(False)
         with open_device() as laser:
@@ -185,12 +209,14 @@ class LaserContract(DeviceContract):
             assert laser.is_emitting() is False
 
     def test_power_is_set_and_read_in_watts(self, device: Laser, ceiling_w: float) -> None:
+        """The set point reads back within 2 %."""
         device.set_emission(False)
         for power_w in (ceiling_w, ceiling_w / 2):
             device.set_power(power_w)
             assert device.power_setpoint_w() == pytest.approx(power_w, rel=0.02)
 
     def test_refuses_an_impossible_power(self, device: Laser, ceiling_w: float) -> None:
+        """A negative power or NaN is an error, and leaves the set point as it was."""
         device.set_emission(False)
         device.set_power(ceiling_w / 2)
         for power_w in (-ceiling_w, math.nan):
@@ -199,6 +225,7 @@ class LaserContract(DeviceContract):
         assert device.power_setpoint_w() == pytest.approx(ceiling_w / 2, rel=0.02)
 
     def test_switches_on_and_off_however_often_it_is_asked(self, device: Laser, ceiling_w: float) -> None:
+        """Asking for the present state must not change it."""
         if not self.may_emit:
             pytest.skip("set may_emit = True once the beam is safely blocked")
         device.set_power(ceiling_w / 2)
@@ -212,16 +239,18 @@ class LaserContract(DeviceContract):
 
 
 class StageContract(DeviceContract):
-    """Homes the stage, and moves it by up to 1 mm from there."""
+    """The tests for a stage. They home it, and move it by up to 1 mm from there."""
 
     kind = "stage"
 
     def test_is_there_when_a_move_returns(self, device: Stage) -> None:
+        """A move returns only once the stage has arrived, even if it has no length."""
         device.home()
         start_m = device.position_m()
         low_m, high_m = device.travel_m
         assert low_m - 1e-5 <= start_m <= high_m + 1e-5
-        step_m = min(1e-3, (high_m - low_m) / 2) * (1 if start_m < (low_m + high_m) / 2 else -1)
+        towards_middle_m = (low_m + high_m) / 2 - start_m
+        step_m = math.copysign(min(1e-3, (high_m - low_m) / 2), towards_middle_m)
         # The second move has no length.
         for target_m in (start_m + step_m, start_m + step_m, start_m + step_m / 2):
             device.move_to(target_m)
@@ -229,6 +258,7 @@ class StageContract(DeviceContract):
             device.check()
 
     def test_refuses_a_target_beyond_its_travel(self, device: Stage) -> None:
+        """An impossible target is an error, and the stage does not move."""
         device.home()
         start_m = device.position_m()
         low_m, high_m = device.travel_m
@@ -239,11 +269,12 @@ class StageContract(DeviceContract):
 
 
 class PowerMeterContract(DeviceContract):
-    """Zeroes the meter, so block its beam."""
+    """The tests for a power meter. They zero it, so block its beam."""
 
     kind = "meter"
 
     def test_reads_watts_before_and_after_zeroing(self, device: PowerMeter) -> None:
+        """Readings are floats in a range that is plausible for watts."""
         before_w = device.read_w()
         device.zero()
         device.check()

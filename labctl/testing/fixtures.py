@@ -11,13 +11,16 @@ from labctl.service.connection import connect
 
 @pytest.fixture
 def sim_bench_file() -> str:
-    """A preset's name or a bench file. Override or parametrise it to choose another."""
+    """Returns the preset or bench file for `sim_bench`. Override or parametrise it to choose another."""
     return "sim"
 
 
 @pytest.fixture
 def sim_bench(sim_bench_file: str) -> Iterator[BenchControl]:
-    """A simulated bench behind a real service, to give to `labctl.measure` and the like as `bench`."""
+    """Yields a simulated bench behind a real service, to give to `labctl.measure` and the like as `bench`.
+
+    The test fails if `sim_bench_file` names a real bench.
+    """
     config = load_bench(sim_bench_file)
     if not config.simulated:
         pytest.fail(

@@ -1,6 +1,11 @@
+import threading
+from contextlib import closing
+
 import pytest
 
-from labctl.devices.protocols import DeviceError, InterlockTripped
+from labctl.devices.protocols import BenchContext, DeviceError, DeviceSetup, InterlockTripped
+from labctl.devices.registry import driver_for
+from labctl.testing import bench_around
 from tests.instruments import fakes
 
 COBOLTS = (fakes.FakeCobolt, fakes.FakeCoboltDpl, fakes.FakeCoboltScpi)
@@ -165,3 +170,16 @@ def test_obis_never_takes_its_remote_for_the_laser(connect, channel, answers_for
     identity = connect(fake, channel=channel).identity()
     assert (identity["model"], identity.get("serial"), identity["wavelength_nm"]) == (model, serial, "532")
     assert "MINI-CONTROLLER" in identity["controller"]
+
+
+def test_a_start_stops_waiting_when_the_bench_asks_to_switch_off(plug_in, fake, tmp_path):
+    fake.warm_up_polls = 10**9
+    bench = bench_around("laser", plug_in(fake))
+    context = BenchContext(bench, clock=None, state_dir=tmp_path)
+    with closing(driver_for(bench, "laser")(DeviceSetup("laser", bench.laser, context))) as laser:
+        threading.Timer(0.05, context.switch_off_asked.set).start()
+        laser.set_emission(True)
+        laser.set_emission(False)
+        fake.warm_up_polls = 0
+        laser.check()
+    assert (fake.starts, fake.lit) == (1, False)

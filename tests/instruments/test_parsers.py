@@ -114,4 +114,4 @@ def test_only_code_zero_ends_the_error_queue(code, form):
     ],
 )
 def test_cobolt_dialect(model, dialect):
-    assert cobolt.dialect_of(model) is dialect
+    assert cobolt.commands_for(model) is dialect

@@ -54,9 +54,9 @@ def light_after(settle_ms, exposure_s):
     """As a share of the final light, when the input goes from dark to bright."""
     simulation = {**EXACT, "light": {"photons_per_pixel_s": 1e4 / exposure_s}}
     with lit(small(simulation=simulation, slm={"settle_ms": settle_ms})) as bench:
-        bench.rack.context.clock.sleep(1)
+        bench.context.clock.sleep(1)
         early = frame_of(bench, BRIGHT, exposure_s).counts.sum()
-        bench.rack.context.clock.sleep(1)
+        bench.context.clock.sleep(1)
         return early / frame_of(bench, BRIGHT, exposure_s).counts.sum()
 
 
@@ -76,7 +76,7 @@ def test_an_early_frame_shows_a_mixture_of_the_old_and_the_new_mask():
     amplitude, (old, new, _) = scene(config)
     with lit(config, [old]) as bench:
         frame_of(bench, amplitude)
-        bench.rack.context.clock.sleep(1)
+        bench.context.clock.sleep(1)
         (early,) = bench.acquire([layer_pattern(config, 0, new)], 1e-3)
     found = early.counts[2:-2, 2:-2] / 1e4
     halfway, before, after = (
@@ -183,7 +183,7 @@ def test_a_printed_layer_does_what_a_perfect_panel_does(tmp_path, name):
     ("content", "message"),
     [
         (None, "Cannot read"),
-        (b"PK\x03\x04 cut short", "neither an npy"),
+        (b"PK\x03\x04 cut short", "cut short, damaged or not a NumPy file"),
         (np.zeros((5, 5)), "of shape"),
         (BRIGHT * np.nan, "finite"),
         (BRIGHT, "is the print"),

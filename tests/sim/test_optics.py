@@ -10,9 +10,9 @@ from labctl.devices.registration import to_sensor
 from labctl.errors import LabctlError
 from labctl.optics.kernels import Hop
 from labctl_drivers.sim import panels
-from labctl_drivers.sim.grid import Grid
+from labctl_drivers.sim.grid import SampleGrid
 from labctl_drivers.sim.mount import Mount
-from labctl_drivers.sim.optics import Optics
+from labctl_drivers.sim.optics import SimulatedOptics
 from labctl_drivers.sim.settings import Simulation
 from tests.sim.tables import CLEAN_CAMERA, EXACT, SIDE, difference, frame_of, intensity, lit, scene, small
 
@@ -75,7 +75,7 @@ def test_agrees_with_a_brute_force_sum(widths_px, form):
 @pytest.mark.parametrize("distance_mm", [25, 400])
 def test_agrees_at_distances_that_need_a_convolution(distance_mm):
     config = small(simulation=EXACT, distances_mm=[44.7, distance_mm, 44.7, distance_mm])
-    hops = Optics(config, Simulation.parse(config.simulation, ""))._hops
+    hops = SimulatedOptics(config, Simulation.parse(config.simulation, ""))._hops
     assert [type(hop).__name__[0] for hop in hops] == list("FCFC")
     amplitude, phases = scene(config)
     truth = brute_force(config, amplitude, shown_rad(config, phases), (0.3, 0.3))
@@ -172,14 +172,14 @@ def test_the_preset_has_the_stated_imperfections():
     config = load_bench("sim")
     simulation = Simulation.parse(config.simulation, "")
     assert (simulation.crosstalk_px, simulation.settling_ms, simulation.camera.bits) == ((0.3, 0.3), 40, 12)
-    assert all(hop.target.pitch_m <= 12e-6 for hop in Optics(config, simulation)._hops)
+    assert all(hop.target.pitch_m <= 12e-6 for hop in SimulatedOptics(config, simulation)._hops)
     turns, strokes, shifts_px = np.arange(256) / 256, [], []
     for seed in range(20):
         drawn = simulation.changed(seed=seed)
         response = panels.phase_cells(config, drawn, config.layers[0], "layer 1").response
         stroke, bow = np.linalg.lstsq(np.c_[2 * np.pi * turns, np.sin(np.pi * turns)], response)[0]
         assert abs(bow) == pytest.approx(0.25, abs=1e-4)
-        surface = panels.aberration_rad(drawn, "layer 1", Grid((200, 200), 1), (200, 200))
+        surface = panels.aberration_rad(drawn, "layer 1", SampleGrid((200, 200), 1), (200, 200))
         assert surface.std() == pytest.approx(0.3, rel=0.01)
         strokes.append(stroke)
         shifts_px += Mount.drawn(drawn, "layer 1").shift_px

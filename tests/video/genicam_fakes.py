@@ -168,7 +168,7 @@ def install(monkeypatch, folder):
 def run_with_faults(fake, camera, cycles):
     """Changes the light before every capture, and requires each frame to show it."""
     random = np.random.default_rng(0)
-    camera._patience_s = 0.004
+    camera._frame_timeout_s = 0.004
     for cycle in range(cycles):
         fake.light = cycle % 4000
         if random.random() < 0.3:

@@ -54,7 +54,7 @@ def test_no_trigger_gives_a_timeout_and_the_next_capture_works(open_camera, monk
     camera = open_camera()
     camera.capture()
     with monkeypatch.context() as patch:
-        patch.setattr(camera, "_patience_s", 0.05)
+        patch.setattr(camera, "_frame_timeout_s", 0.05)
         patch.setattr(camera, "_trigger", lambda: None)
         with pytest.raises(DeviceError, match="none came within"):
             camera.capture()

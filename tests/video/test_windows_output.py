@@ -4,7 +4,7 @@ import ctypes
 
 import pytest
 
-from labctl_drivers.display.win32 import output_fault
+from labctl_drivers.display.win32 import device_path, output_fault
 
 WORD = ctypes.c_uint32
 
@@ -39,6 +39,13 @@ class User32:
             path.sourceId, path.targetId = number, 100 + number
         return 0
 
+    def EnumDisplayDevicesW(self, adapter, index, device, flags):
+        """Lists an unused monitor, then the SLM. The offsets are those of DISPLAY_DEVICEW."""
+        assert (WORD.from_buffer(device).value, flags) == (840, 1)
+        WORD.from_buffer(device, 324).value = index
+        device[328:344] = ("DEL4100\0", "HOE0001\0")[index].encode("utf-16-le")
+        return 1
+
     def DisplayConfigGetDeviceInfo(self, packet):
         words = (WORD * (len(packet) // 4)).from_buffer(packet)
         request, size, subject = words[0], words[1], words[4]
@@ -63,3 +70,7 @@ class User32:
 )
 def test_an_output_that_alters_levels_is_found_among_others(colour, fault):
     assert output_fault(User32(colour), r"\\.\DISPLAY2") == fault
+
+
+def test_an_output_is_named_after_its_active_monitor():
+    assert device_path(User32(None), r"\\.\DISPLAY2") == "HOE0001"

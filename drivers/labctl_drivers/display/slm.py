@@ -17,7 +17,7 @@ from labctl.devices.protocols import DeviceError, DeviceSetup, DisplayChanged, L
 from labctl.settings import Settings
 from labctl_drivers.display.encodings import palette
 from labctl_drivers.display.window import CHECK, SHOW, WindowSpec
-from labctl_drivers.libraries import missing_extra
+from labctl_drivers.libraries import LibraryDriver, missing_extra
 from labctl_drivers.panel_frames import require_panel_frame
 from labctl_drivers.sharing import exclusive
 
@@ -26,6 +26,8 @@ EXIT_WAIT_S = 2
 
 
 class DisplayOptions(Settings):
+    """The options of the driver `display`."""
+
     # Left out, it is refused with a list of the monitors that are connected.
     monitor: str = ""
     allow_primary: bool = False
@@ -35,7 +37,9 @@ class DisplayOptions(Settings):
     column_offset_px: NonNegativeInt = 0
 
 
-class DisplaySlm:
+class DisplaySlm(LibraryDriver):
+    """The driver `display`. Opening raises `DeviceError` if the monitor cannot show the panel's frames."""
+
     def __init__(self, setup: DeviceSetup[SlmConfig]) -> None:
         self._panel = setup.config
         spec = _window_spec(setup.options(DisplayOptions), self._panel)
@@ -44,7 +48,7 @@ class DisplaySlm:
         self._failure: str | None = None
         with ExitStack() as resources:
             # Pipes have no timeouts on Windows, so a thread does the waiting.
-            self._courier = resources.enter_context(ThreadPoolExecutor(1, f"{setup.name} window"))
+            self._pipe_thread = resources.enter_context(ThreadPoolExecutor(1, f"{setup.name} window"))
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "labctl_drivers.display"],
                 stdin=subprocess.PIPE,
@@ -57,37 +61,39 @@ class DisplaySlm:
             reply = self._ask(json.dumps(spec._asdict()).encode() + b"\n")
             if "identity" not in reply:
                 raise DeviceError(reply["error"])
-            self._identity: dict[str, str] = reply["identity"]
+            self._identity = reply["identity"]
             monitor = f'The monitor "{self._identity["monitor"]}"'
             resources.enter_context(exclusive(setup, monitor, "Give each SLM its own options.monitor."))
             self._resources = resources.pop_all()
 
-    def identity(self) -> dict[str, str]:
-        return dict(self._identity)
-
     def show(self, levels: Levels) -> None:
+        """Returns once the buffer with `levels`, of the panel's shape and type, has been swapped in.
+
+        Raises:
+            DeviceError: The frame does not fit the panel.
+            DisplayChanged: As for `check`.
+        """
         require_panel_frame(levels, self._panel)
         self._request(SHOW, np.ascontiguousarray(levels).data)
 
     def check(self) -> None:
+        """Raises `DisplayChanged` if the display has changed or the window has failed since opening."""
         self._request(CHECK)
 
     def close(self) -> None:
+        """Ends the window's process, after which the desktop appears on the panel."""
         self._failure = self._failure or "The window is closed."
-        self._resources.close()
+        super().close()
 
     def _request(self, *parts: bytes | memoryview) -> None:
         if self._failure is None:
             reply = self._ask(*parts)
-            if reply.get("change"):
-                self._failure = f"The display changed: {reply['change']}."
-            else:
-                self._failure = reply.get("error")
+            self._failure = reply.get("error")
         if self._failure:
             raise DisplayChanged(self._failure)
 
     def _ask(self, *parts: bytes | memoryview) -> dict[str, Any]:
-        exchange = self._exchange = self._courier.submit(self._send_and_receive, parts)
+        exchange = self._exchange = self._pipe_thread.submit(self._send_and_receive, parts)
         try:
             return exchange.result(self._panel.timeout_s)
         except TimeoutError:

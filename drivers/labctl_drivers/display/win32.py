@@ -16,6 +16,10 @@ HEADER = struct.Struct("<II12s")
 SOURCE_NAME_BYTES = 64
 # The rest of DISPLAYCONFIG_GET_ADVANCED_COLOR_INFO: flags, the encoding (0 is RGB) and the bits a channel.
 COLOUR = struct.Struct("<III")
+# Of DISPLAY_DEVICEW, its size, its state flags and its DeviceID.
+DISPLAY_DEVICE = struct.Struct("<I320xI256s256x")
+GET_DEVICE_INTERFACE_NAME = 1
+DEVICE_ACTIVE = 1
 
 
 def output_fault(user32: Any, adapter: str) -> str | None:
@@ -29,12 +33,10 @@ def output_fault(user32: Any, adapter: str) -> str | None:
         None if the output is 8-bit RGB, or if the graphics driver does not say.
     """
     for source, target in _active_paths(user32):
-        name = _device_info(user32, GET_SOURCE_NAME, source, SOURCE_NAME_BYTES)
-        if name.decode("utf-16-le").partition("\0")[0] != adapter:
+        if _text(_device_info(user32, GET_SOURCE_NAME, source, SOURCE_NAME_BYTES)) != adapter:
             continue
-        flags, encoding, bits = COLOUR.unpack(
-            _device_info(user32, GET_ADVANCED_COLOR_INFO, target, COLOUR.size)
-        )
+        colour = _device_info(user32, GET_ADVANCED_COLOR_INFO, target, COLOUR.size)
+        flags, encoding, bits = COLOUR.unpack(colour)
         if flags & ADVANCED_COLOR_ENABLED:
             return "has HDR or automatic colour management switched on"
         if bits not in (0, 8):
@@ -42,6 +44,22 @@ def output_fault(user32: Any, adapter: str) -> str | None:
         if encoding:
             return "sends YCbCr"
     return None
+
+
+def device_path(user32: Any, adapter: str) -> str:
+    """Returns the device path of an output's first active monitor, or "". Arguments as for `output_fault`."""
+    device = ctypes.create_string_buffer(DISPLAY_DEVICE.pack(DISPLAY_DEVICE.size, 0, b""))
+    index = 0
+    while user32.EnumDisplayDevicesW(adapter, index, device, GET_DEVICE_INTERFACE_NAME):
+        _, state, path = DISPLAY_DEVICE.unpack_from(device)
+        if state & DEVICE_ACTIVE:
+            return _text(path)
+        index += 1
+    return ""
+
+
+def _text(wide_characters: bytes) -> str:
+    return wide_characters.decode("utf-16-le", "replace").partition("\0")[0]
 
 
 def _active_paths(user32: Any) -> list[tuple[bytes, bytes]]:

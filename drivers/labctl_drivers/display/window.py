@@ -11,7 +11,8 @@ from labctl.errors import LabctlError
 from labctl_drivers.display.monitors import Monitor, choose_monitor, read_monitor
 from labctl_drivers.display.win32 import output_fault
 
-SHOW, CHECK = b"s", b"c"
+SHOW = b"s"
+CHECK = b"c"
 PLACEMENT_WAIT_S = 2
 GL_DITHER = 0x0BD0
 VERTEX_SHADER = """#version 330 core
@@ -31,6 +32,8 @@ void main() {
 
 
 class WindowSpec(NamedTuple):
+    """What the driver tells a window's process. `rows` and `columns` are the panel's, in pixels."""
+
     monitor: str
     allow_primary: bool
     rows: int
@@ -44,18 +47,28 @@ class WindowSpec(NamedTuple):
     refresh_hz: int | None
 
 
-class Window:
-    """Lives on its process's main thread, and until that process ends."""
+class SlmWindow:
+    """The window on one monitor. It lives on its process's main thread, until that process ends.
+
+    Args:
+        glfw: That module, initialised.
+        moderngl: That module.
+        spec: The monitor and the panel.
+
+    Raises:
+        LabctlError: The monitor cannot show the panel's levels unaltered.
+    """
 
     def __init__(self, glfw: Any, moderngl: Any, spec: WindowSpec) -> None:
-        self._glfw, self._spec = glfw, spec
+        self._glfw = glfw
+        self._spec = spec
         # Why the panel's content is no longer known. It is never cleared.
         self.change: str | None = None
         self._monitors = self._read_monitors()
-        index = choose_monitor(
-            self._monitors, spec.monitor, (spec.rows, spec.signal_columns), spec.allow_primary
-        )
-        self.monitor, self._handle = self._monitors[index], glfw.get_monitors()[index]
+        signal_px = (spec.rows, spec.signal_columns)
+        index = choose_monitor(self._monitors, spec.monitor, signal_px, spec.allow_primary)
+        self.monitor = self._monitors[index]
+        self._handle = glfw.get_monitors()[index]
         # 0 is an unknown rate, and 59.94 Hz is reported as 59 or 60.
         if spec.refresh_hz and self.monitor.refresh_hz and abs(self.monitor.refresh_hz - spec.refresh_hz) > 1:
             raise LabctlError(
@@ -80,6 +93,7 @@ class Window:
         self._watch()
 
     def identity(self) -> dict[str, str]:
+        """Returns the monitor's name and rate, and the graphics card and libraries in use."""
         return {
             "monitor": self.monitor.names[-1],
             "refresh_hz": str(self.monitor.refresh_hz),
@@ -88,21 +102,22 @@ class Window:
         }
 
     def show(self, levels: bytes) -> None:
+        """Draws the panel's levels, given row by row, and returns after the buffer swap."""
         spec = self._spec
         self._levels.write(levels, viewport=(spec.column_offset_px, 0, spec.columns, spec.rows))
         self._draw()
 
     def inspect(self) -> None:
-        """Handles waiting events, and looks for the changes that send none."""
+        """Handles waiting events, looks for the changes that send none, and records any in `change`."""
         self._glfw.poll_events()
         if self.change:
             return
         if self._read_monitors() != self._monitors:
-            self._note("a monitor's resolution, rate or place changed")
+            self._record_change("a monitor's resolution, rate or place changed")
         elif self._read_gamma() != self._gamma:
-            self._note("the gamma ramp changed, as night light or a colour profile does")
+            self._record_change("the gamma ramp changed, as night light or a colour profile does")
         elif problem := self._misplacement():
-            self._note(problem)
+            self._record_change(problem)
 
     def _create(self) -> None:
         glfw = self._glfw
@@ -120,19 +135,17 @@ class Window:
         }
         for hint, value in hints.items():
             glfw.window_hint(hint, value)
-        self._window = glfw.create_window(
-            self._spec.signal_columns, self._spec.rows, "labctl", self._handle, None
-        )
+        rows, columns = self.monitor.shape_px
+        self._window = glfw.create_window(columns, rows, "labctl", self._handle, None)
         glfw.set_input_mode(self._window, glfw.CURSOR, glfw.CURSOR_HIDDEN)
         glfw.make_context_current(self._window)
         glfw.swap_interval(1)
 
     def _prepare_drawing(self, moderngl: Any) -> None:
-        spec, glfw = self._spec, self._glfw
+        spec = self._spec
         # GLFW knows which OpenGL library the window uses; moderngl would guess.
-        moderngl.init_context(
-            SimpleNamespace(load_opengl_function=lambda name: glfw.get_proc_address(name) or 0)
-        )
+        loader = SimpleNamespace(load_opengl_function=lambda name: self._glfw.get_proc_address(name) or 0)
+        moderngl.init_context(loader)
         gl = self._gl = moderngl.get_context()
         gl.disable_direct(GL_DITHER)
         size = (spec.signal_columns, spec.rows)
@@ -166,13 +179,14 @@ class Window:
 
     def _watch(self) -> None:
         """Events catch a change that is undone again before the next inspection."""
-        glfw, window = self._glfw, self._window
-        glfw.set_monitor_callback(lambda *_: self._note("a monitor was connected or disconnected"))
-        glfw.set_window_iconify_callback(window, lambda *_: self._note("the window was minimised"))
-        glfw.set_framebuffer_size_callback(window, lambda *_: self._note("the window changed size"))
+        glfw = self._glfw
+        window = self._window
+        glfw.set_monitor_callback(lambda *_: self._record_change("a monitor was connected or disconnected"))
+        glfw.set_window_iconify_callback(window, lambda *_: self._record_change("the window was minimised"))
+        glfw.set_framebuffer_size_callback(window, lambda *_: self._record_change("the window changed size"))
         glfw.set_window_refresh_callback(window, lambda *_: self._draw())
 
-    def _note(self, change: str) -> None:
+    def _record_change(self, change: str) -> None:
         self.change = self.change or change
 
     def _misplacement(self) -> str | None:

@@ -20,36 +20,64 @@ from labctl.devices.protocols import DeviceError
 from labctl.settings import Settings
 from labctl_drivers.links.ports import Port, SerialPort
 
-Value = TypeVar("Value")
+Parsed = TypeVar("Parsed")
 
 MAX_REPLY_BYTES = 4096
 POLL_S = 0.02
 
 
 class LinkOptions(Settings):
+    """The options of any driver on a `Link`: the wait for a reply, and the least time between commands."""
+
     reply_timeout_s: PositiveFloat = 1
     command_gap_ms: NonNegativeFloat = 0
 
 
 class SerialOptions(LinkOptions):
+    """The options of a driver on a serial port. `port` is a name such as COM4, or a pyserial URL."""
+
     port: str = Field(min_length=1)
     baud: PositiveInt = 115200
 
 
 @dataclass(frozen=True)
 class Framing:
+    """How an instrument's commands and replies are delimited and told apart.
+
+    Attributes:
+        instrument: Its name, for messages.
+        command_end: The text that is sent after each command.
+        reply_end: A regular expression for the end of a reply.
+        marker_reply: A regular expression that matches the reply to `marker`, and no other reply.
+        marker: A query for the instrument's identity.
+        greeting: Commands that are sent on connecting, with their replies ignored.
+        xon_xoff: Whether the serial line uses software flow control.
+    """
+
     instrument: str
     command_end: str
-    # Patterns, matched in any letter case.
+    # These two are matched in any letter case.
     reply_end: str
     marker_reply: str
     marker: str
-    # Sent on connecting, with the replies ignored. The first also flushes a half-received command.
+    # The first also flushes a half-received command.
     greeting: tuple[str, ...] = ()
     xon_xoff: bool = False
 
 
 class Link:
+    """A connection to one instrument. `identity` is the instrument's reply to the marker.
+
+    Args:
+        framing: The instrument's protocol.
+        address: Where it is connected, for messages.
+        open_port: Opens the port, at first and again after it was lost.
+        options: The timing.
+
+    Raises:
+        DeviceError: The port cannot be opened, or that instrument does not answer on it.
+    """
+
     def __init__(
         self, framing: Framing, address: str, open_port: Callable[[], Port], options: LinkOptions
     ) -> None:
@@ -65,25 +93,36 @@ class Link:
         self._markers_needed = 0
         # Markers that timed out. Their replies may yet come, ahead of the reply to a later command.
         self._markers_overdue = 0
-        # The reply to the first marker.
         self.identity = ""
         with self.closed_on_error():
             self._recover()
 
     @classmethod
     def over_serial(cls, framing: Framing, options: SerialOptions) -> Self:
+        """Returns a link over the serial port in `options`. It raises as the constructor does."""
         open_port = partial(SerialPort, options.port, options.baud, options.reply_timeout_s, framing.xon_xoff)
         return cls(framing, options.port, open_port, options)
 
-    def ask(self, command: str, parse: Callable[[str], Value], extra_s: float = 0) -> Value:
-        """`parse` gets the whole reply, and raises ValueError with the reason if it is not an answer."""
+    def ask(self, command: str, parse: Callable[[str], Parsed], extra_s: float = 0) -> Parsed:
+        """Sends a command once, and returns its parsed reply.
+
+        Args:
+            command: The command, without its ending.
+            parse: Gets the whole reply, and raises `ValueError` with the reason if it is not an answer.
+            extra_s: Seconds to wait beyond `reply_timeout_s`, for a slow command.
+
+        Raises:
+            DeviceError: The reply is late or is refused by `parse`, or the connection is lost.
+        """
         self._recover()
         self._mark_dirty()
         with self._reporting(command):
             self._write(command)
             deadline_s = time.monotonic() + self._options.reply_timeout_s + extra_s
-            while self._find_marker(reply := self._read(deadline_s)):
-                pass
+            reply = self._read(deadline_s)
+            # An overdue marker's reply may come first.
+            while self._find_marker(reply):
+                reply = self._read(deadline_s)
         try:
             value = parse(reply)
         except ValueError as error:
@@ -92,18 +131,19 @@ class Link:
         return value
 
     def tell(self, command: str) -> None:
-        """For a command that has no reply."""
+        """Sends a command that has no reply. Raises `DeviceError` if the connection is lost."""
         self._recover()
         with self._reporting(command):
             self._write(command)
 
     def close(self) -> None:
+        """Releases the port for good. It is safe to call twice."""
         self._closed = True
         self._disconnect()
 
     @contextmanager
     def closed_on_error(self) -> Iterator[None]:
-        """For a driver's constructor, which must not keep the port if it fails."""
+        """Closes the link if the block raises, so that a driver that fails to open does not keep the port."""
         try:
             yield
         except BaseException:
@@ -141,18 +181,19 @@ class Link:
     def _await_marker(self) -> None:
         deadline_s = time.monotonic() + self._options.reply_timeout_s
         reply = ""
+        match = None
         try:
-            while not (match := self._find_marker(reply := self._read(deadline_s))):
-                pass
+            while match is None:
+                reply = self._read(deadline_s)
+                match = self._find_marker(reply)
         except TimeoutError:
-            if self.identity or not (heard := reply or self._received):
+            heard = reply or self._received
+            if self.identity or not heard:
                 raise
             # A whole reply shows that the line works.
-            question = (
-                "Is it another instrument?" if reply else "Is it another instrument, or at another baud rate?"
-            )
+            doubt = "another instrument" if reply else "another instrument, or at another baud rate"
             raise DeviceError(
-                f"Expected {self._name}, but {self._framing.marker!r} got {_quote(heard)}. {question}"
+                f"Expected {self._name}, but {self._framing.marker!r} got {_quote(heard)}. Is it {doubt}?"
             ) from None
         self.identity = self.identity or match[0].strip()
         # Replugging can give a port's name to another instrument.
@@ -176,7 +217,8 @@ class Link:
             if len(self._received) > MAX_REPLY_BYTES:
                 raise OSError("it sends without end")
             self._received += self._port.read(deadline_s).decode("latin-1")
-        reply, self._received = self._received[: end.end()], self._received[end.end() :]
+        reply = self._received[: end.end()]
+        self._received = self._received[end.end() :]
         return reply.strip()
 
     @contextmanager
@@ -194,12 +236,14 @@ class Link:
             raise DeviceError(f"Lost the link to {self._name} at {command!r}: {error}.") from error
 
     def _disconnect(self) -> None:
-        port, self._port, self._received = self._port, None, ""
-        if port:
-            port.close()
+        if self._port:
+            self._port.close()
+        self._port = None
+        self._received = ""
 
 
 def wait_until(done: Callable[[], bool], timeout_s: float) -> bool:
+    """Polls `done` for up to `timeout_s` seconds, and returns whether it became true."""
     deadline_s = time.monotonic() + timeout_s
     while not done():
         if time.monotonic() > deadline_s:
@@ -208,8 +252,8 @@ def wait_until(done: Callable[[], bool], timeout_s: float) -> bool:
     return True
 
 
-def patience_s(config: DeviceConfig) -> float:
-    """How long to wait for an action, leaving time to undo it before the bench gives up on the call."""
+def action_timeout_s(config: DeviceConfig) -> float:
+    """Returns the seconds to wait for an action, leaving time to undo it within the device's `timeout_s`."""
     return 0.8 * config.timeout_s
 
 

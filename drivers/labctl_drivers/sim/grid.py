@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.special import ndtr
 
-Field = NDArray[np.complex64]
-Pair = tuple[float, float]
+ComplexSamples = NDArray[np.complex64]
+RowColumn = tuple[float, float]
 Positions = NDArray[np.float64]
 
 LANCZOS_LOBES = 4
@@ -20,46 +20,59 @@ CROSSTALK_REACH = 8
 
 
 @dataclass(frozen=True)
-class Grid:
+class SampleGrid:
+    """Evenly spaced samples of a plane: their shape, their pitch, and where their centre lies."""
+
     shape: tuple[int, int]
     pitch_m: float
-    centre_m: Pair = (0, 0)
+    centre_m: RowColumn = (0, 0)
 
     def positions_m(self, axis: int) -> Positions:
-        """Of the samples, from the optical axis."""
+        """Returns each sample's distance from the optical axis in metres, along `axis` 0 or 1."""
         return centred(self.shape[axis]) * self.pitch_m + self.centre_m[axis]
 
 
 def centred(count: int) -> Positions:
+    """Returns `count` positions one apart, symmetric about zero."""
     return np.arange(count, dtype=np.float64) - (count - 1) / 2
 
 
 def cells_to_cover(width: float) -> int:
-    """Rounds up, unless it is only a rounding error that is over."""
+    """Returns `width` rounded up to at least 1, ignoring an excess that is only a rounding error."""
     return max(1, math.ceil(width - 1e-6))
 
 
 def apply(weights: list[csr_array], values: NDArray[Any]) -> NDArray[Any]:
-    """`rows @ values @ columns.T`."""
+    """Returns `rows @ values @ columns.T`, where `weights` holds the sparse matrices `rows` and `columns`."""
     rows, columns = weights
     result: NDArray[Any] = (columns @ (rows @ values).T).T
     return result
 
 
 def crosstalk_weights(at: Positions, count: int, width: float, form: str) -> csr_array:
-    """How much each of `count` square pixels counts at the positions `at`, once blurred. All in pixels."""
+    """Returns how much each square pixel counts at each position once blurred, (positions, pixels).
+
+    Args:
+        at: The positions, in pixels from the middle of the row.
+        count: How many pixels the row has.
+        width: The blur's standard deviation, in pixels.
+        form: "gaussian" or "exponential".
+    """
     reach = 0.5 + CROSSTALK_REACH * width
     return _banded(at, count, reach, lambda x: _edge(x + 0.5, width, form) - _edge(x - 0.5, width, form))
 
 
-def edge_difference_weights(at: Positions, edges: int, widths: Pair, form: str) -> csr_array:
-    """How a unit step at each edge between pixels differs, blurred by the first width and by the second."""
+def edge_difference_weights(at: Positions, edges: int, widths: RowColumn, form: str) -> csr_array:
+    """Returns a unit step at each edge blurred by the first width, less the same by the second.
+
+    The result is (positions, edges). The arguments are as for `crosstalk_weights`.
+    """
     reach = CROSSTALK_REACH * max(widths)
     return _banded(at, edges, reach, lambda x: _edge(x, widths[0], form) - _edge(x, widths[1], form))
 
 
 def _edge(offset: Positions, width: float, form: str) -> Any:
-    """A blurred step from 0 to 1."""
+    """Returns a blurred step from 0 to 1, at these offsets from it."""
     if width == 0:
         return np.heaviside(offset, 0.5)
     if form == "gaussian":
@@ -68,7 +81,13 @@ def _edge(offset: Positions, width: float, form: str) -> Any:
 
 
 def low_pass_weights(at: Positions, count: int, spacing: float) -> csr_array:
-    """Interpolates `count` samples at positions `spacing` apart, without the detail that would alias."""
+    """Returns weights, (positions, samples), that interpolate without the detail that would alias.
+
+    Args:
+        at: The new positions, counted in samples from the middle.
+        count: How many samples there are.
+        spacing: How many samples apart the new positions are.
+    """
     scale = max(1.0, spacing)
 
     def lanczos(offset: Positions) -> Any:
@@ -80,17 +99,20 @@ def low_pass_weights(at: Positions, count: int, spacing: float) -> csr_array:
 
 
 def area_weights(at: Positions, count: int, width: float) -> csr_array:
-    """The share of each of `count` cells that lies in a bin of this width around each position."""
+    """Returns the share of each of `count` cells in a bin around each position, (positions, cells).
+
+    The positions `at` count from the middle. They and the bins' `width` are in cells.
+    """
     return _banded(at, count, (width + 1) / 2, lambda offset: overlap(offset, width))
 
 
 def overlap(offset: Positions, width: float) -> Positions:
-    """The share of a unit cell that lies in an interval of this width, `offset` away."""
+    """Returns the share of a unit cell that lies in an interval of this `width`, centred `offset` away."""
     return np.clip((width + 1) / 2 - np.abs(offset), 0, min(1, width))
 
 
 def _banded(at: Positions, count: int, reach: float, weigh: Callable[[Positions], Any]) -> csr_array:
-    """`at` counts from the middle of the `count` sources, in units of their spacing."""
+    """Returns `weigh(offset)` for the sources within `reach` of each position, as a sparse matrix."""
     position = at[:, None] + (count - 1) / 2
     sources = np.floor(position - reach).astype(np.intp) + np.arange(math.ceil(2 * reach) + 2)
     weights = weigh(position - sources).astype(np.float32)

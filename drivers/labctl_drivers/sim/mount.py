@@ -7,43 +7,55 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl_drivers.sim.grid import Pair
+from labctl_drivers.sim.grid import RowColumn
 from labctl_drivers.sim.settings import Simulation
 
 
 @dataclass(frozen=True)
 class Mount:
-    """In the plane's own pixels, along the table's axes."""
+    """A plane's misalignment, along the table's rows and columns, in the plane's own pixels.
 
-    shift_px: Pair
+    `wander_px` is the farthest that its slow drift takes it.
+    """
+
+    shift_px: RowColumn
     rotation_deg: float
     flips: tuple[bool, bool]
-    wander_px: Pair
+    wander_px: RowColumn
 
     @classmethod
     def drawn(cls, simulation: Simulation, name: str) -> Self:
+        """Returns the misalignment that the simulation's seed gives the plane `name`, such as "layer 1"."""
         down, right = simulation.random(f"shift of {name}").uniform(-1, 1, 2) * simulation.shift_px
         random = simulation.random(f"mount of {name}")
         rotation_deg = float(random.uniform(-1, 1)) * simulation.rotation_deg
-        rows, columns = random.integers(2, size=2) * simulation.random_orientations
+        # Drawn even if unused, so that the next draw is the same either way.
+        tosses = random.integers(2, size=2)
+        flips = (bool(tosses[0]), bool(tosses[1])) if simulation.random_orientations else (False, False)
         heading_rad = random.uniform(0, math.tau)
         wander = simulation.wander_px * math.sin(heading_rad), simulation.wander_px * math.cos(heading_rad)
-        return cls((float(down), float(right)), rotation_deg, (bool(rows), bool(columns)), wander)
+        return cls((float(down), float(right)), rotation_deg, flips, wander)
 
     @property
     def whole_px(self) -> tuple[int, int]:
-        """This much of the shift only changes which pixels are in the beam."""
+        """The shift rounded to whole pixels, which only changes which pixels are in the beam."""
         return round(self.shift_px[0]), round(self.shift_px[1])
 
-    def rest_px(self, wandered: float = 0) -> Pair:
-        """The rest of the shift, when the plane has gone the share `wandered` of its way."""
+    def rest_px(self, wandered: float = 0) -> RowColumn:
+        """Returns the shift beyond `whole_px`, after the share `wandered` of the drift, from -1 to 1."""
         down, right = np.subtract(self.shift_px, self.whole_px) + wandered * np.array(self.wander_px)
         return float(down), float(right)
 
     def turned(
-        self, values: NDArray[np.float32], moved: Pair = (0, 0), smooth: bool = True
+        self, values: NDArray[np.float32], moved: RowColumn = (0, 0), smooth: bool = True
     ) -> NDArray[np.float32]:
-        """Samples of the plane after its rotation, and a move counted in samples."""
+        """Returns the plane's samples after its rotation.
+
+        Args:
+            values: The samples, (rows, columns).
+            moved: A further shift down and to the right, in samples.
+            smooth: Whether to interpolate cubically, and not linearly.
+        """
         if not self.rotation_deg and not any(moved):
             return values
         import cv2

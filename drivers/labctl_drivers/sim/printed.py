@@ -1,11 +1,9 @@
 """The phases of a simulated bench's fixed layers, which no grey level tells it."""
 
-import zipfile
-from pathlib import Path
-
 import numpy as np
 from numpy.typing import NDArray
 
+from labctl.array_files import read_numpy
 from labctl.devices.config import BenchConfig, FixedLayer
 from labctl.errors import LabctlError
 from labctl.optics.printing import layer_hash
@@ -13,7 +11,13 @@ from labctl_drivers.sim.settings import Simulation
 
 
 def printed_phases(config: BenchConfig, simulation: Simulation) -> dict[int, NDArray[np.float32]]:
-    """By layer index. The file holds either all of the bench's layers or just the fixed ones, in order."""
+    """Returns the phases of each fixed layer in radians, (rows, columns), by the layer's index.
+
+    The file `printed_phases` holds either all of the bench's layers or just the fixed ones, in order.
+
+    Raises:
+        LabctlError: The file is not named or cannot be read, or it holds other prints than the bench's.
+    """
     hashes = {i: layer.fixed for i, layer in enumerate(config.layers) if isinstance(layer, FixedLayer)}
     fixed = list(hashes)
     if not fixed:
@@ -24,7 +28,11 @@ def printed_phases(config: BenchConfig, simulation: Simulation) -> dict[int, NDA
             "phases. `labctl masks export` writes one."
         )
     path = config.path(simulation.printed_phases)
-    phases = _read(path)
+    arrays = read_numpy(path)
+    # An npy file's one array goes by the file's name.
+    phases = arrays.get("phase", arrays.get(path.stem))
+    if phases is None:
+        raise LabctlError(f"{path} has no array called `phase`.")
     if phases.ndim == 2:
         phases = phases[None]
     if phases.shape[1:] != config.neurons or len(phases) not in (len(fixed), len(config.layers)):
@@ -42,15 +50,3 @@ def printed_phases(config: BenchConfig, simulation: Simulation) -> dict[int, NDA
                 f"Layer {index + 1} is the print {hashes[index]}, but {path} holds {found} for it."
             )
     return prints
-
-
-def _read(path: Path) -> NDArray[np.floating]:
-    try:
-        with path.open("rb") as file:
-            content = np.load(file, allow_pickle=False)
-            phases: NDArray[np.floating] = content if isinstance(content, np.ndarray) else content["phase"]
-            return phases
-    except OSError as error:
-        raise LabctlError(f"Cannot read printed_phases {path}: {error.strerror}.") from error
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise LabctlError(f"{path} is neither an npy file nor an npz file with an array `phase`.") from error

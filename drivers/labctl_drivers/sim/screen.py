@@ -6,8 +6,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from labctl_drivers.sim import grid as sampling
-from labctl_drivers.sim.grid import Field, Grid
-from labctl_drivers.sim.panels import Cells, Printed, Values
+from labctl_drivers.sim.grid import ComplexSamples, SampleGrid
+from labctl_drivers.sim.panels import PanelCells, PrintedCells, RealSamples
 from labctl_drivers.sim.settings import Simulation
 
 # exp(i phase) has finer detail than the phase, so it is formed on a grid this much finer, then filtered.
@@ -17,46 +17,65 @@ ENOUGH_PARTS = 6
 
 
 class PhaseScreen:
-    """A plane's transmission on its grid, times a factor that never changes. Redrawn only when it must be."""
+    """A phase plane's transmission on its grid. It is computed again only when the plane has changed.
 
-    def __init__(self, cells: Cells | Printed, simulation: Simulation, grid: Grid, factor: Field) -> None:
-        self._cells, self._grid, self._factor = cells, grid, factor
+    Args:
+        cells: The plane's pixels.
+        simulation: The faults to apply.
+        grid: Where the transmission is sampled.
+        factor: A constant on that grid to multiply it by, such as the stop and the aberration.
+    """
+
+    def __init__(
+        self,
+        cells: PanelCells | PrintedCells,
+        simulation: Simulation,
+        grid: SampleGrid,
+        factor: ComplexSamples,
+    ) -> None:
+        self._cells = cells
+        self._grid = grid
+        self._factor = factor
         self._parts = 1
         if simulation.square_pixels:
             samples = max(1, round(cells.pitch_m / grid.pitch_m))
             self._parts = max(samples + 1, min(OVERSAMPLING * samples, ENOUGH_PARTS))
         self._stroke_rad = math.tau
-        if isinstance(cells, Cells):
+        if isinstance(cells, PanelCells):
             self._stroke_rad = float(cells.response[-1])
             random = simulation.random(f"losses of {cells.slm}")
         else:
             perfect = {"crosstalk_px": 0, "lowest_amplitude": 1, "unmodulated": 0, "flicker_rad": 0}
-            simulation, random = simulation.changed(**perfect), simulation.random("print")
+            simulation = simulation.changed(**perfect)
+            random = simulation.random("print")
         self._simulation = simulation
         self._dimmest_rad = self._stroke_rad * float(random.uniform(0.5, 1))
-        self._unmodulated = np.complex64(
-            simulation.unmodulated**0.5 * np.exp(1j * random.uniform(0, math.tau))
-        )
+        unmodulated_rad = random.uniform(0, math.tau)
+        self._unmodulated = np.complex64(simulation.unmodulated**0.5 * np.exp(1j * unmodulated_rad))
         self._blur = [self._blur_weights(axis) for axis in (0, 1)]
         self._screen = np.empty(grid.shape, np.complex64)
-        self._ripple: Field | None = None
+        self._ripple: ComplexSamples | None = None
         self.wander(0)
 
     def wander(self, share: float) -> None:
-        cells, parts = self._cells, self._parts
-        part_m = cells.pitch_m / parts
-        self._resample = [
-            sampling.low_pass_weights(
-                self._grid.positions_m(axis) / part_m - cells.mount.rest_px(share)[axis] * parts,
-                count * parts,
-                self._grid.pitch_m / part_m,
-            )
-            for axis, count in enumerate(cells.shape)
-        ]
-        self._drawn: Values | None = None
+        """Moves the plane by `share` of its drift, from -1 to 1."""
+        part_m = self._cells.pitch_m / self._parts
+        shift_px = self._cells.mount.rest_px(share)
+        spacing = self._grid.pitch_m / part_m
+        self._resample = []
+        for axis, count in enumerate(self._cells.shape):
+            positions = self._grid.positions_m(axis) / part_m - shift_px[axis] * self._parts
+            self._resample.append(sampling.low_pass_weights(positions, count * self._parts, spacing))
+        self._drawn: RealSamples | None = None
 
-    def at(self, time_s: float, flicker: float, by_columns: bool = False) -> Field:
-        """`by_columns` asks for the layout in memory in which the caller will read it fastest."""
+    def at(self, time_s: float, flicker: float, by_columns: bool = False) -> ComplexSamples:
+        """Returns the transmission times the factor, (rows, columns), valid until the next call.
+
+        Args:
+            time_s: The moment, on the bench's clock.
+            flicker: The ripple at that moment, from -1 to 1.
+            by_columns: Whether the caller will read it column by column, which sets its layout in memory.
+        """
         if by_columns != self._screen.flags.f_contiguous:
             self._screen = np.asarray(self._screen, order="F" if by_columns else "C")
         values = self._cells.at(time_s)
@@ -65,16 +84,18 @@ class PhaseScreen:
             self._drawn = values
         if self._ripple is None:
             return self._screen
-        rippled: Field = self._ripple * np.float32(flicker)
+        rippled: ComplexSamples = self._ripple * np.float32(flicker)
         rippled += self._screen
         return rippled
 
-    def _draw(self, values: Values) -> None:
-        simulation, screen = self._simulation, self._screen
+    def _draw(self, values: RealSamples) -> None:
+        simulation = self._simulation
+        screen = self._screen
         # Transposed twice, so that both products run along whole rows.
         phase_rad = self._blurred(0, np.ascontiguousarray(self._blurred(1, values.T).T))
         phase_rad = self._cells.mount.turned(phase_rad)
-        real, imaginary = np.cos(phase_rad), np.sin(phase_rad)
+        real = np.cos(phase_rad)
+        imaginary = np.sin(phase_rad)
         if depth := 1 - simulation.lowest_amplitude:
             amplitude = 1 - depth * np.square(np.sin(phase_rad * (math.pi / 2 / self._dimmest_rad)))
             real *= amplitude
@@ -83,28 +104,29 @@ class PhaseScreen:
         screen.imag = sampling.apply(self._resample, imaginary)
         screen *= math.sqrt(1 - simulation.unmodulated)
         if simulation.flicker_rad:
-            ripple_rad = sampling.apply(self._resample, phase_rad) * (
-                simulation.flicker_rad / self._stroke_rad
-            )
+            ripple_share = simulation.flicker_rad / self._stroke_rad
+            ripple_rad = sampling.apply(self._resample, phase_rad) * ripple_share
             self._ripple = np.multiply(screen, 1j * ripple_rad * self._factor, out=np.empty_like(screen))
         screen += self._unmodulated
         screen *= self._factor
 
     def _blur_weights(self, axis: int) -> tuple[csr_array, csr_array | None]:
-        """For the pixels, and for the sizes of the steps between them."""
-        simulation, count = self._simulation, self._cells.shape[axis]
+        """Returns the weights for the pixels, and for the steps between them if the blur is asymmetric."""
+        count = self._cells.shape[axis]
         at_px = sampling.centred(count * self._parts) / self._parts
-        width, form = simulation.crosstalk_px[axis], simulation.crosstalk_form
-        if not (width and (asymmetry := simulation.crosstalk_asymmetry)):
+        width = self._simulation.crosstalk_px[axis]
+        form = self._simulation.crosstalk_form
+        asymmetry = self._simulation.crosstalk_asymmetry
+        if not (width and asymmetry):
             return sampling.crosstalk_weights(at_px, count, width, form), None
         widths = width * (1 + asymmetry), width * (1 - asymmetry)
         rising, falling = (sampling.crosstalk_weights(at_px, count, each, form) for each in widths)
         return (rising + falling) / 2, sampling.edge_difference_weights(at_px, count - 1, widths, form) / 2
 
-    def _blurred(self, axis: int, values: Values) -> Values:
-        """Along the first axis of `values`."""
+    def _blurred(self, axis: int, values: RealSamples) -> RealSamples:
+        """Returns `values` blurred along its first axis, by the crosstalk of the plane's `axis`."""
         of_pixels, of_steps = self._blur[axis]
-        blurred: Values = of_pixels @ values
+        blurred: RealSamples = of_pixels @ values
         if of_steps is not None:
             blurred += of_steps @ np.copysign(np.diff(values, axis=0), np.float32(self._stroke_rad))
         return blurred

@@ -9,24 +9,29 @@ from labctl.devices.config import BenchConfig, Registration
 from labctl.devices.protocols import Levels
 from labctl.errors import LabctlError
 from labctl_drivers.sim import grid as sampling
-from labctl_drivers.sim.grid import Grid
+from labctl_drivers.sim.grid import SampleGrid
 from labctl_drivers.sim.mount import Mount
 from labctl_drivers.sim.optics import LIT_WIDTH
-from labctl_drivers.sim.panels import Values
+from labctl_drivers.sim.panels import RealSamples
 from labctl_drivers.sim.settings import Simulation
 
 MAX_SIDE_PX = 8192
 
 
-class Sensor:
+class SimulatedSensor:
+    """The camera's sensor. It has a `shape` in pixels and a `saturation_level` in counts.
+
+    Raises:
+        LabctlError: The camera's placement needs a sensor of more than 8,192 pixels a side, or of none.
+    """
+
     def __init__(self, config: BenchConfig, simulation: Simulation) -> None:
         self._settings = settings = simulation.camera
         self.saturation_level = (1 << settings.bits) - 1
         placement = settings.placement or config.camera.registration
         if placement is None:
-            rows, columns = settings.shape_px or (
-                count + 2 * math.ceil(count * (LIT_WIDTH - 1) / 2 - 1e-7) for count in config.neurons
-            )
+            bordered = [count + 2 * math.ceil(count * (LIT_WIDTH - 1) / 2 - 1e-7) for count in config.neurons]
+            rows, columns = settings.shape_px or bordered
             placement = Registration(centre_px=((rows - 1) / 2, (columns - 1) / 2), pixels_per_neuron=1)
         turn_deg = settings.turn_deg * simulation.random("turn of camera").uniform(-1, 1)
         self._placement = placement = placement.changed(rotation_deg=placement.rotation_deg + turn_deg)
@@ -42,14 +47,15 @@ class Sensor:
                 f"The camera's registration needs a sensor of {self.shape} pixels; a simulated one has 1 to "
                 f"{MAX_SIDE_PX} a side. Check centre_px and pixels_per_neuron."
             )
-        random, pixels = simulation.random("hot pixels"), math.prod(self.shape)
+        random = simulation.random("hot pixels")
+        pixels = math.prod(self.shape)
         self._hot_pixels = random.choice(pixels, round(settings.hot_pixel_share * pixels), replace=False)
         # In the longest exposure, from a twentieth of the range to twice the range.
         self._hot_counts_per_s = self.saturation_level * 2 * 40 ** -random.random(len(self._hot_pixels))
         self._hot_counts_per_s /= settings.longest_exposure_ms / 1e3
 
-    def face(self, grid: Grid) -> None:
-        """Prepares to receive light that is sampled on this grid."""
+    def set_grid(self, grid: SampleGrid) -> None:
+        """Prepares `collect` for light that is sampled on `grid`."""
         placement = self._placement
         self._sample_share = (grid.pitch_m / self._pitch_m) ** 2
         self._steps = -1 if placement.flip_rows else 1, -1 if placement.flip_columns else 1
@@ -58,33 +64,38 @@ class Sensor:
         width = self._pitch_m / grid.pitch_m
         down, right = (step * centre for step, centre in zip(self._steps, grid.centre_m, strict=True))
         angle_rad = math.radians(placement.rotation_deg)
-        cosine, sine = math.cos(angle_rad), math.sin(angle_rad)
+        cosine = math.cos(angle_rad)
+        sine = math.sin(angle_rad)
         grid_centre_m = down * cosine - right * sine, down * sine + right * cosine
-        self._bins = [
-            sampling.area_weights(
-                (np.arange(self.shape[axis]) - placement.centre_px[axis]) * width
-                + (self._shift_m[axis] - grid_centre_m[axis]) / grid.pitch_m,
-                self._canvas[axis],
-                width,
-            )
-            for axis in (0, 1)
-        ]
+        self._bins = []
+        for axis in (0, 1):
+            centres = (np.arange(self.shape[axis]) - placement.centre_px[axis]) * width
+            shift = (self._shift_m[axis] - grid_centre_m[axis]) / grid.pitch_m
+            self._bins.append(sampling.area_weights(centres + shift, self._canvas[axis], width))
 
-    def collect(self, intensity: Values) -> Values:
-        """The mean intensity on each pixel."""
+    def collect(self, intensity: RealSamples) -> RealSamples:
+        """Returns the mean of `intensity`, given on the grid, over each of the sensor's pixels."""
         intensity = intensity[:: self._steps[0], :: self._steps[1]]
         if self._placement.rotation_deg:
             intensity = self._turn(intensity)
-        collected: Values = sampling.apply(self._bins, intensity) * self._sample_share
+        collected: RealSamples = sampling.apply(self._bins, intensity) * self._sample_share
         return collected
 
-    def read_out(self, photons: Values, exposure_s: float, random: np.random.Generator) -> Levels:
+    def read_out(self, photons: RealSamples, exposure_s: float, random: np.random.Generator) -> Levels:
+        """Returns a frame of counts, with noise, hot pixels and saturation.
+
+        Args:
+            photons: The mean number on each pixel during the exposure, (rows, columns).
+            exposure_s: The exposure in seconds, with which the hot pixels grow.
+            random: The source of the noise.
+        """
         settings = self._settings
         electrons: NDArray[np.floating] = photons * settings.quantum_efficiency
         electrons.flat[self._hot_pixels] += self._hot_counts_per_s * exposure_s * settings.electrons_per_count
         if settings.shot_noise or settings.read_noise_electrons:
             # Read noise hides the steps of Poisson's law at counts low enough for them to matter.
-            variance = electrons * settings.shot_noise + settings.read_noise_electrons**2
+            shot_variance = electrons if settings.shot_noise else np.zeros_like(electrons)
+            variance = shot_variance + settings.read_noise_electrons**2
             electrons += np.sqrt(variance) * random.standard_normal(self.shape, np.float32)
         counts = np.rint(electrons / settings.electrons_per_count + settings.dark_level)
         dtype = np.uint8 if settings.bits <= 8 else np.uint16
@@ -92,12 +103,13 @@ class Sensor:
         return levels
 
     def _turned(self, shape: tuple[int, int]) -> tuple[float, float]:
-        """The extent of a rectangle along the sensor's axes."""
+        """Returns the extent of a rectangle along the sensor's axes."""
         angle_rad = math.radians(self._placement.rotation_deg)
-        cosine, sine = abs(math.cos(angle_rad)), abs(math.sin(angle_rad))
+        cosine = abs(math.cos(angle_rad))
+        sine = abs(math.sin(angle_rad))
         return shape[0] * cosine + shape[1] * sine, shape[0] * sine + shape[1] * cosine
 
-    def _turn(self, intensity: Values) -> Values:
+    def _turn(self, intensity: RealSamples) -> RealSamples:
         import cv2
 
         middle = (np.array(intensity.shape[::-1]) - 1) / 2

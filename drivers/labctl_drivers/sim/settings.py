@@ -8,12 +8,14 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, fie
 from labctl.devices.config import Registration
 from labctl.settings import Settings
 
-Width = Annotated[float, Field(ge=0, le=10)]
-Share = Annotated[float, Field(ge=0, lt=1)]
+BlurWidth = Annotated[float, Field(ge=0, le=10)]
+ShareBelowOne = Annotated[float, Field(ge=0, lt=1)]
 SensorSide = Annotated[int, Field(ge=1, le=8192)]
 
 
 class SensorSettings(Settings):
+    """The table `[simulation.camera]`."""
+
     # Where the output plane truly lies. None takes the bench file's registration at its word.
     placement: Registration | None = None
     # None is just large enough for the output plane and a border.
@@ -30,7 +32,7 @@ class SensorSettings(Settings):
     queued_frames: int = Field(0, ge=0, le=64)
     # Added to the placement's rotation, and drawn evenly between minus and plus the value.
     turn_deg: float = Field(0, ge=0, le=180)
-    hot_pixel_share: Share = 0
+    hot_pixel_share: ShareBelowOne = 0
 
     @model_validator(mode="after")
     def _check_exposures(self) -> Self:
@@ -40,20 +42,24 @@ class SensorSettings(Settings):
 
 
 class LightSettings(Settings):
+    """The table `[simulation.light]`."""
+
     power_mw: PositiveFloat = 1
     # On one camera pixel, from the plain beam at that power, after all filters and losses.
     photons_per_pixel_s: float = Field(50_000, ge=0, le=1e15)
     # The largest departure of the laser's output from its setpoint, as a share.
-    drift: Share = 0
+    drift: ShareBelowOne = 0
     drift_period_s: PositiveFloat = 600
     # From one frame to the next, too quick for the meter to follow.
-    noise: Share = 0
-    meter_noise: Share = 0.001
+    noise: ShareBelowOne = 0
+    meter_noise: ShareBelowOne = 0.001
     # Where a Gaussian beam's intensity is 1/e², as a multiple of half the plane's width. None is even.
     beam_radius: PositiveFloat | None = None
 
 
 class Simulation(Settings):
+    """The table `[simulation]`. docs/simulated-benches.md explains each key."""
+
     seed: NonNegativeInt = 0
     samples_per_pixel: int = Field(3, ge=1, le=16)
     # False makes each pixel a point, as it is in the model that networks are trained in.
@@ -61,17 +67,17 @@ class Simulation(Settings):
     # A stop around each layer passes the layer and this many neurons on every side.
     stop_margin_neurons: NonNegativeFloat = 1
     # The standard deviation of the blur on the phase: one number, or [between rows, between columns].
-    crosstalk_px: tuple[Width, Width] = (0.3, 0.3)
+    crosstalk_px: tuple[BlurWidth, BlurWidth] = (0.3, 0.3)
     crosstalk_form: Literal["gaussian", "exponential"] = "gaussian"
     # The blur is wider by this share where the level rises to the next pixel, and narrower where it falls.
-    crosstalk_asymmetry: Share = 0
+    crosstalk_asymmetry: ShareBelowOne = 0
     # The stroke as a share of what the bench file says, and the size of an S-shaped bend in the response.
     stroke: PositiveFloat = 1
     s_curve_rad: NonNegativeFloat = 0
     # The amplitude falls from 1 at level 0 to this, somewhere in the upper half of the stroke.
     lowest_amplitude: float = Field(1, gt=0, le=1)
     # The share of the power that a phase panel reflects without modulating it.
-    unmodulated: Share = 0
+    unmodulated: ShareBelowOne = 0
     # An amplitude input passes the level to this power, and never less than one part in `input_contrast`.
     input_gamma: PositiveFloat = 1
     input_contrast: float | None = Field(None, gt=1)
@@ -84,9 +90,9 @@ class Simulation(Settings):
     wander_period_h: PositiveFloat = 24
     # The hidden errors. Each of these four is drawn evenly between minus and plus the value.
     rotation_deg: float = Field(0, ge=0, le=2)
-    stroke_error: Share = 0.05
+    stroke_error: ShareBelowOne = 0.05
     shift_px: float = Field(0.5, ge=0, le=100)
-    distance_error: Share = 0.005
+    distance_error: ShareBelowOne = 0.005
     # These two have exactly the size given, and a sign or a shape that is drawn.
     nonlinearity_rad: NonNegativeFloat = 0.25
     aberration_rad: NonNegativeFloat = 0.3
@@ -106,5 +112,8 @@ class Simulation(Settings):
         return value if isinstance(value, list | tuple) else (value, value)
 
     def random(self, purpose: str) -> np.random.Generator:
-        """A stream for each purpose, so that switching one effect off leaves the others as they were."""
+        """Returns a new generator that depends only on the seed and on `purpose`.
+
+        Each effect has its own, so that switching one off leaves the others as they were.
+        """
         return np.random.default_rng([self.seed, *purpose.encode()])

@@ -1,9 +1,9 @@
-"""The one table behind all simulated devices. It sees what hardware sees: grey levels, states and time."""
+"""The one table behind all simulated devices. Like hardware, it is told only grey levels and states."""
 
 import math
 import threading
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from labctl.devices.protocols import BenchContext, DeviceError, Levels
 from labctl.errors import LabctlError
 from labctl.files import write_atomically
 from labctl.settings import Settings
-from labctl_drivers.sim.optics import Optics
-from labctl_drivers.sim.panels import Values
-from labctl_drivers.sim.sensor import Sensor
+from labctl_drivers.sim.optics import SimulatedOptics
+from labctl_drivers.sim.panels import RealSamples
+from labctl_drivers.sim.sensor import SimulatedSensor
 from labctl_drivers.sim.settings import Simulation
 
 # Moments at which the light is computed, within the part of an exposure when something still moves.
@@ -22,76 +22,74 @@ METER_PICK_OFF = 0.1
 WANDER_STEP_PX = 0.02
 
 
-class Knobs(Settings):
-    """What stays as it was left when no program is running. None is the position that it came in."""
+class SavedTableState(Settings):
+    """The laser and the stage, which stay as they were left between commands. None means never changed."""
 
     emitting: bool = True
     power_w: float | None = None
     stage_m: float | None = None
 
 
-class Table:
+class SimulatedTable:
+    """The light, the sensor, the laser and the stage of one simulated bench.
+
+    Raises:
+        LabctlError: `[simulation]` is missing or wrong, the bench is too large, or the saved state is
+            damaged.
+    """
+
     def __init__(self, bench: BenchContext) -> None:
         config = bench.config
         if config.simulation is None:
             raise DeviceError(
                 "A simulated driver needs a [simulation] table in the bench file, even if empty."
             )
-        self.simulation = simulation = Simulation.parse(config.simulation, f"[simulation] of {config.name}")
+        self.simulation = Simulation.parse(config.simulation, f"[simulation] of {config.name}")
         self._bench = bench
         self._lock = threading.RLock()
-        self._users = 0
-        self._knobs_path = bench.state_dir / "simulated-table.json"
-        self._knobs = self._saved_knobs()
+        self._state_path = bench.state_dir / "simulated-table.json"
+        self._state = self._load_state()
         self.shutter_open = config.shutter is None
         # Freeing one large block makes glibc keep later ones, which saves page faults on every frame.
         np.empty(30_000_000, np.uint8)
-        self.sensor = Sensor(config, simulation)
-        self._optics = Optics(config, simulation)
+        self.sensor = SimulatedSensor(config, self.simulation)
+        self._optics = SimulatedOptics(config, self.simulation)
         self._camera_offset_m = 0.0
-        self.sensor.face(self._optics.camera_grid)
-        self._still_light: Values | None = None
+        self.sensor.set_grid(self._optics.camera_grid)
+        self._still_light: RealSamples | None = None
         self._flicker: list[float] = []
 
-    @classmethod
-    def join(cls, bench: BenchContext) -> Self:
-        """The bench's table, built by the first device to open. Each device must `leave` once."""
-        with bench.shared.setdefault("simulated table lock", threading.Lock()):
-            if "simulated table" not in bench.shared:
-                bench.shared["simulated table"] = cls(bench)
-            table: Self = bench.shared["simulated table"]
-            table._users += 1
-            return table
-
-    def leave(self) -> None:
-        with self._bench.shared["simulated table lock"]:
-            self._users -= 1
-            if not self._users:
-                del self._bench.shared["simulated table"]
-                self._optics.close()
+    def close(self) -> None:
+        """Ends the threads that compute the light."""
+        self._optics.close()
 
     @property
     def emitting(self) -> bool:
-        return self._knobs.emitting
+        """Whether the laser is on."""
+        return self._state.emitting
 
     @property
     def setpoint_w(self) -> float:
-        if self._knobs.power_w is not None:
-            return self._knobs.power_w
+        """The laser's set power in watts. At first it is the highest that the bench allows."""
+        if self._state.power_w is not None:
+            return self._state.power_w
         laser = self._bench.config.laser
         return min(self.simulation.light.power_mw, laser.max_power_mw if laser else math.inf) / 1e3
 
     @property
     def stage_m(self) -> float:
-        return self.simulation.stage_travel_mm / 2e3 if self._knobs.stage_m is None else self._knobs.stage_m
+        """The stage's position in metres. At first it is the middle of the travel."""
+        return self.simulation.stage_travel_mm / 2e3 if self._state.stage_m is None else self._state.stage_m
 
-    def turn(self, **knobs: Any) -> None:
+    def change_state(self, **changes: Any) -> None:
+        """Changes fields of the `SavedTableState`, and saves it in the bench's folder."""
         with self._lock:
-            self._knobs = self._knobs.changed(**knobs)
-            with write_atomically(self._knobs_path) as file:
-                file.write(self._knobs.model_dump_json().encode())
+            self._state = self._state.changed(**changes)
+            with write_atomically(self._state_path) as file:
+                file.write(self._state.model_dump_json().encode())
 
     def show(self, slm: str, levels: Levels) -> None:
+        """Sends a whole panel's grey levels to every plane that lies on the SLM of that name."""
         with self._lock:
             self._still_light = None
             for cells in self._optics.cells:
@@ -99,21 +97,23 @@ class Table:
                     cells.show(levels, self._bench.clock.now_s())
 
     def expose(self, exposure_s: float) -> Levels:
-        light, start_s = self.simulation.light, self._bench.clock.now_s()
+        """Returns the counts, (rows, columns), of an exposure that starts now, and advances the clock."""
+        light = self.simulation.light
+        start_s = self._bench.clock.now_s()
         with self._lock:
-            if share := self._beam_w(start_s + exposure_s / 2) * 1e3 / light.power_mw:
+            power_share = self._beam_w(start_s + exposure_s / 2) * 1e3 / light.power_mw
+            if power_share:
                 if light.noise:
-                    share *= max(0.0, 1 + light.noise * self._noise("laser").standard_normal())
-                photons = self._mean_light(start_s, exposure_s) * (
-                    share * light.photons_per_pixel_s * exposure_s
-                )
+                    power_share *= max(0.0, 1 + light.noise * self._noise("laser").standard_normal())
+                plain_beam_photons = power_share * light.photons_per_pixel_s * exposure_s
+                photons = self._mean_light(start_s, exposure_s) * plain_beam_photons
             else:
                 photons = np.zeros(self.sensor.shape, np.float32)
         self._bench.clock.sleep(exposure_s)
         return self.sensor.read_out(photons, exposure_s, self._noise("camera"))
 
     def metered_w(self) -> float:
-        """The meter takes its share of the beam behind the shutter."""
+        """Returns the power in watts that reaches the meter from behind the shutter, with its noise."""
         error = self.simulation.light.meter_noise * float(self._noise("meter").standard_normal())
         return METER_PICK_OFF * self._beam_w(self._bench.clock.now_s()) * (1 + error)
 
@@ -131,7 +131,7 @@ class Table:
         angles_rad += self.simulation.random("drift").uniform(0, math.tau, 2)
         return self.setpoint_w * (1 + light.drift * float(np.sin(angles_rad) @ [0.75, 0.25]))
 
-    def _mean_light(self, start_s: float, exposure_s: float) -> Values:
+    def _mean_light(self, start_s: float, exposure_s: float) -> RealSamples:
         self._follow_stage()
         self._follow_time(start_s)
         moments_s = [cells.typical_moment_s(start_s, exposure_s) for cells in self._optics.cells]
@@ -150,7 +150,7 @@ class Table:
             light += self._light(math.inf) * (1 - moving_s / exposure_s)
         return light
 
-    def _light(self, time_s: float) -> Values:
+    def _light(self, time_s: float) -> RealSamples:
         if time_s == math.inf and self._still_light is not None:
             return self._still_light
         light = self.sensor.collect(self._optics.intensity(time_s, self._flicker))
@@ -162,11 +162,11 @@ class Table:
         simulation = self.simulation
         if simulation.flicker_rad:
             # An exposure catches the ripple at one instant. A long real one would average some away.
-            flicker = np.sin(
-                self._noise("flicker").uniform(0, math.tau, len(self._bench.config.distances_mm))
-            )
+            planes = len(self._bench.config.distances_mm)
+            flicker = np.sin(self._noise("flicker").uniform(0, math.tau, planes))
             if flicker.tolist() != self._flicker:
-                self._flicker, self._still_light = flicker.tolist(), None
+                self._flicker = flicker.tolist()
+                self._still_light = None
         if simulation.wander_px:
             share = math.sin(math.tau * time_s / 3600 / simulation.wander_period_h)
             step = WANDER_STEP_PX / simulation.wander_px
@@ -178,18 +178,22 @@ class Table:
         offset_m = self.stage_m - simulation.stage_travel_mm / 2e3 - simulation.focus_offset_mm / 1e3
         if offset_m != self._camera_offset_m:
             self._optics.move_camera(offset_m)
-            self.sensor.face(self._optics.camera_grid)
-            self._camera_offset_m, self._still_light = offset_m, None
+            self.sensor.set_grid(self._optics.camera_grid)
+            self._camera_offset_m = offset_m
+            self._still_light = None
 
-    def _saved_knobs(self) -> Knobs:
-        if not self._knobs_path.exists():
-            return Knobs()
+    def _load_state(self) -> SavedTableState:
+        if not self._state_path.exists():
+            return SavedTableState()
         try:
-            knobs = Knobs.model_validate_json(self._knobs_path.read_bytes())
+            state = SavedTableState.model_validate_json(self._state_path.read_bytes())
         except ValueError as error:
-            raise LabctlError(f"{self._knobs_path} is damaged. Delete it to reset the table.") from error
-        # A bench file that has since lost a device could never turn its knob back.
+            raise LabctlError(f"{self._state_path} is damaged. Delete it to reset the table.") from error
+        # A bench file that has since lost a device could never undo that device's saved state.
         config = self._bench.config
         if config.laser is None:
-            knobs = knobs.changed(emitting=True, power_w=None)
-        return knobs if config.stage else knobs.changed(stage_m=None)
+            state = state.changed(emitting=True, power_w=None)
+        return state if config.stage else state.changed(stage_m=None)
+
+
+Table = SimulatedTable
