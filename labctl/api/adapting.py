@@ -24,7 +24,6 @@ from labctl.errors import LabctlError
 from labctl.files import home
 from labctl.learning.accuracy import accuracy
 from labctl.learning.datasets import Dataset, Split
-from labctl.measuring.deploy import show_mask
 from labctl.measuring.images import draw_sample
 from labctl.measuring.photometer import Photometer
 from labctl.progress import Progress, no_progress
@@ -162,7 +161,6 @@ def _train_in_loop(
         raise LabctlError(f"Bench {status.config.name} has been calibrated again meanwhile. Run this again.")
     require_laser_on(bench, status.config)
     photometer = Photometer(bench, mask.geometry, corrections)
-    show_mask(bench, corrections, mask)
     with shutter_open(bench):
         phase_rad = adaptation.in_loop(
             photometer, mask.geometry, mask.phase_rad, train, effort, seed, progress

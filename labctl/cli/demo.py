@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from labctl.cli.common import JsonOption, print_json, print_table
+from labctl.cli.masks import OverwritePictureOption
 from labctl.progress import progress_bar
 from labctl.shell import labctl_command
 
@@ -16,13 +17,14 @@ app = typer.Typer()
 def demo(
     picture: Annotated[Path, typer.Option(help="Where to draw masks and frames.")] = Path("labctl-demo.png"),
     effort: Annotated[float, typer.Option(min=0.01, max=10, help="Scales the steps and images.")] = 1,
+    overwrite: OverwritePictureOption = False,
     json: JsonOption = False,
 ) -> None:
     """Train a rough and a smooth network, and measure both on the simulated bench."""
     from labctl.api.demo import demo as run_demo
 
     with progress_bar() as progress:
-        result = run_demo(picture, effort, progress)
+        result = run_demo(picture, effort, progress, overwrite=overwrite)
     if json:
         reports = [measurement.report() for measurement in result.measurements]
         print_json({**vars(result), "measurements": reports, "picture": str(result.picture)})

@@ -90,7 +90,7 @@ def scored(
             "sample_seed": sample.seed,
             "acquisition_id": run.acquisition_id,
             "camera_lagged": run.camera_lagged,
-            "checks": getattr(run, "checks", {}),
+            "checks": run.checks,
             "dark": "shutter" if status.config.shutter else "dark input",
             "reference_power_w": run.reference_power_w,
             "versions": {"labctl": __version__, "python": platform.python_version(), "numpy": np.__version__},
