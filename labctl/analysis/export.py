@@ -11,53 +11,72 @@ from typing import Any, BinaryIO, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.analysis.results import Result, results_of
+from labctl.analysis.results import PointResult, results_of, with_readings
 from labctl.campaign.journal import Journal
 from labctl.errors import LabctlError
 from labctl.files import write_atomically
 from labctl.store.measurement import Measurement
-from labctl.store.measurements import load_measurements
 from labctl.version import __version__
 
 FORMAT_VERSION = 1
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # These may be unknown for every measurement, and are still numbers.
-OPTIONAL_NUMBERS = ("drift", "twin_gap", "seed", "roughness_before_two_pi", "model_accuracy")
+OPTIONAL_NUMBERS = (
+    *("drift", "parent_accuracy", "sim_balanced_accuracy", "bench_balanced_accuracy"),
+    *("twin_gap", "seed", "roughness_before_two_pi", "model_accuracy"),
+)
+CONFUSIONS = ("sim_confusion", "bench_confusion")
 PER_IMAGE = ("image_indices", "labels", "sim_predictions", "bench_predictions")
 DIMENSIONS = {
     "gap_interval": ("bound",),
     "class_names": ("true_class",),
-    **dict.fromkeys(("sim_confusion", "bench_confusion"), ("true_class", "predicted_class")),
+    **dict.fromkeys(CONFUSIONS, ("true_class", "predicted_class")),
     **dict.fromkeys(PER_IMAGE, ("image",)),
 }
 
-Row = tuple[dict[str, Any], Measurement]
+ExportRow = tuple[dict[str, Any], Measurement]
 
 
 def export_campaign(name: str, file: str | Path, *, overwrite: bool = False) -> int:
-    """Writes the measurements so far, and returns their number. The file's ending chooses the format."""
-    journal, path = Journal.existing(name), Path(file).expanduser()
+    """Writes a campaign's measurements so far to a file, and returns their number.
+
+    Args:
+        name: The campaign, which may still be running.
+        file: Its ending chooses the format: `.csv`, or `.nc` for netCDF.
+        overwrite: Whether to replace the file if it exists.
+
+    Raises:
+        LabctlError: There is no such campaign, it has measured nothing yet, its measurements are gone, or
+            the file has another ending, exists or cannot be written.
+    """
+    journal = Journal.existing(name)
+    path = Path(file).expanduser()
     writers = {".csv": _write_csv, ".nc": _write_netcdf}
     if path.suffix.lower() not in writers:
         raise LabctlError(f"Cannot export to {path}: the name must end in .csv, or in .nc for netCDF.")
     if path.exists() and not overwrite:
         raise LabctlError(f"{path} exists. Choose another name, or add --overwrite.")
-    name, results = journal.about()["name"], results_of(journal)
-    if not results:
-        raise LabctlError(f"Campaign {name} has measured nothing yet.")
+    results = results_of(journal)
+    write = writers[path.suffix.lower()]
     with write_atomically(path) as output:
-        writers[path.suffix.lower()](_rows(name, results), output)
+        write(_rows(journal.campaign().name, results), output)
     return len(results)
 
 
-def _rows(campaign: str, results: list[Result]) -> Iterator[Row]:
-    measurements = load_measurements(result.measurement.id or 0 for result in results)
-    for result, measurement in zip(results, measurements, strict=True):
-        place = {key: getattr(result, key) for key in ("step", "repeat", "retakes", "table")}
-        yield measurement.report() | {"campaign": campaign} | place | result.facts, measurement
+def _rows(campaign: str, results: list[PointResult]) -> Iterator[ExportRow]:
+    for result, measurement in zip(results, with_readings(results), strict=True):
+        point = result.point
+        place = {
+            "campaign": campaign,
+            "step": point.number,
+            "repeat": point.repeat,
+            "retakes": point.retakes,
+            "table": point.steadiness,
+        }
+        yield measurement.report() | place | point.facts, measurement
 
 
-def _write_csv(rows: Iterable[Row], output: BinaryIO) -> None:
+def _write_csv(rows: Iterable[ExportRow], output: BinaryIO) -> None:
     # Without the byte order mark, Excel misreads accents.
     text = io.TextIOWrapper(output, "utf-8-sig", newline="")
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
@@ -72,10 +91,12 @@ def _write_csv(rows: Iterable[Row], output: BinaryIO) -> None:
 def _cell(value: Any) -> Any:
     if isinstance(value, list | tuple | dict):
         return json.dumps(value, ensure_ascii=False)
-    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS) else value
+    if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS):
+        return f"'{value}"
+    return value
 
 
-def _write_netcdf(rows: Iterable[Row], output: BinaryIO) -> None:
+def _write_netcdf(rows: Iterable[ExportRow], output: BinaryIO) -> None:
     try:
         import h5netcdf  # noqa: F401
         import xarray
@@ -85,36 +106,42 @@ def _write_netcdf(rows: Iterable[Row], output: BinaryIO) -> None:
     for row, measurement in rows:
         row |= {key: getattr(measurement, key) for key in PER_IMAGE}
         for key, value in row.items():
-            is_counts = key in PER_IMAGE or key.endswith("_confusion")
+            is_counts = key in PER_IMAGE or key in CONFUSIONS
             columns.setdefault(key, []).append(np.asarray(value, np.int32) if is_counts else value)
-    simulated = any(columns["simulated"])
-    variables = {
-        key: (("measurement", *DIMENSIONS.get(key, ())), _array(key, columns.pop(key))) for key in [*columns]
-    }
+    source = f"labctl {__version__}"
+    if any(columns["simulated"]):
+        source += ", with results from a SIMULATED bench"
+    variables = {}
+    for key in list(columns):
+        # Popped, so that a large column is not in memory twice.
+        variables[key] = (("measurement", *DIMENSIONS.get(key, ())), _array(key, columns.pop(key)))
     attributes = {
         "format_version": FORMAT_VERSION,
-        "source": f"labctl {__version__}" + ", with results from a SIMULATED bench" * simulated,
+        "source": source,
         "comment": "Where a measurement has fewer images or classes than another, the rest is -1 or empty.",
     }
     dataset = xarray.Dataset(variables, {"bound": ["low", "high"]}, attributes)
-    encoding = {
-        key: {"zlib": True, "complevel": 1} for key in (*PER_IMAGE, "sim_confusion", "bench_confusion")
-    }
+    encoding = {key: {"zlib": True, "complevel": 1} for key in (*PER_IMAGE, *CONFUSIONS)}
     dataset.to_netcdf(cast(IOBase, output), engine="h5netcdf", encoding=encoding)
 
 
 def _array(key: str, values: list[Any]) -> NDArray[Any]:
     if key in OPTIONAL_NUMBERS or key == "gap_interval":
         return np.array(values, float)
+    if key == "class_names":
+        return _padded(values, "", object)
     if key in DIMENSIONS:
-        is_text = key == "class_names"
-        shape = np.max([np.shape(value) for value in values], axis=0)
-        padded = np.full((len(values), *shape), "" if is_text else -1, object if is_text else np.int32)
-        for index, value in enumerate(values):
-            padded[index][tuple(slice(side) for side in np.shape(value))] = value
-        return padded
+        return _padded(values, -1, np.int32)
     if isinstance(values[0], int | float):
         return np.array(values)
-    return np.array(
-        [json.dumps(value) if isinstance(value, dict) else value or "" for value in values], object
-    )
+    texts = [json.dumps(value) if isinstance(value, dict) else value or "" for value in values]
+    return np.array(texts, object)
+
+
+def _padded(values: list[Any], filler: str | int, dtype: type) -> NDArray[Any]:
+    shape = np.max([np.shape(value) for value in values], axis=0)
+    padded: NDArray[Any] = np.full((len(values), *shape), filler, dtype)
+    for index, value in enumerate(values):
+        corner = tuple(slice(side) for side in np.shape(value))
+        padded[index][corner] = value
+    return padded

@@ -1,4 +1,4 @@
-"""Choosing what each of a report's figures shows."""
+"""Chooses what each of a report's figures shows. A panel never holds more than one group of results."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,151 +8,194 @@ from typing import TypeVar
 import numpy as np
 from matplotlib.figure import Figure
 
-from labctl.analysis.recipes import Variant, described, sweeps_of, telling_settings
-from labctl.analysis.results import Group, grouped, summaries
+from labctl.analysis.results import MaskResult, ResultGroup, grouped, with_readings
+from labctl.analysis.variants import RecipeVariant, sweeps_of, variants_of
+from labctl.campaign.context import bench_title
 from labctl.campaign.file import RECIPE_SETTINGS
 from labctl.campaign.journal import Journal
+from labctl.campaign.links import linked_measurements
+from labctl.errors import LabctlError
 from labctl.plots import campaign as plots
 from labctl.store.masks import load_mask
-from labctl.store.measurements import load_measurements
 
 MAX_PANELS = 12
-MAX_GALLERY = 8
+MAX_ROWS_OF_PICTURES = 6
+MAX_MASKS_IN_A_ROW = 8
+MASKS_OF_ONE_RECIPE = 5
 
 Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
-class Plate:
+class ReportFigure:
+    """One figure of a report. Its files are called `name`."""
+
     name: str
     heading: str
     caption: str
     # None if the campaign has nothing for it, which the caption then says.
-    figure: Figure | None
+    figure: Figure | None = None
 
 
-def plates(journal: Journal, groups: list[Group], variants: list[Variant], limit: float) -> Iterator[Plate]:
-    measured = [group for group in groups if group.masks]
-    by_conditions = grouped(measured, lambda group: group.conditions)
-    shown, cut = _first(list(by_conditions))
-    panels = {conditions: list(map(_series, by_conditions[conditions])) for conditions in shown}
-    caption = "One point a mask, with its 95 % interval. Adapted masks are left out."
-    yield Plate("gap", "Gap against roughness", caption + cut, plots.gap_figure(panels) if panels else None)
-    caption = "Each line joins the masks that no smoother mask beats, in the model or on one bench."
-    yield Plate(
-        "pareto", "Accuracy against roughness", caption + cut, plots.pareto_figure(panels) if panels else None
-    )
-    yield _sweeps(variants)
-    yield _gallery(variants)
-    yield _confusions(measured)
-    yield _drift(journal, limit)
+def report_figures(journal: Journal, groups: list[ResultGroup]) -> Iterator[ReportFigure]:
+    """Yields the figures of the campaign in `journal`, whose results are `groups`."""
+    groups = [group for group in groups if group.masks]
+    yield _gaps([group for group in groups if group.rankable])
+    yield _fronts(groups)
+    yield _sweeps(groups)
+    yield _gallery(groups)
+    yield _confusions(groups)
+    yield _drift(journal)
 
 
-def _series(group: Group) -> plots.Series:
-    keys = ("roughness", "gap", "sim_accuracy", "bench_accuracy")
-    roughness, gap, in_model, on_bench = (np.array([mask.mean(key) for mask in group.masks]) for key in keys)
-    intervals = np.array([mask.gap_interval for mask in group.masks])
-    return plots.Series(group.bench_title, roughness, gap, intervals, in_model, on_bench)
-
-
-def _sweeps(variants: list[Variant]) -> Plate:
-    runs = [(key, run) for key in RECIPE_SETTINGS for run in sweeps_of(variants, key)]
-    # Pairs are mostly where two longer sweeps cross.
-    runs = [each for each in runs if len(each[1]) > 2] or runs
-    if not runs:
-        return Plate(
-            "sweeps", "Sweeps", "No numeric setting of a recipe has been measured at two values.", None
-        )
-    runs, cut = _first(sorted(runs, key=lambda each: -len(each[1])))
-    telling, sweeps = telling_settings(variants), []
-    for key, run in runs:
-        others = described({name: value for name, value in telling[run[0]].items() if name != key})
-        groups = sorted({group for each in run for group in each.by_group}, key=lambda group: group.title)
-        on_benches = {
-            f"{group.bench_title}, corrections: {group.corrections}": [
-                each.mean("bench_accuracy", group) for each in run
-            ]
-            for group in groups
-        }
-        sweeps.append(
-            plots.Sweep(
-                "\n".join([f"{run[0].recipe} on {run[0].dataset}", *others]),
-                key,
-                [each.settings[key] for each in run],
-                [each.mean("roughness") for each in run],
-                [each.mean("sim_accuracy") for each in run],
-                on_benches,
-            )
-        )
-    caption = "Accuracy and roughness as one setting changes, averaged over seeds. Values are evenly spaced."
-    return Plate("sweeps", "Sweeps", caption + cut, plots.sweep_figure(sweeps))
-
-
-def _gallery(variants: list[Variant]) -> Plate:
-    if not variants:
-        return Plate("masks", "Masks", "No mask has been measured yet.", None)
-    by_recipe = grouped(
-        (each for each in variants if each.dataset == variants[-1].dataset), lambda e: e.recipe
-    )
-    telling = telling_settings(variants)
-    chosen = [min(own, key=lambda each: len(telling[each])) for own in by_recipe.values()]
-    if len(chosen) == 1:
-        ordered = sorted(by_recipe[chosen[0].recipe], key=lambda each: -each.mean("roughness"))
-        chosen = [ordered[round(at)] for at in np.linspace(0, len(ordered) - 1, min(5, len(ordered)))]
-    chosen, cut = _first(chosen, MAX_GALLERY)
-    layers = []
-    for each in chosen:
-        first = min(each.masks, key=lambda mask: mask.name)
-        phase_rad = load_mask(first.name).phase_rad
-        title = "\n".join(
-            [each.recipe, *described(telling[each]), f"roughness {first.mean('roughness'):,.0f}"]
-        )
-        layers.append((title, phase_rad[min(1, len(phase_rad) - 1)]))
+def _gaps(groups: list[ResultGroup]) -> ReportFigure:
+    heading = "Gap against roughness"
+    if not groups:
+        return ReportFigure("gap", heading, "No mask that can be correlated has been measured yet.")
+    groups, cut = _first(groups, MAX_PANELS)
     caption = (
-        f"The second layer of masks for {chosen[0].dataset}: within one turn, where sparse blocks are black, "
-        "and with the whole turns that the 2π step added."
+        "One point a mask, with its 95 % interval. Unsteady points, masks at chance in the model and adapted "
+        "masks are left out."
     )
-    return Plate("masks", "Masks", caption + cut, plots.gallery_figure(layers))
+    panels = [_mask_panel(group.title, group.rankable) for group in groups]
+    return ReportFigure("gap", heading, caption + cut, plots.gap_figure(panels))
 
 
-def _confusions(groups: list[Group]) -> Plate:
-    groups, cut = _first(groups, MAX_PANELS // 2)
+def _fronts(groups: list[ResultGroup]) -> ReportFigure:
+    heading = "Accuracy against roughness"
+    if not groups:
+        return ReportFigure("pareto", heading, "No mask that can be compared has been measured yet.")
+    groups, cut = _first(groups, MAX_PANELS)
+    caption = "Each line joins the masks that no smoother mask beats, in the model or on the bench."
+    panels = [_mask_panel(group.title, group.masks) for group in groups]
+    return ReportFigure("pareto", heading, caption + cut, plots.pareto_figure(panels))
+
+
+def _mask_panel(title: str, masks: list[MaskResult]) -> plots.MaskPanel:
+    return plots.MaskPanel(
+        title=title,
+        roughness=np.array([mask.mean("roughness") for mask in masks]),
+        gap=np.array([mask.mean("gap") for mask in masks]),
+        gap_intervals=np.array([mask.gap_interval for mask in masks]),
+        sim_accuracy=np.array([mask.mean("sim_accuracy") for mask in masks]),
+        bench_accuracy=np.array([mask.mean("bench_accuracy") for mask in masks]),
+    )
+
+
+def _sweeps(groups: list[ResultGroup]) -> ReportFigure:
+    panels = []
+    for group in groups:
+        variants = variants_of(group)
+        for key in RECIPE_SETTINGS:
+            panels += [_sweep_panel(group, key, run) for run in sweeps_of(variants, key)]
+    if not panels:
+        return ReportFigure("sweeps", "Sweeps", "No numeric setting has been measured at two values.")
+    # Pairs are mostly where two longer sweeps cross.
+    panels = [panel for panel in panels if len(panel.values) > 2] or panels
+    panels.sort(key=lambda panel: -len(panel.values))
+    panels, cut = _first(panels, MAX_PANELS)
+    caption = "Accuracy and roughness as one setting changes, averaged over seeds. Values are evenly spaced."
+    return ReportFigure("sweeps", "Sweeps", caption + cut, plots.sweep_figure(panels))
+
+
+def _sweep_panel(group: ResultGroup, key: str, run: list[RecipeVariant]) -> plots.SweepPanel:
+    return plots.SweepPanel(
+        title="\n".join([group.title, run[0].recipe, *run[0].described_changes(without=key)]),
+        setting=key,
+        values=[variant.settings[key] for variant in run],
+        roughness=np.array([variant.mean("roughness") for variant in run]),
+        sim_accuracy=np.array([variant.mean("sim_accuracy") for variant in run]),
+        bench_accuracy=np.array([variant.mean("bench_accuracy") for variant in run]),
+    )
+
+
+def _gallery(groups: list[ResultGroup]) -> ReportFigure:
+    caption = (
+        "One layer of some of the masks: within one turn, where sparse blocks are black, and with the whole "
+        "turns that the 2π step added."
+    )
+    # Groups with the same masks, such as two levels of correction, would show the same pictures.
+    alike = grouped(groups, lambda group: frozenset(mask.name for mask in group.masks))
+    shown, cut = _first(list(alike.values()), MAX_ROWS_OF_PICTURES)
+    rows = []
+    for same in shown:
+        pictures = []
+        for variant in _gallery_variants(same[0]):
+            mask = min(variant.masks, key=lambda each: each.name)
+            try:
+                stored = load_mask(mask.name)
+            except LabctlError:
+                stored = None
+            if stored is None or stored.content_hash != mask.repeats[0].measurement.mask_hash:
+                caption += f" Mask {mask.name} can no longer be read from the workspace."
+                continue
+            layer = min(2, len(stored.phase_rad))
+            lines = [variant.recipe, *variant.described_changes(), f"roughness {mask.mean('roughness'):,.0f}"]
+            pictures.append(("\n".join([*lines, f"layer {layer}"]), stored.phase_rad[layer - 1]))
+        if pictures:
+            rows.append(("\n".join(group.title for group in same[:MAX_ROWS_OF_PICTURES]), pictures))
+    if not groups:
+        caption = "No mask that can be compared has been measured yet."
+    return ReportFigure("masks", "Masks", caption + cut, plots.gallery_figure(rows) if rows else None)
+
+
+def _gallery_variants(group: ResultGroup) -> list[RecipeVariant]:
+    """Picks each recipe's plainest variant, or for a single recipe, a few from rough to smooth."""
+    variants = variants_of(group)
+    by_recipe = grouped(variants, lambda variant: variant.recipe)
+    if len(by_recipe) > 1:
+        plainest = [min(own, key=lambda variant: len(variant.changes)) for own in by_recipe.values()]
+        return plainest[:MAX_MASKS_IN_A_ROW]
+    variants.sort(key=lambda variant: -variant.mean("roughness"))
+    places = np.linspace(0, len(variants) - 1, min(MASKS_OF_ONE_RECIPE, len(variants)))
+    return [variants[round(place)] for place in places]
+
+
+def _confusions(groups: list[ResultGroup]) -> ReportFigure:
+    heading = "Confusion matrices"
+    if not groups:
+        return ReportFigure("confusion", heading, "No mask that can be compared has been measured yet.")
+    groups, cut = _first(groups, MAX_ROWS_OF_PICTURES)
     rows = []
     for group in groups:
-        ends = dict.fromkeys(pick(group.masks, key=lambda mask: mask.mean("gap")) for pick in (min, max))
-        rows.append(
-            (group.title, list(load_measurements(mask.repeats[0].measurement.id or 0 for mask in ends)))
-        )
+        masks = sorted(group.rankable or group.masks, key=lambda mask: mask.mean("gap"))
+        ends = [masks[0], masks[-1]] if len(masks) > 1 else masks
+        rows.append((group.title, list(with_readings(mask.repeats[0] for mask in ends))))
     caption = "For the masks of the smallest and the largest gap. Exports have them for every measurement."
-    return Plate(
-        "confusion", "Confusion matrices", caption + cut, plots.confusion_figure(rows) if rows else None
-    )
+    return ReportFigure("confusion", heading, caption + cut, plots.confusion_figure(rows))
 
 
-def _drift(journal: Journal, limit: float) -> Plate:
-    checks = journal.rows("SELECT * FROM checks ORDER BY id")
+def _drift(journal: Journal) -> ReportFigure:
+    heading = "Drift over time"
+    checks = journal.reference_checks()
     if not checks:
-        return Plate("drift", "Drift over time", "The reference has not been measured yet.", None)
-    taken = list(zip(checks, summaries(check["measurement"] for check in checks), strict=True))
-    start = datetime.fromisoformat(taken[0][1].taken_at)
-    benches, cut = _first(list(grouped(taken, lambda pair: pair[1].bench).values()))
-    tracks = [
-        plots.Track(
-            own[0][1].bench + " (simulated)" * own[0][1].simulated,
-            np.array([(datetime.fromisoformat(each.taken_at) - start).total_seconds() for _, each in own]),
-            np.array([each.bench_accuracy for _, each in own]),
-            np.array([check["change"] for check, _ in own], float),
-            np.array([check["drifted"] for check, _ in own], bool),
+        return ReportFigure("drift", heading, "The reference has not been measured yet.")
+    measurements = linked_measurements(journal, [check.link for check in checks])
+    start = datetime.fromisoformat(measurements[0].taken_at)
+    pairs = zip(checks, measurements, strict=True)
+    by_bench = grouped(pairs, lambda pair: bench_title(pair[1].bench, pair[1].simulated))
+    tracks = []
+    for bench, own in by_bench.items():
+        times = [datetime.fromisoformat(measurement.taken_at) for _, measurement in own]
+        track = plots.ReferenceTrack(
+            bench=bench,
+            seconds=np.array([(time - start).total_seconds() for time in times]),
+            accuracy=np.array([measurement.bench_accuracy for _, measurement in own]),
+            change=np.array([check.change for check, _ in own], float),
+            drifted=np.array([check.drifted for check, _ in own], bool),
         )
-        for own in benches
-    ]
+        tracks.append(track)
+    tracks, cut = _first(tracks, MAX_PANELS)
     caption = (
         "The reference mask on validation images: its accuracy, and how far its readings are from their "
         "baseline, beyond noise. A vertical line marks a drift, after which the baseline is taken anew."
     )
-    return Plate("drift", "Drift over time", caption + cut, plots.drift_figure(tracks, limit))
+    limit = journal.campaign().contents["options"]["reference"]["limit"]
+    return ReportFigure("drift", heading, caption + cut, plots.drift_figure(tracks, limit))
 
 
-def _first(items: list[Item], most: int = MAX_PANELS) -> tuple[list[Item], str]:
-    """As many as can be drawn, and a sentence that says if some are not."""
-    return items[:most], f" Only {most} of {len(items):,} are drawn." * (len(items) > most)
+def _first(items: list[Item], most: int) -> tuple[list[Item], str]:
+    """Returns as many as can be drawn, and a sentence for the caption if some cannot."""
+    if len(items) <= most:
+        return items, ""
+    return items[:most], f" Only {most} of {len(items):,} are drawn."

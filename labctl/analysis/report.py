@@ -1,114 +1,122 @@
 """One self-contained page of a campaign's results, with its figures beside it."""
 
 import base64
+import io
 import math
+import os
 import warnings
 from dataclasses import dataclass
-from importlib.resources import files
+from functools import partial
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import matplotlib
 
-from labctl.analysis.figures import Plate, plates
+from labctl.analysis.figures import ReportFigure, report_figures
 from labctl.analysis.ranking import Ranking, rankings_of
-from labctl.analysis.recipes import Variant, described, telling_settings, variants_of
-from labctl.analysis.results import Group, grouped, groups_of, results_of
-from labctl.campaign.journal import Journal
+from labctl.analysis.report_folder import PAGE, write_report_files
+from labctl.analysis.results import ResultGroup, groups_of, results_of
+from labctl.analysis.variants import variants_of
+from labctl.campaign.journal import Journal, campaign_command
 from labctl.campaign.predictors import PREDICTORS
 from labctl.campaign.status import status_of
 from labctl.errors import LabctlError
-from labctl.files import write_atomically
 from labctl.plots.campaign import PRINT_DPI, STYLE
-from labctl.plots.saving import save_figure
 from labctl.version import __version__
 
 MAX_ROWS = 200
 
 
 @dataclass(frozen=True)
-class Report:
+class CampaignReport:
+    """The files of a report, and a ranking for each bench, geometry, dataset and level of correction."""
+
     page: Path
     figures: list[Path]
     rankings: list[Ranking]
 
 
-def report_campaign(name: str, folder: str | Path | None = None) -> Report:
-    """Of the results so far. It replaces the files of an earlier report in that folder."""
+def report_campaign(
+    name: str, folder: str | Path | None = None, *, overwrite: bool = False
+) -> CampaignReport:
+    """Writes `report.html` with a campaign's results so far, and each of its figures as PNG and PDF.
+
+    An earlier report in the folder is replaced, and any figure that only it had is removed.
+
+    Args:
+        name: The campaign, which may still be running.
+        folder: Where to write. By default it is a folder beside the campaign's journal, in the workspace.
+        overwrite: Whether to replace files of the same names that labctl did not write.
+
+    Raises:
+        LabctlError: There is no such campaign, it has measured nothing yet, its measurements are gone, the
+            folder cannot be written, or a file is in the way.
+    """
     journal = Journal.existing(name)
+    if folder is None and not os.access(journal.folder, os.W_OK):
+        elsewhere = campaign_command("report", name, "--out", "report")
+        raise LabctlError(f"The workspace is read-only, so choose a folder for the report: {elsewhere}")
     folder = journal.folder / "report" if folder is None else Path(folder).expanduser()
-    status, options, results = status_of(journal), journal.about()["contents"]["options"], results_of(journal)
-    if not results:
-        raise LabctlError(f"Campaign {status.name} has measured nothing yet.")
-    groups = groups_of(results)
-    variants, rankings = variants_of(groups), rankings_of(groups)
+    groups = groups_of(results_of(journal))
+    rankings = rankings_of(groups)
+    figures = {}
+    files: dict[str, bytes | None] = {}
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         # A name in a script that the font lacks is drawn as boxes, and is still right in the page.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        drawn = {
-            plate.name: _saved(plate, folder)
-            for plate in plates(journal, groups, variants, options["reference"]["limit"])
-        }
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {
-        "percent": _formatter(".1%"),
-        "points": _formatter(".1f", 100),
-        "whole": _formatter(",.0f"),
-    }
-    template = environment.from_string((files(__package__) / "report.html").read_text("utf-8"))
-    page = template.render(
-        status=status,
-        options=options,
-        version=__version__,
-        tables=grouped(results, lambda result: result.table),
+        for figure in report_figures(journal, groups):
+            figures[figure.name] = figure
+            for file_format in ("png", "pdf"):
+                files[f"{figure.name}.{file_format}"] = _drawn(figure, file_format)
+    figure_paths = [folder / file for file, content in files.items() if content]
+    page = _template().render(
+        status=status_of(journal),
+        options=journal.campaign().contents["options"],
+        groups=groups,
         rankings=rankings,
+        recipe_tables=[_recipe_table(group) for group in groups if group.masks],
+        figures=figures,
+        files=files,
+        events=journal.events(),
         predictors=PREDICTORS,
-        plates=drawn,
-        recipe_tables=_recipe_tables(variants, groups),
-        adapted=[(group, mask) for group in groups for mask in group.adapted],
-        events=journal.rows("SELECT * FROM events ORDER BY id"),
         max_rows=MAX_ROWS,
+        version=__version__,
     )
-    with write_atomically(folder / "report.html") as file:
-        file.write(page.encode())
-    return Report(
-        folder / "report.html", [path for each in drawn.values() for path in each["paths"]], rankings
-    )
+    write_report_files(folder, files | {PAGE: page.encode()}, overwrite=overwrite)
+    return CampaignReport(folder / PAGE, figure_paths, rankings)
 
 
-def _saved(plate: Plate, folder: Path) -> dict[str, Any]:
-    paths = [folder / f"{plate.name}{suffix}" for suffix in (".png", ".pdf") if plate.figure]
-    if plate.figure:
-        for path in paths:
-            save_figure(plate.figure, path, PRINT_DPI)
-            # The layout is settled by the first drawing, and is half of its cost.
-            plate.figure.set_layout_engine(None)
+def _drawn(figure: ReportFigure, file_format: str) -> bytes | None:
+    if figure.figure is None:
+        return None
+    content = io.BytesIO()
+    figure.figure.savefig(content, format=file_format, dpi=PRINT_DPI)
+    # The layout is settled by the first drawing, and is half of its cost.
+    figure.figure.set_layout_engine(None)
+    return content.getvalue()
+
+
+def _recipe_table(group: ResultGroup) -> dict[str, Any]:
+    variants = variants_of(group)
+    baselines = [variant for variant in variants if variant.recipe == "baseline"]
+    baseline = min(baselines, key=lambda variant: len(variant.changes), default=None)
     return {
-        "heading": plate.heading,
-        "caption": plate.caption,
-        "paths": paths,
-        "png": paths and base64.b64encode(paths[0].read_bytes()).decode(),
-        "width_px": plate.figure and round(130 * plate.figure.get_figwidth()),
+        "title": group.title,
+        "variants": variants,
+        "baseline_roughness": baseline.mean("roughness_before_two_pi") if baseline else None,
     }
 
 
-def _recipe_tables(variants: list[Variant], groups: list[Group]) -> list[dict[str, Any]]:
-    telling, tables = telling_settings(variants), []
-    for dataset, own in grouped(variants, lambda each: each.dataset).items():
-        baselines = [each for each in own if each.recipe == "baseline"]
-        baseline = min(baselines, key=lambda each: len(telling[each]), default=None)
-        tables.append(
-            {
-                "dataset": dataset,
-                "groups": [group for group in groups if group.dataset == dataset and group.masks],
-                "rows": [(each, ", ".join(described(telling[each]))) for each in own[:MAX_ROWS]],
-                "count": len(own),
-                "baseline_roughness": baseline and baseline.mean("roughness_before_two_pi"),
-            }
-        )
-    return tables
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["percent"] = partial(_formatted, form=".1%")
+    environment.filters["points"] = partial(_formatted, form=".1f", scale=100)
+    environment.filters["whole"] = partial(_formatted, form=",.0f")
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    return environment.from_string((resources.files(__package__) / "report.html").read_text("utf-8"))
 
 
-def _formatter(form: str, scale: float = 1) -> Any:
-    return lambda value: "–" if math.isnan(value) else format(scale * value, form)
+def _formatted(value: float, form: str, scale: float = 1) -> str:
+    return "–" if math.isnan(value) else format(scale * value, form)

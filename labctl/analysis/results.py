@@ -1,126 +1,196 @@
 """A campaign's measurements so far, and the groups within which they may be compared."""
 
 import json
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
+from labctl.campaign.context import bench_title
+from labctl.campaign.entries import MeasuredPoint
 from labctl.campaign.journal import Journal
+from labctl.campaign.links import linked_measurements
 from labctl.errors import LabctlError
-from labctl.store.measurement import MeasurementSummary
-from labctl.store.measurements import list_measurements
+from labctl.optics.geometry import Geometry
+from labctl.store.measurement import Measurement, MeasurementSummary
+from labctl.store.measurements import load_measurements
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
+# To be better than chance, a mask must beat guessing by this many standard errors, and by this share of the
+# way from guessing to 100 %. The second decides where there are many images.
+CHANCE_STANDARD_ERRORS = 3
+CHANCE_MARGIN = 0.1
+
 
 @dataclass(frozen=True, eq=False)
-class Result:
+class PointResult:
+    """A point of a campaign, with its measurement."""
+
+    point: MeasuredPoint
     measurement: MeasurementSummary
-    step: int
-    repeat: int
-    retakes: int
-    # "steady" once a reference has vouched for it, "unconfirmed" before, and "unsteady" if none could.
-    table: str
-    facts: dict[str, Any]
 
     def value(self, key: str) -> Any:
-        return self.facts[key] if key in self.facts else getattr(self.measurement, key)
+        """Returns the fact of its mask, or else the field of its measurement, that is called `key`."""
+        if key in self.point.facts:
+            return self.point.facts[key]
+        return getattr(self.measurement, key)
 
 
 @dataclass(frozen=True, eq=False)
 class MaskResult:
-    """One mask's repeats count as one mask."""
+    """The repeats of one mask under one set of conditions, which count as one mask."""
 
-    repeats: list[Result]
+    repeats: list[PointResult]
+    # Such a mask has no accuracy to lose, so its gap is near zero however rough it is.
+    at_chance: bool
 
     @property
     def name(self) -> str:
+        """The mask's name."""
         return self.repeats[0].measurement.mask
 
     @property
     def facts(self) -> dict[str, Any]:
-        return self.repeats[0].facts
-
-    def mean(self, key: str) -> float:
-        """NaN if it is not known."""
-        values = [value for result in self.repeats if (value := result.value(key)) is not None]
-        return fmean(values) if values else float("nan")
+        """How the mask was trained, and its predictors."""
+        return self.repeats[0].point.facts
 
     @property
     def gap_interval(self) -> tuple[float, float]:
-        """Repeats see the same images, so they do not narrow it."""
-        lows, highs = zip(*(result.measurement.gap_interval for result in self.repeats), strict=True)
-        return fmean(lows), fmean(highs)
+        """The gap's 95 % interval. Repeats see the same images, so they do not narrow it."""
+        intervals = [result.measurement.gap_interval for result in self.repeats]
+        return fmean(low for low, _ in intervals), fmean(high for _, high in intervals)
+
+    def mean(self, key: str) -> float:
+        """Returns the mean over the repeats of the value called `key`, or NaN if it is not known."""
+        values = [result.value(key) for result in self.repeats]
+        known = [value for value in values if value is not None]
+        return fmean(known) if known else math.nan
 
 
-@dataclass(frozen=True, eq=False)
-class Group:
-    """Gaps of another bench, dataset or level of correction are another quantity."""
+class Conditions(NamedTuple):
+    """What measurements must share to be compared. With any of these changed, a gap is another quantity."""
 
     dataset: str
     corrections: str
     bench: str
     simulated: bool
-    # An adapted mask's model accuracy is its parent's, so its roughness says nothing of its gap.
+    # As JSON.
+    geometry: str
+
+
+@dataclass(frozen=True, eq=False)
+class ResultGroup:
+    """The results under one set of conditions. No mean, correlation or front spans two groups."""
+
+    title: str
+    results: list[PointResult]
+    # Neither of these two holds an unsteady result.
     masks: list[MaskResult]
+    # An adapted mask has made up for its bench's faults, so its roughness says nothing of its gap.
     adapted: list[MaskResult]
+    unsteady: list[PointResult]
 
     @property
-    def bench_title(self) -> str:
-        return self.bench + " (simulated)" * self.simulated
-
-    @property
-    def conditions(self) -> str:
-        return f"{self.dataset}, corrections: {self.corrections}"
-
-    @property
-    def title(self) -> str:
-        return f"{self.bench_title}, {self.conditions}"
+    def rankable(self) -> list[MaskResult]:
+        """The masks whose gaps may be correlated with a predictor."""
+        return [mask for mask in self.masks if not mask.at_chance]
 
 
-def results_of(journal: Journal) -> list[Result]:
-    """In the plan's order. A measurement that was retaken is not among them."""
-    steps = journal.rows("SELECT * FROM steps WHERE measurement NOTNULL ORDER BY id")
-    stored = summaries(step["measurement"] for step in steps)
-    return [
-        Result(
-            measurement,
-            step["id"],
-            json.loads(step["point"])["repeat"],
-            step["retakes"],
-            "unconfirmed" if step["state"] == "measured" else "unsteady" if step["drifted"] else "steady",
-            json.loads(step["facts"]),
-        )
-        for step, measurement in zip(steps, stored, strict=True)
-    ]
+def results_of(journal: Journal) -> list[PointResult]:
+    """Returns the results of `journal` in the plan's order, without those that a retake has replaced.
+
+    Raises LabctlError if it has measured nothing yet, or if its measurements are gone from the workspace.
+    """
+    points = journal.measured_points()
+    if not points:
+        raise LabctlError(f"Campaign {journal.campaign().name} has measured nothing yet.")
+    measurements = linked_measurements(journal, [point.link for point in points])
+    return [PointResult(*pair) for pair in zip(points, measurements, strict=True)]
 
 
-def summaries(ids: Iterable[int]) -> list[MeasurementSummary]:
-    stored = {each.id: each for each in list_measurements()}
-    try:
-        return [stored[each] for each in ids]
-    except KeyError as error:
-        raise LabctlError(f"The campaign's measurement {error} is no longer in the workspace.") from error
+def with_readings(results: Iterable[PointResult]) -> Iterable[Measurement]:
+    """Yields the whole measurement of each of `results`, one at a time, so that any number fit in memory."""
+    return load_measurements(result.point.link.id for result in results)
 
 
-def groups_of(results: list[Result]) -> list[Group]:
-    def conditions(result: Result) -> tuple[str, str, str, bool]:
-        each = result.measurement
-        return each.dataset, each.corrections, each.bench, each.simulated
-
+def groups_of(results: list[PointResult]) -> list[ResultGroup]:
+    """Returns `results` split by bench, geometry, dataset and level of correction."""
+    conditions = {}
+    at_chance = set()
+    for result, measurement in zip(results, with_readings(results), strict=True):
+        conditions[result] = _conditions(measurement)
+        if is_at_chance(measurement):
+            at_chance.add(result)
+    by_conditions = grouped(results, conditions.__getitem__)
+    geometries = Counter(_title(each) for each in by_conditions)
     groups = []
-    for key, members in sorted(grouped(results, conditions).items(), key=lambda item: item[0]):
-        masks = map(MaskResult, grouped(members, lambda result: result.measurement.mask_hash).values())
-        by_adapted = grouped(masks, lambda mask: mask.repeats[0].measurement.adapted)
-        groups.append(Group(*key, by_adapted.get(False, []), by_adapted.get(True, [])))
+    for shared, members in sorted(by_conditions.items(), key=lambda item: item[0]):
+        title = _title(shared)
+        if geometries[title] > 1:
+            title += f", geometry of {min(result.measurement.mask for result in members)}"
+        groups.append(_group(title, members, at_chance))
     return groups
 
 
+def is_at_chance(measurement: Measurement) -> bool:
+    """Returns whether the mask of `measurement` does no better in the model than guessing would.
+
+    The guesses name each class as often as the model does, so the test holds for uneven classes too.
+    """
+    classes = len(measurement.class_names)
+    images = len(measurement.labels)
+    true_shares = np.bincount(measurement.labels, minlength=classes) / images
+    guessed_shares = np.bincount(measurement.sim_predictions, minlength=classes) / images
+    chance = float(true_shares @ guessed_shares)
+    standard_error = math.sqrt(chance * (1 - chance) / images)
+    least_lead = max(CHANCE_STANDARD_ERRORS * standard_error, CHANCE_MARGIN * (1 - chance))
+    return measurement.sim_accuracy - chance <= least_lead
+
+
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """Returns `items` in lists, by the value of `key` for each. Their order is kept."""
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
     return dict(groups)
+
+
+def _group(title: str, results: list[PointResult], at_chance: set[PointResult]) -> ResultGroup:
+    unsteady = [result for result in results if result.point.steadiness == "unsteady"]
+    kept = [result for result in results if result.point.steadiness != "unsteady"]
+    # labctl 0.1.0 compared an adapted mask with its parent, so its repeats may be of two kinds.
+    by_mask = grouped(kept, lambda result: (result.measurement.mask_hash, result.measurement.compared_with))
+    masks = []
+    adapted = []
+    for repeats in by_mask.values():
+        mask = MaskResult(repeats, at_chance.issuperset(repeats))
+        if repeats[0].measurement.adapted:
+            adapted.append(mask)
+        else:
+            masks.append(mask)
+    return ResultGroup(title, results, masks, adapted, unsteady)
+
+
+def _conditions(measurement: Measurement) -> Conditions:
+    # Parsed, so that a setting that a newer labctl has added is no difference.
+    geometry = Geometry.parse(measurement.provenance["geometry"], f"measurement {measurement.id}")
+    # Rounded, so that 36 µm is one pitch whether it was typed in metres or came from a bench file.
+    rounded = json.loads(geometry.model_dump_json(), parse_float=lambda text: f"{float(text):.6g}")
+    return Conditions(
+        dataset=measurement.dataset,
+        corrections=measurement.corrections,
+        bench=measurement.bench,
+        simulated=measurement.simulated,
+        geometry=json.dumps(rounded),
+    )
+
+
+def _title(conditions: Conditions) -> str:
+    bench = bench_title(conditions.bench, conditions.simulated)
+    return f"{bench}, {conditions.dataset}, corrections: {conditions.corrections}"

@@ -1,1 +1,1 @@
-"""Unattended sweeps: a file becomes a plan, the plan a journal, and the journal a report."""
+"""Runs sweeps unattended: a file becomes a plan, the plan a journal, and a runner works through it."""

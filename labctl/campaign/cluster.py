@@ -7,9 +7,9 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from labctl.campaign.plan import Training
-from labctl.campaign.shift import Shift
-from labctl.campaign.training import POLL_S, Learned, Remote, SchedulerLost, train_on_worker
+from labctl.campaign.context import RunContext
+from labctl.campaign.plan import PlannedTraining
+from labctl.campaign.training import POLL_S, LearnedParts, RemoteTrainer, SchedulerLost, train_on_worker
 from labctl.errors import LabctlError
 from labctl.learning.datasets import Dataset
 from labctl.version import __version__
@@ -19,7 +19,12 @@ CONNECT_S = 10
 
 
 @contextmanager
-def scheduler_at(address: str, shift: Shift, device: str) -> Iterator[Remote]:
+def scheduler_at(address: str, context: RunContext, device: str) -> Iterator[RemoteTrainer]:
+    """Yields a function that trains one mask on the `device` of a worker of the scheduler at `address`.
+
+    Raises LabctlError if Dask is not installed or the scheduler cannot be reached. The function raises
+    SchedulerLost if the scheduler goes away.
+    """
     try:
         import dask.config
         import distributed
@@ -33,7 +38,7 @@ def scheduler_at(address: str, shift: Shift, device: str) -> Iterator[Remote]:
     sent: dict[str, Any] = {}
     sending = threading.Lock()
 
-    def remote(training: Training, data: Dataset) -> Learned:
+    def train_remotely(training: PlannedTraining, data: Dataset) -> LearnedParts:
         try:
             with sending:
                 if training.dataset not in sent:
@@ -42,10 +47,10 @@ def scheduler_at(address: str, shift: Shift, device: str) -> Iterator[Remote]:
                 arguments = (training, sent[training.dataset], device, __version__)
                 task = client.submit(train_on_worker, *arguments, key=f"{training.mask}-{uuid.uuid4().hex}")
             while not task.done() and client.status == "running":
-                shift.sleep(POLL_S)
+                context.sleep(POLL_S)
             with suppress(CancelledError):
                 if task.done():
-                    learned: Learned = task.result()
+                    learned: LearnedParts = task.result()
                     return learned
         except Exception:
             if client.status == "running":
@@ -54,8 +59,8 @@ def scheduler_at(address: str, shift: Shift, device: str) -> Iterator[Remote]:
 
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "100 GB"}), client:
         if not client.nthreads():
-            shift.say(f"The scheduler at {address} has no workers yet. Training starts when one joins.")
-        yield remote
+            context.log(f"The scheduler at {address} has no workers yet. Training starts when one joins.")
+        yield train_remotely
 
 
 def _itself(data: Dataset) -> Dataset:

@@ -1,126 +1,166 @@
-"""What a plan will cost. Counts of steps are exact; frames, time and disk are rough."""
+"""What a plan will cost. Its counts of steps are exact. Frames, time and disk space are rough."""
 
 import math
+import shutil
 from collections import Counter
 from dataclasses import dataclass
 
-from labctl.campaign.journal import Point
-from labctl.campaign.plan import Plan, Training
+from labctl.campaign.entries import CampaignPoint
+from labctl.campaign.plan import CampaignPlan, PlannedTraining
 from labctl.devices.config import BenchConfig
+from labctl.files import home
 from labctl.store.measurements import list_measurements
 
-# The exposure search; and each batch's dark frames and check of the light.
-SETUP_FRAMES, BATCH_FRAMES = 65, 10
+# The checks and the exposure search before the first image, and each batch's dark frames and repeats.
+SETUP_FRAMES = 54
+BATCH_FRAMES = 11
+IMAGES_PER_REFERENCE_FRAME = 25
+CALIBRATION_FRAMES = 400
 ASSUMED_EXPOSURE_S = 0.03
-# On one core, for three layers of 200 x 200. They scale with the number of neurons.
-DEFAULT_NEURONS = 3 * 200 * 200
-SIMULATED_FRAME_S, BASIS_IMAGE_S, SCORING_S = 0.02, 0.003, 4
-ADAPTATION_S, CALIBRATION_S, CALIBRATION_FRAMES = 100, 160, 400
 LEAST_FRAME_S = 0.001
 RECORD_BYTES = 8000
+# These times are for one core and three layers of 200 x 200. They scale with the number of neurons.
+DEFAULT_NEURONS = 3 * 200 * 200
+SIMULATED_FRAME_S = 0.02
+BASIS_IMAGE_S = 0.003
+SCORING_S = 4
+ADAPTATION_S = 100
+CALIBRATION_S = 160
 
 
 @dataclass(frozen=True)
-class Estimate:
+class CampaignEstimate:
+    """How many of each thing a campaign will do, and the frames, seconds and bytes that it will need."""
+
     trainings: int
     reused_masks: int
     calibrations: int
     adaptations: int
     measurements: int
     references: int
-    # At most: a point may stop early.
+    # At most, since a point may stop early.
     frames: int
     training_seconds: float
     # For each bench. They work at once.
     bench_seconds: dict[str, float]
     simulated_benches: list[str]
     disk_bytes: int
+    # Each is a reason for which a real run would be refused.
     warnings: list[str]
 
     @property
     def seconds(self) -> float:
-        """A bench measures one mask while the next is trained, but only a real one does so for free."""
+        """The whole duration. A real bench measures while masks train, but a simulated one shares the PC."""
         simulated_s = sum(self.bench_seconds[name] for name in self.simulated_benches)
         return max(self.training_seconds + simulated_s, *self.bench_seconds.values())
 
 
-class Costs:
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._options = plan, plan.file.options
+class CostModel:
+    """Estimates the cost of `plan`, from each bench's latest measurements where it has any."""
+
+    def __init__(self, plan: CampaignPlan) -> None:
+        self._plan = plan
+        self._options = plan.file.options
         self._frame_s = {name: _frame_seconds(config) for name, config in plan.benches.items()}
 
-    def of_point(self, point: Point) -> float:
-        adapting_s = ADAPTATION_S * self._options.effort * _size(self._plan.benches[point.bench])
-        return self._frames(self._images(point)) * self._frame_s[point.bench] + point.adapt * adapting_s
+    def point_seconds(self, point: CampaignPoint) -> float:
+        """Returns the seconds for which `point` occupies its bench."""
+        seconds = self._frames(self._images(point)) * self._frame_s[point.bench]
+        if point.adapt:
+            seconds += ADAPTATION_S * self._options.effort * _relative_size(self._plan.benches[point.bench])
+        return seconds
 
     @staticmethod
-    def of_training(training: Training) -> float:
-        recipe, geometry = training.recipe, training.geometry
+    def training_seconds(training: PlannedTraining) -> float:
+        """Returns the seconds that `training` takes on one core."""
+        recipe = training.recipe
         fields = (recipe.batch_size or 64) if recipe.method == "direct" else sum(recipe.basis_size) / 2
-        size = geometry.layers * math.prod(geometry.shape) / DEFAULT_NEURONS
+        size = training.geometry.layers * math.prod(training.geometry.shape) / DEFAULT_NEURONS
         return (recipe.steps * fields * BASIS_IMAGE_S + SCORING_S) * size
 
-    def total(self) -> Estimate:
-        plan, options = self._plan, self._options
-        counts = Counter(point.bench for point in plan.points)
-        references = {name: 2 + math.ceil(count / options.reference.every) for name, count in counts.items()}
-        calibrations = int(options.calibrate)
-        other_frames = {
-            name: count * self._frames(options.reference.images) + calibrations * CALIBRATION_FRAMES
-            for name, count in references.items()
-        }
-        bench_seconds = {
-            name: frames * self._frame_s[name] + calibrations * CALIBRATION_S * _size(plan.benches[name])
-            for name, frames in other_frames.items()
-        }
+    def estimate(self) -> CampaignEstimate:
+        """Returns the cost of the whole plan."""
+        plan = self._plan
+        options = self._options
+        references = 0
+        frames = 0
+        bench_seconds = {}
+        for name, points in Counter(point.bench for point in plan.points).items():
+            own_references = 2 + math.ceil(points / options.reference.every)
+            own_frames = own_references * self._frames(options.reference.images)
+            fitting_s = 0.0
+            if options.calibrate:
+                own_frames += CALIBRATION_FRAMES
+                fitting_s = CALIBRATION_S * _relative_size(plan.benches[name])
+            references += own_references
+            frames += own_frames
+            bench_seconds[name] = own_frames * self._frame_s[name] + fitting_s
         for point in plan.points:
-            bench_seconds[point.bench] += self.of_point(point)
-        return Estimate(
+            frames += self._frames(self._images(point))
+            bench_seconds[point.bench] += self.point_seconds(point)
+        disk_bytes = self._mask_bytes() + self._measurement_bytes(references)
+        return CampaignEstimate(
             trainings=len(plan.trainings),
-            reused_masks=len(plan.reused),
-            calibrations=calibrations * len(plan.benches),
+            reused_masks=len(plan.reused_masks),
+            calibrations=len(plan.benches) if options.calibrate else 0,
             adaptations=len({(point.bench, point.mask) for point in plan.points if point.adapt}),
             measurements=len(plan.points),
-            references=sum(references.values()),
-            frames=sum(other_frames.values()) + sum(self._frames(self._images(each)) for each in plan.points),
-            training_seconds=sum(map(self.of_training, plan.trainings.values())),
+            references=references,
+            frames=frames,
+            training_seconds=sum(map(self.training_seconds, plan.trainings.values())),
             bench_seconds=bench_seconds,
             simulated_benches=[name for name, config in plan.benches.items() if config.simulated],
-            disk_bytes=self._disk_bytes(sum(references.values())),
-            warnings=plan.missing,
+            disk_bytes=disk_bytes,
+            warnings=plan.missing + _lack_of_space(disk_bytes),
         )
 
-    def _images(self, point: Point) -> int:
-        available = self._plan.data[point.mask].test_images
+    def _images(self, point: CampaignPoint) -> int:
+        available = self._plan.datasets_by_mask[point.mask].test_images
         return available if self._options.images == "all" else min(available, self._options.images)
 
     def _frames(self, images: int) -> int:
-        return SETUP_FRAMES + images + BATCH_FRAMES * math.ceil(images / self._options.batch_images)
+        batches = math.ceil(images / self._options.batch_images)
+        return SETUP_FRAMES + images + images // IMAGES_PER_REFERENCE_FRAME + BATCH_FRAMES * batches
 
-    def _disk_bytes(self, references: int) -> int:
+    def _mask_bytes(self) -> int:
         plan = self._plan
         new_masks = [(name, each.geometry) for name, each in plan.trainings.items()]
         new_masks += [(each.mask, plan.benches[each.bench].geometry()) for each in plan.points if each.adapt]
-        total = sum(data.held_out_bytes for data in {plan.data[name] for name in plan.trainings})
+        datasets = {plan.datasets_by_mask[name] for name in plan.trainings}
+        total = sum(data.held_out_bytes for data in datasets)
         for name, geometry in new_masks:
             # With the model's readings of the test images, and of about half as many for validation.
-            data = plan.data[name]
+            data = plan.datasets_by_mask[name]
             total += 4 * geometry.layers * math.prod(geometry.shape) + 6 * data.test_images * data.classes
-        readings = [(self._images(point), plan.data[point.mask].classes) for point in plan.points]
-        readings += [(self._options.reference.images, readings[0][1])] * references
-        return total + sum(RECORD_BYTES + 8 * images * (classes + 1) for images, classes in readings)
+        return total
+
+    def _measurement_bytes(self, references: int) -> int:
+        def record_bytes(images: int, point: CampaignPoint) -> int:
+            return RECORD_BYTES + 8 * images * (self._plan.datasets_by_mask[point.mask].classes + 1)
+
+        points = self._plan.points
+        total = references * record_bytes(self._options.reference.images, points[0])
+        return total + sum(record_bytes(self._images(point), point) for point in points)
 
 
-def _size(config: BenchConfig) -> float:
+def _relative_size(config: BenchConfig) -> float:
     return len(config.layers) * math.prod(config.neurons) / DEFAULT_NEURONS
 
 
 def _frame_seconds(config: BenchConfig) -> float:
-    """As in the bench's latest measurements, if it has any."""
     if past := list_measurements(bench=config.name, last=10):
         return sum(each.seconds for each in past) / max(1, sum(each.frames for each in past))
     if config.simulated:
-        return max(LEAST_FRAME_S, SIMULATED_FRAME_S * _size(config))
-    return config.slms[config.input.slm].settle_ms / 1e3 + ASSUMED_EXPOSURE_S * (
-        1 + config.camera.discard_frames
-    )
+        return max(LEAST_FRAME_S, SIMULATED_FRAME_S * _relative_size(config))
+    settle_s = config.slms[config.input.slm].settle_ms / 1e3
+    return settle_s + ASSUMED_EXPOSURE_S * (1 + config.camera.discard_frames)
+
+
+def _lack_of_space(needed_bytes: int) -> list[str]:
+    folder = home().absolute()
+    while not folder.exists() and folder != folder.parent:
+        folder = folder.parent
+    free_bytes = shutil.disk_usage(folder).free
+    if free_bytes >= needed_bytes:
+        return []
+    return [f"It needs about {needed_bytes / 1e6:,.0f} MB, but {folder} has {free_bytes / 1e6:,.0f} MB free."]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -19,10 +20,13 @@ RECIPE_SETTINGS = tuple(key for key in Recipe.model_fields if key != "name")
 TRAINING_KEYS = ("recipe", "seed", *RECIPE_SETTINGS)
 AXES = ("bench", "corrections", "dataset", "mask", "adapt", *TRAINING_KEYS)
 
+# The values on each axis. A sweep is every combination of them.
 Sweep = dict[str, list[Any]]
 
 
-class Reference(Settings):
+class ReferenceOptions(Settings):
+    """The `[reference]` table: the mask that is measured between points, to notice drift."""
+
     # None is the first mask of the file that the bench can read.
     mask: str | None = None
     every: PositiveInt = 5
@@ -31,8 +35,8 @@ class Reference(Settings):
     limit: PositiveFloat = 0.05
 
 
-class Options(Settings):
-    """What holds for the whole campaign."""
+class CampaignOptions(Settings):
+    """The settings that hold for the whole campaign. docs/campaigns.md gives the meaning of each."""
 
     version: Literal[1] = 1
     name: str | None = None
@@ -46,13 +50,14 @@ class Options(Settings):
     max_pause_hours: PositiveFloat = 24
     calibrate: StrictBool = False
     effort: float = Field(1, gt=0, le=MAX_EFFORT)
-    reference: Reference = Reference()
+    reference: ReferenceOptions = ReferenceOptions()
 
 
-class Choice(Settings):
+class AxisValues(Settings):
     """One value on each axis of a sweep, apart from the recipe's settings."""
 
-    bench: str = "sim"
+    # None is the bench that the user has chosen, as for any other command.
+    bench: str | None = None
     corrections: str = "all"
     dataset: str | None = None
     mask: str | None = None
@@ -63,53 +68,83 @@ class Choice(Settings):
 
 @dataclass(frozen=True)
 class CampaignFile:
+    """A campaign file whose keys have been checked. Its benches, datasets and masks have not been opened."""
+
     path: Path
-    options: Options
+    options: CampaignOptions
     sweeps: list[Sweep]
 
-    def choices(self) -> Iterator[tuple[str, Choice, dict[str, Any]]]:
-        """Each point: where it is written, for a message; its choice; and its changes to the recipe."""
+    @property
+    def name(self) -> str:
+        """The name that the file gives its campaign, or else the file's own."""
+        return self.path.stem if self.options.name is None else self.options.name
+
+    def beside(self, typed: str) -> Path:
+        """Returns the path that was `typed` in the file. A relative one starts at the file's folder."""
+        return self.path.absolute().parent / Path(typed).expanduser()
+
+    def combinations(self) -> Iterator[tuple[str, AxisValues, dict[str, Any]]]:
+        """Yields each combination: where it is written, for a message; its values; its recipe's settings.
+
+        Raises LabctlError for a value of the wrong type.
+        """
         for number, sweep in enumerate(self.sweeps, 1):
             where = f"{self.path}: sweep {number}" if len(self.sweeps) > 1 else str(self.path)
             for values in product(*sweep.values()):
                 point = dict(zip(sweep, values, strict=True))
                 settings = {key: _lowered(point.pop(key)) for key in RECIPE_SETTINGS if key in point}
-                yield where, Choice.parse(point, where), settings
+                yield where, AxisValues.parse(point, where), settings
 
 
 def read_campaign(path: Path) -> CampaignFile:
+    """Reads the TOML file at `path`. Raises LabctlError, naming the file and the key, for any mistake."""
     values = read_toml(path)
     if isinstance(values.get("version"), int) and values["version"] > 1:
         raise LabctlError(f"{path} is a version {values['version']} campaign file. It needs a newer labctl.")
-    _require_known(values, (*AXES, *Options.model_fields, "sweep"), str(path))
+    _require_known(values, (*AXES, *CampaignOptions.model_fields, "sweep"), str(path))
     tables = values.pop("sweep", None) or [{}]
-    tables = [tables] if isinstance(tables, dict) else tables
+    if isinstance(tables, dict):
+        tables = [tables]
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise LabctlError(f"{path}: each sweep is a table that starts with [[sweep]].")
     shared = {key: values.pop(key) for key in AXES if key in values}
-    options = Options.parse(values, str(path))
-    sweeps = [
-        _sweep(shared, table, f"{path}: sweep {number}" if table else str(path))
-        for number, table in enumerate(tables, 1)
-    ]
-    require_few_enough(options.repeats * sum(math.prod(map(len, sweep.values())) for sweep in sweeps), path)
+    options = CampaignOptions.parse(values, str(path))
+    sweeps = []
+    combinations = 0
+    for number, table in enumerate(tables, 1):
+        sweep = _sweep(shared, table, f"{path}: sweep {number}" if table else str(path))
+        sweeps.append(sweep)
+        combinations += math.prod(len(axis) for axis in sweep.values())
+    require_few_enough(options.repeats * combinations, path)
     return CampaignFile(path, options, sweeps)
 
 
 def require_few_enough(points: int, path: Path) -> None:
+    """Raises LabctlError, naming the file at `path`, if a campaign may not have this many `points`."""
     if points > MAX_POINTS:
         raise LabctlError(f"{path} has {points:,} points, and a campaign may have {MAX_POINTS:,}. Split it.")
 
 
+@contextmanager
+def blaming(where: str) -> Iterator[None]:
+    """Puts `where`, a place in a campaign file, before the message of any LabctlError in the block."""
+    try:
+        yield
+    except LabctlError as error:
+        raise LabctlError(f"{where}: {error}") from error
+
+
 def _sweep(shared: dict[str, Any], own: dict[str, Any], where: str) -> Sweep:
-    for key in own.keys() & Options.model_fields:
-        raise LabctlError(f"{where}: {key} holds for the whole campaign. Move it above the first table.")
+    for key in own:
+        if key in CampaignOptions.model_fields:
+            raise LabctlError(f"{where}: {key} holds for the whole campaign. Move it above the first table.")
     _require_known(own, AXES, where)
     if "mask" in own:
         shared = {key: value for key, value in shared.items() if key not in TRAINING_KEYS}
     axes = shared | own
-    if "mask" in axes and (clash := [key for key in TRAINING_KEYS if key in axes]):
-        raise LabctlError(f"{where}: a mask is trained already, so {clash[0]} needs a [[sweep]] of its own.")
+    for key in TRAINING_KEYS:
+        if "mask" in axes and key in axes:
+            raise LabctlError(f"{where}: a mask is trained already, so {key} needs a [[sweep]] of its own.")
     if not axes.keys() & {"mask", "dataset", *TRAINING_KEYS}:
         raise LabctlError(f'{where} names nothing to measure. Give a recipe or a mask: recipe = "robust"')
     # In a fixed order, so that moving a line of the file changes nothing.
@@ -119,8 +154,12 @@ def _sweep(shared: dict[str, Any], own: dict[str, Any], where: str) -> Sweep:
 def _values(key: str, value: Any, where: str) -> list[Any]:
     if value in ([], ""):
         raise LabctlError(f"{where}: {key} is empty. Give it a value, or leave it out.")
-    is_one_pair = key == "basis_size" and isinstance(value, list) and not isinstance(value[0], list)
-    return value if isinstance(value, list) and not is_one_pair else [value]
+    if not isinstance(value, list):
+        return [value]
+    # One value of this axis is itself a list.
+    if key == "basis_size" and not isinstance(value[0], list):
+        return [value]
+    return value
 
 
 def _require_known(table: dict[str, Any], known: tuple[str, ...], where: str) -> None:

@@ -1,4 +1,4 @@
-"""A campaign on disk: its steps and how far each has come. Every change is one transaction."""
+"""A campaign on disk: where it lies, its lock, and every change to it. Each change is one transaction."""
 
 import hashlib
 import json
@@ -7,330 +7,341 @@ import sqlite3
 import unicodedata
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict, dataclass
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from filelock import FileLock, Timeout
 
+from labctl.campaign.entries import BenchEntry, CampaignPoint, PendingPoint, reference_batch_key
+from labctl.campaign.journal_reader import JOURNAL_FORMAT, JournalReader
 from labctl.errors import LabctlError, did_you_mean
 from labctl.files import home
-from labctl.store.database import transaction
+from labctl.shell import labctl_command
+from labctl.store.database import StorageError, writing
 
-FORMAT_VERSION = 1
+if TYPE_CHECKING:
+    from labctl.store.measurement import Measurement
+
 MAX_NAME = 100
+SMALLEST_PAGE_BYTES = 512
 # Long enough to outlast a `status` that is trying the lock.
 LOCK_WAIT_S = 1
 
-# A step is "pending", then "measured", and "done" once a reference has vouched for it; or "failed".
-SCHEMA = """
-CREATE TABLE campaign (
-    id TEXT NOT NULL, name TEXT NOT NULL, file TEXT NOT NULL, created TEXT NOT NULL, contents TEXT NOT NULL,
-    benches_at_once INTEGER
-);
-CREATE TABLE benches (
-    name TEXT PRIMARY KEY, config TEXT NOT NULL, simulated INTEGER NOT NULL, candidates TEXT NOT NULL,
-    epoch INTEGER NOT NULL DEFAULT 0, recalibration TEXT NOT NULL DEFAULT '', trouble TEXT
-);
-CREATE TABLE trainings (
-    mask TEXT NOT NULL UNIQUE, training TEXT NOT NULL, planned_s REAL NOT NULL,
-    state TEXT NOT NULL DEFAULT 'pending', seconds REAL, error TEXT
-);
-CREATE TABLE steps (
-    id INTEGER PRIMARY KEY, bench TEXT NOT NULL, point TEXT NOT NULL, planned_s REAL NOT NULL,
-    state TEXT NOT NULL DEFAULT 'pending', seconds REAL, error TEXT,
-    retakes INTEGER NOT NULL DEFAULT 0, adapted_mask TEXT,
-    measurement INTEGER, facts TEXT, drifted INTEGER NOT NULL DEFAULT 0
-);
-CREATE INDEX steps_by_state ON steps (bench, state);
-CREATE TABLE checks (
-    id INTEGER PRIMARY KEY, bench TEXT NOT NULL, epoch INTEGER NOT NULL, mask TEXT NOT NULL,
-    measurement INTEGER NOT NULL, change REAL, drifted INTEGER NOT NULL, seconds REAL NOT NULL
-);
-CREATE TABLE batches (
-    id INTEGER PRIMARY KEY, owner TEXT NOT NULL, take TEXT NOT NULL, content BLOB NOT NULL
-);
-CREATE TABLE samples (dataset TEXT PRIMARY KEY, images_sha256 TEXT NOT NULL, mask TEXT NOT NULL);
-CREATE TABLE events (id INTEGER PRIMARY KEY, at TEXT NOT NULL, text TEXT NOT NULL);
-"""
+
+def campaign_command(verb: str, name: str, *options: str) -> str:
+    """Returns `labctl campaign` with a `verb`, a campaign's `name` and any `options`, quoted for pasting."""
+    if name.startswith("-"):
+        return labctl_command("campaign", verb, *options, "--", name)
+    return labctl_command("campaign", verb, name, *options)
 
 
-@dataclass(frozen=True)
-class Point:
-    bench: str
-    mask: str
-    corrections: str
-    # What to measure on, if not the mask's own held-out images; and what to adapt on.
-    dataset: str | None = None
-    training_data: str | None = None
-    adapt: bool = False
-    repeat: int = 0
-
-
-@dataclass(frozen=True)
-class Step:
-    id: int
-    point: Point
-    retakes: int
-    adapted_mask: str | None
-
-    @property
-    def owner(self) -> str:
-        """Of its batches."""
-        return f"step {self.id}"
-
-
-def reference_owner(bench: str) -> str:
-    return f"reference on {bench}"
-
-
-class Journal:
-    """It keeps no connection, so any thread or process may use one."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+class Journal(JournalReader):
+    """All of a campaign that must outlast a crash. Its methods raise StorageError if it cannot be used."""
 
     @classmethod
     def called(cls, name: str) -> Self:
-        """Whether or not it exists. Names that differ in case or in how accents are encoded are one."""
-        if not 0 < len(name.strip()) <= len(name) <= MAX_NAME or any(map(_is_control, name)):
-            raise LabctlError(
-                f"{name[: 2 * MAX_NAME]!r} cannot name a campaign: use 1 to {MAX_NAME} characters."
-            )
+        """Returns the journal of the campaign `name`, whether or not it exists yet.
+
+        Names that differ only in case, or in how accents are encoded, are one name. Raises LabctlError for
+        a name that is blank, is too long or has control characters.
+        """
+        has_control = any(unicodedata.category(character) in ("Cc", "Cs") for character in name)
+        if not name.strip() or len(name) > MAX_NAME or has_control:
+            shown = name[: 2 * MAX_NAME]
+            raise LabctlError(f"{shown!r} cannot name a campaign: use 1 to {MAX_NAME} characters.")
         plain = unicodedata.normalize("NFC", name).casefold()
         readable = re.sub(r"[^a-z0-9]+", "-", plain)[:40].strip("-") or "campaign"
-        return cls(home() / "campaigns" / f"{readable}-{hashlib.sha256(plain.encode()).hexdigest()[:8]}")
+        digest = hashlib.sha256(plain.encode()).hexdigest()[:8]
+        return cls(home() / "campaigns" / f"{readable}-{digest}")
 
     @classmethod
     def existing(cls, name: str) -> Self:
-        if (journal := cls.called(name)).exists():
-            return journal
+        """Returns the journal of the campaign `name`. Raises LabctlError if it is missing or damaged."""
+        journal = cls.called(name)
         # The file's name is the likeliest slip.
-        if name.lower().endswith(".toml") and (journal := cls.called(Path(name).stem)).exists():
+        if not journal.path.exists() and name.lower().endswith(".toml"):
+            journal = cls.called(Path(name).stem)
+        if journal.is_readable_campaign():
             return journal
-        hint = did_you_mean(name, (each.about()["name"] for each in cls.all()))
-        raise LabctlError(f"No campaign is called {name!r}.{hint or ' Start one: labctl campaign run FILE'}")
+        names = []
+        for other in cls.in_workspace():
+            with suppress(StorageError):
+                if other.exists():
+                    names.append(other.campaign().name)
+        hint = did_you_mean(name, names) or " To start one, see: labctl campaign run --help"
+        raise LabctlError(f"No campaign is called {name!r}.{hint}")
+
+    @classmethod
+    def in_workspace(cls) -> list[Self]:
+        """Returns a journal for each campaign's folder. It opens none, so any of them may be damaged."""
+        return [cls(path.parent) for path in sorted(home().glob("campaigns/*/journal.sqlite"))]
 
     @classmethod
     def all(cls) -> list[Self]:
-        journals = [journal for folder in home().glob("campaigns/*") if (journal := cls(folder)).exists()]
-        return sorted(journals, key=lambda journal: journal.about()["created"])
+        journals = [journal for journal in cls.in_workspace() if journal.exists()]
+        return sorted(journals, key=lambda journal: journal.campaign().created)
 
-    def exists(self) -> bool:
-        return (self.folder / "journal.sqlite").exists() and bool(self.rows("SELECT 1 FROM campaign"))
+    def rows(self, query: str) -> list[sqlite3.Row]:
+        return self._rows(query)
+
+    def is_readable_campaign(self) -> bool:
+        """Returns whether a campaign exists here, and raises StorageError if its file has been cut short."""
+        if not self.path.exists():
+            return False
+        # SQLite takes an empty file for a new one, and fills a partial page with zeros, without complaint.
+        size = self.path.stat().st_size
+        is_whole = size > 0 and size % SMALLEST_PAGE_BYTES == 0
+        # While there is a write-ahead log, the file may be partly written and is mended from the log.
+        has_log = self.path.with_name(f"{self.path.name}-wal").exists()
+        if not is_whole and not has_log and not self.is_locked():
+            raise StorageError(f"The campaign's journal {self.path} is truncated. Restore it from a copy.")
+        return self.exists()
 
     @contextmanager
-    def held(self, name: str) -> Iterator[None]:
-        """The lock dies with its process, so a crash leaves none behind."""
+    def locked(self, name: str) -> Iterator[None]:
+        """Keeps other runners out, and raises LabctlError, with the campaign's `name`, if one is in.
+
+        The lock dies with its process, so a crash leaves none behind.
+        """
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
-            held = FileLock(self.folder / "runner.lock").acquire(LOCK_WAIT_S)
+            lock = FileLock(self.folder / "runner.lock").acquire(LOCK_WAIT_S)
         except Timeout:
-            raise LabctlError(f"Campaign {name} is running already. See: labctl campaign status") from None
-        with held:
+            status = campaign_command("status", name)
+            raise LabctlError(f"Campaign {name} is running already. See: {status}") from None
+        with lock:
             yield
 
-    def is_held(self) -> bool:
+    def is_locked(self) -> bool:
+        """Returns whether a runner is at work. In a workspace that cannot be written, none is."""
         try:
             with FileLock(self.folder / "runner.lock", timeout=0.05):
                 return False
         except Timeout:
             return True
-
-    def rows(self, query: str, *values: Any) -> list[sqlite3.Row]:
-        with self._transaction() as database:
-            return database.execute(query, values).fetchall()
+        except OSError:
+            return False
 
     def create(
         self,
+        *,
         name: str,
         file: Path,
         contents: Mapping[str, Any],
-        benches: Iterable[tuple[str, str, bool, list[Point]]],
+        default_bench: str | None,
+        benches: Iterable[BenchEntry],
         trainings: Iterable[tuple[str, str, float]],
-        steps: Iterable[tuple[Point, float]],
+        points: Iterable[tuple[CampaignPoint, float]],
     ) -> None:
-        with self._transaction() as database:
-            about = (uuid.uuid4().hex, name, str(file.absolute()), _now(), json.dumps(contents))
-            database.execute("INSERT INTO campaign VALUES (?, ?, ?, ?, ?, NULL)", about)
-            database.executemany(
-                "INSERT INTO benches (name, config, simulated, candidates) VALUES (?, ?, ?, ?)",
-                ((*bench, json.dumps(list(map(asdict, candidates)))) for *bench, candidates in benches),
-            )
+        """Starts a campaign. The first four arguments are those of `CampaignEntry`.
+
+        Each of `trainings` is a mask's name, its settings as JSON and its planned seconds. Each of `points`
+        comes with its planned seconds too. Both are worked through in the order given.
+        """
+        entry = (uuid.uuid4().hex, name, str(file.absolute()), _now(), json.dumps(contents), default_bench)
+        with self._writing() as database:
+            database.execute("INSERT INTO campaign VALUES (?, ?, ?, ?, ?, NULL, ?)", entry)
+            for bench in benches:
+                candidates = [asdict(point) for point in bench.reference_candidates]
+                database.execute(
+                    "INSERT INTO benches (name, config, simulated, candidates) VALUES (?, ?, ?, ?)",
+                    (bench.name, json.dumps(bench.config), bench.simulated, json.dumps(candidates)),
+                )
             database.executemany(
                 "INSERT INTO trainings (mask, training, planned_s) VALUES (?, ?, ?)", trainings
             )
             database.executemany(
                 "INSERT INTO steps (bench, point, planned_s) VALUES (?, ?, ?)",
-                ((point.bench, json.dumps(vars(point)), planned_s) for point, planned_s in steps),
+                ((point.bench, json.dumps(vars(point)), planned_s) for point, planned_s in points),
             )
 
-    def about(self) -> dict[str, Any]:
-        (row,) = self.rows("SELECT * FROM campaign")
-        return {**row, "contents": json.loads(row["contents"])}
-
     def follow_file(self, file: Path) -> None:
-        """For a campaign whose folder has moved, perhaps to another PC: paths inside it move along."""
-        old_folder = re.sub(r"[^/\\]*$", "", self.about()["file"], count=1)
+        """Notes that the campaign's file is now `file`. Paths inside its old folder move along with it."""
+        campaign = self.campaign()
 
-        def moved(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {key: moved(each) for key, each in value.items()}
-            if isinstance(value, list):
-                return list(map(moved, value))
-            if isinstance(value, str) and value.startswith(old_folder):
-                return str(file.absolute().parent.joinpath(*re.split(r"[/\\]", value[len(old_folder) :])))
-            return value
+        def moved_json(text: str) -> str:
+            return json.dumps(moved_paths(json.loads(text), campaign.file, file))
 
-        with self._transaction() as database:
-            database.create_function("moved", 1, lambda text: json.dumps(moved(json.loads(text))))
+        with self._writing() as database:
+            database.create_function("moved", 1, moved_json)
             database.execute("UPDATE benches SET config = moved(config), candidates = moved(candidates)")
             database.execute("UPDATE trainings SET training = moved(training)")
             database.execute("UPDATE steps SET point = moved(point)")
-            database.execute("UPDATE campaign SET file = ?", (str(file.absolute()),))
+            database.execute(
+                "UPDATE campaign SET file = ?, default_bench = ?",
+                (str(file.absolute()), moved_paths(campaign.default_bench, campaign.file, file)),
+            )
 
     def reopen(self, benches_at_once: int | None) -> None:
-        """What failed in an earlier run gets another chance."""
-        with self._transaction() as database:
+        """Begins a run on `benches_at_once` benches, or on all. What had failed gets another chance."""
+        with self._writing() as database:
             for table in ("steps", "trainings"):
                 database.execute(f"UPDATE {table} SET state = 'pending', error = NULL WHERE state = 'failed'")
             database.execute("UPDATE benches SET trouble = NULL")
             database.execute("UPDATE campaign SET benches_at_once = ?", (benches_at_once,))
 
-    def note(self, text: str) -> None:
-        self.rows("INSERT INTO events (at, text) VALUES (?, ?)", _now(), text)
+    def add_event(self, text: str) -> None:
+        """Keeps a line of `text`, with the time, for the report."""
+        self._write("INSERT INTO events (at, text) VALUES (?, ?)", _now(), text)
 
-    def end_training(self, mask: str, seconds: float | None, error: str | None = None) -> None:
-        query = "UPDATE trainings SET state = ?, seconds = ?, error = ? WHERE mask = ?"
-        self.rows(query, "failed" if error else "done", seconds, error, mask)
+    def end_training(self, mask: str, seconds: float) -> None:
+        """Notes that `mask` has been trained and stored, which took `seconds`."""
+        self._write("UPDATE trainings SET state = 'done', seconds = ? WHERE mask = ?", seconds, mask)
 
-    def bench(self, name: str) -> sqlite3.Row:
-        return self.rows("SELECT * FROM benches WHERE name = ?", name)[0]
-
-    def candidates(self, bench: str) -> list[Point]:
-        """For the reference."""
-        return [Point(**point) for point in json.loads(self.bench(bench)["candidates"])]
+    def fail_training(self, mask: str, cause: str) -> None:
+        """Notes that the training of `mask` has been given up, for this `cause`."""
+        self._write("UPDATE trainings SET state = 'failed', error = ? WHERE mask = ?", cause, mask)
 
     def set_trouble(self, bench: str, trouble: str | None) -> None:
-        self.rows("UPDATE benches SET trouble = ? WHERE name = ?", trouble, bench)
+        """Notes why `bench` is paused or has stopped. None means that it works again."""
+        self._write("UPDATE benches SET trouble = ? WHERE name = ?", trouble, bench)
 
     def end_recalibration(self, bench: str) -> None:
-        self.rows("UPDATE benches SET recalibration = 'done' WHERE name = ?", bench)
+        """Notes that the recalibration that was due on `bench` is over."""
+        self._write("UPDATE benches SET recalibration = 'done' WHERE name = ?", bench)
 
-    def next_step(self, bench: str) -> Step | None:
-        for row in self.rows(
-            "SELECT * FROM steps WHERE bench = ? AND state = 'pending' ORDER BY id LIMIT 1", bench
-        ):
-            return Step(row["id"], Point(**json.loads(row["point"])), row["retakes"], row["adapted_mask"])
-        return None
+    def set_adapted_mask(self, pending: PendingPoint, name: str) -> None:
+        """Notes the `name` of the mask that was adapted for a point."""
+        self._write("UPDATE steps SET adapted_mask = ? WHERE id = ?", name, pending.number)
 
-    def unconfirmed(self, bench: str) -> list[bool]:
-        """For each step that awaits a reference, whether its own drift frames were over their limit."""
-        query = "SELECT drifted FROM steps WHERE bench = ? AND state = 'measured'"
-        return [bool(row[0]) for row in self.rows(query, bench)]
+    def first_sample(self, dataset: str, images_sha256: str, mask: str) -> tuple[str, str]:
+        """Returns the images' hash and the name of the first mask that was measured on `dataset`.
 
-    def set_adapted_mask(self, step: Step, name: str) -> None:
-        self.rows("UPDATE steps SET adapted_mask = ? WHERE id = ?", name, step.id)
-
-    def first_sample(self, dataset: str, images_sha256: str, mask: str) -> sqlite3.Row:
-        """The images of the first mask to be measured on a dataset, which may be this one."""
-        with self._transaction() as database:
+        If there is none yet, `images_sha256` and `mask` become the first.
+        """
+        with self._writing() as database:
             database.execute("INSERT OR IGNORE INTO samples VALUES (?, ?, ?)", (dataset, images_sha256, mask))
-            row: sqlite3.Row = database.execute(
-                "SELECT * FROM samples WHERE dataset = ?", (dataset,)
-            ).fetchone()
-        return row
+            row = database.execute("SELECT * FROM samples WHERE dataset = ?", (dataset,)).fetchone()
+        return row["images_sha256"], row["mask"]
 
-    def batches(self, owner: str, take: str) -> list[bytes]:
-        query = "SELECT content FROM batches WHERE owner = ? AND take = ? ORDER BY id"
-        return [row[0] for row in self.rows(query, owner, take)]
+    def add_batch(self, batch_key: str, conditions: str, content: bytes) -> None:
+        """Keeps the `content` of a finished batch until its measurement is stored.
 
-    def add_batch(self, owner: str, take: str, content: bytes) -> None:
-        self.rows("INSERT INTO batches (owner, take, content) VALUES (?, ?, ?)", owner, take, content)
+        `batch_key` names the point or the reference. `conditions` is all else that the batch depends on.
+        """
+        statement = "INSERT INTO batches (owner, take, content) VALUES (?, ?, ?)"
+        self._write(statement, batch_key, conditions, content)
 
-    def drop_batches(self, owner: str) -> None:
-        with self._transaction() as database:
-            _drop_batches(database, owner)
+    def drop_batches(self, batch_key: str) -> None:
+        """Throws away the batches under `batch_key`, so that their measurement starts afresh."""
+        with self._writing() as database:
+            _drop_batches(database, batch_key)
 
-    def end_step(
-        self, step: Step, measurement: int | None, facts: Mapping[str, Any], drifted: bool, seconds: float
+    def end_point(
+        self, pending: PendingPoint, measurement: "Measurement", facts: Mapping[str, Any], seconds: float
     ) -> None:
-        with self._transaction() as database:
+        """Notes a point's stored `measurement`, its mask's `facts`, and the `seconds` that it took."""
+        values = (measurement.id, measurement.uid, json.dumps(facts), measurement.drifted, seconds)
+        with self._writing() as database:
             database.execute(
-                "UPDATE steps SET state = 'measured', measurement = ?, facts = ?, drifted = ?, seconds = ? "
-                "WHERE id = ?",
-                (measurement, json.dumps(facts), drifted, seconds, step.id),
+                "UPDATE steps SET state = 'measured', measurement = ?, measurement_uid = ?, facts = ?, "
+                "drifted = ?, seconds = ? WHERE id = ?",
+                (*values, pending.number),
             )
-            _drop_batches(database, step.owner)
+            _drop_batches(database, pending.batch_key)
 
-    def fail_step(self, step: Step, error: str) -> None:
-        self.rows("UPDATE steps SET state = 'failed', error = ? WHERE id = ?", error, step.id)
+    def fail_point(self, pending: PendingPoint, cause: str) -> None:
+        """Notes that a point has been given up, for this `cause`."""
+        self._write("UPDATE steps SET state = 'failed', error = ? WHERE id = ?", cause, pending.number)
 
-    def checks_made(self, bench: str) -> int:
-        return int(self.rows("SELECT count(*) FROM checks WHERE bench = ?", bench)[0][0])
+    def end_steady_check(
+        self, reference: CampaignPoint, measurement: "Measurement", seconds: float, change: float | None
+    ) -> None:
+        """Notes a stored `measurement` of the `reference` that took `seconds` and showed no drift.
 
-    def baseline(self, bench: str, mask: str) -> list[int]:
-        """Up to two measurements of the reference: the first since the bench last drifted."""
-        query = (
-            "SELECT measurement FROM checks JOIN benches ON name = bench AND benches.epoch = checks.epoch "
-            "WHERE bench = ? AND mask = ? ORDER BY id LIMIT 2"
-        )
-        return [row[0] for row in self.rows(query, bench, mask)]
+        `change` is that of its readings from their baseline, and confirms the points since the last check.
+        None means that there was no baseline to compare with, which confirms nothing.
+        """
+        with self._writing() as database:
+            _add_check(database, reference, measurement, seconds, change, drifted=False)
+            if change is not None:
+                _settle_points(database, reference.bench, drifted=False)
 
-    def end_check(
+    def end_drifted_check(
         self,
-        point: Point,
-        measurement: int | None,
+        reference: CampaignPoint,
+        measurement: "Measurement",
         seconds: float,
         change: float | None,
         *,
-        drifted: bool,
         recalibrate: bool,
         max_retakes: int,
     ) -> int:
-        """Settles the steps since the last check, if it can judge them. Returns how many must be retaken."""
-        bench, retakes = point.bench, 0
-        with self._transaction() as database:
-            database.execute(
-                "INSERT INTO checks (bench, epoch, mask, measurement, change, drifted, seconds) "
-                "SELECT name, epoch, ?, ?, ?, ?, ? FROM benches WHERE name = ?",
-                (point.mask, measurement, change, drifted, seconds, bench),
+        """Like `end_steady_check`, for a drift. Returns how many points are to be measured again.
+
+        Those are the points since the last check. One that has had `max_retakes` is kept instead, as
+        unsteady. The baseline starts anew, after a recalibration if `recalibrate` is set.
+        """
+        with self._writing() as database:
+            _add_check(database, reference, measurement, seconds, change, drifted=True)
+            retaken = database.execute(
+                "UPDATE steps SET state = 'pending', retakes = retakes + 1, measurement = NULL, "
+                "measurement_uid = NULL WHERE bench = ? AND state = 'measured' AND retakes < ?",
+                (reference.bench, max_retakes),
             )
-            _drop_batches(database, reference_owner(bench))
-            if drifted:
-                retakes = database.execute(
-                    "UPDATE steps SET state = 'pending', retakes = retakes + 1, measurement = NULL "
-                    "WHERE bench = ? AND state = 'measured' AND retakes < ?",
-                    (bench, max_retakes),
-                ).rowcount
-                query = "UPDATE benches SET epoch = epoch + 1, recalibration = ? WHERE name = ?"
-                database.execute(query, ("due" if recalibrate else "", bench))
-            if drifted or change is not None:
-                _confirm(database, bench, drifted)
-        return retakes
+            _settle_points(database, reference.bench, drifted=True)
+            database.execute(
+                "UPDATE benches SET epoch = epoch + 1, recalibration = ? WHERE name = ?",
+                ("due" if recalibrate else "", reference.bench),
+            )
+            return retaken.rowcount
 
-    def end_unchecked(self, bench: str) -> None:
-        """With no reference that can be read, nothing vouches for these steps."""
-        with self._transaction() as database:
-            _confirm(database, bench, True)
+    def end_without_reference(self, bench: str) -> None:
+        """Marks the points that await a reference as unsteady, because `bench` has none that can be read."""
+        with self._writing() as database:
+            _settle_points(database, bench, drifted=True)
 
-    def _transaction(self) -> AbstractContextManager[sqlite3.Connection]:
-        return transaction(self.folder / "journal.sqlite", SCHEMA, FORMAT_VERSION, "campaign's journal")
+    def _write(self, statement: str, *values: object) -> None:
+        with self._writing() as database:
+            database.execute(statement, values)
+
+    def _writing(self) -> AbstractContextManager[sqlite3.Connection]:
+        return writing(self.path, JOURNAL_FORMAT)
 
 
-def _confirm(database: sqlite3.Connection, bench: str, drifted: bool) -> None:
+def moved_paths(value: Any, old_file: str, new_file: Path) -> Any:
+    """Returns the JSON `value` with each path in the folder of `old_file` moved to that of `new_file`.
+
+    `old_file` may come from another operating system, so either kind of slash separates its parts.
+    """
+    if isinstance(value, dict):
+        return {key: moved_paths(each, old_file, new_file) for key, each in value.items()}
+    if isinstance(value, list):
+        return [moved_paths(each, old_file, new_file) for each in value]
+    old_folder = re.sub(r"[^/\\]*$", "", old_file, count=1)
+    if isinstance(value, str) and value.startswith(old_folder):
+        parts = re.split(r"[/\\]", value.removeprefix(old_folder))
+        return str(new_file.absolute().parent.joinpath(*parts))
+    return value
+
+
+def _add_check(
+    database: sqlite3.Connection,
+    reference: CampaignPoint,
+    measurement: "Measurement",
+    seconds: float,
+    change: float | None,
+    *,
+    drifted: bool,
+) -> None:
+    database.execute(
+        "INSERT INTO checks (bench, epoch, mask, measurement, measurement_uid, change, drifted, seconds) "
+        "SELECT name, epoch, ?, ?, ?, ?, ?, ? FROM benches WHERE name = ?",
+        (reference.mask, measurement.id, measurement.uid, change, drifted, seconds, reference.bench),
+    )
+    _drop_batches(database, reference_batch_key(reference.bench))
+
+
+def _settle_points(database: sqlite3.Connection, bench: str, *, drifted: bool) -> None:
     query = "UPDATE steps SET state = 'done', drifted = ? WHERE bench = ? AND state = 'measured'"
     database.execute(query, (drifted, bench))
 
 
-def _drop_batches(database: sqlite3.Connection, owner: str) -> None:
-    database.execute("DELETE FROM batches WHERE owner = ?", (owner,))
-
-
-def _is_control(character: str) -> bool:
-    return unicodedata.category(character) in ("Cc", "Cs")
+def _drop_batches(database: sqlite3.Connection, batch_key: str) -> None:
+    database.execute("DELETE FROM batches WHERE owner = ?", (batch_key,))
 
 
 def _now() -> str:

@@ -1,18 +1,17 @@
-"""From a checked file to the masks to train and the steps to take, without touching a bench."""
+"""From a checked file to the masks to train and the points to measure, without touching a bench."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from labctl.acquire.corrections import calibrate_command, level_called
+from labctl.acquire.corrections import level_called
 from labctl.api.training import geometry_for
-from labctl.campaign.file import CampaignFile, Choice, require_few_enough
-from labctl.campaign.journal import Point
-from labctl.devices.bench_file import load_bench, preset_names
+from labctl.campaign.benches import load_benches
+from labctl.campaign.entries import CampaignPoint
+from labctl.campaign.file import AxisValues, CampaignFile, blaming, require_few_enough
 from labctl.devices.config import BenchConfig, FixedLayer
 from labctl.errors import LabctlError
 from labctl.learning.datasets import load_dataset
@@ -22,6 +21,7 @@ from labctl.learning.datasets.public import is_public
 from labctl.learning.recipes import Recipe, get_recipe
 from labctl.measuring.deploy import require_fit
 from labctl.measuring.images import draw_sample
+from labctl.optics.feasibility import require_working_geometry
 from labctl.optics.geometry import Geometry
 from labctl.settings import Settings
 from labctl.store.calibrations import list_results
@@ -31,9 +31,12 @@ from labctl.store.masks import load_mask
 
 # If the first cannot be trained or read, the next takes its place.
 REFERENCE_CANDIDATES = 3
+PUBLIC_IMAGE_SHAPE = (28, 28)
 
 
-class Training(Settings):
+class PlannedTraining(Settings):
+    """All that is needed to train the mask named `mask`. `key` is its `training_key`."""
+
     mask: str
     key: str
     dataset: str
@@ -43,198 +46,195 @@ class Training(Settings):
 
 
 @dataclass(frozen=True)
-class Data:
-    """What planning needs of a dataset, whose images it does not keep."""
+class DatasetOutline:
+    """What planning needs to know of a dataset, whose images it does not keep."""
 
     name: str
-    key: str
     classes: int
     test_images: int
-    held_out_bytes: int
+    # The rest is needed only to train on it.
+    content_hash: str = ""
+    image_shape: tuple[int, ...] = PUBLIC_IMAGE_SHAPE
+    held_out_bytes: int = 0
 
 
 @dataclass
-class Plan:
+class CampaignPlan:
+    """What a campaign will train and measure. Benches and masks are keyed by their names."""
+
     file: CampaignFile
     benches: dict[str, BenchConfig]
-    # In the order of measuring, and of need.
-    points: list[Point] = field(default_factory=list)
-    trainings: dict[str, Training] = field(default_factory=dict)
-    references: dict[str, list[Point]] = field(default_factory=dict)
-    reused: set[str] = field(default_factory=set)
-    # By mask.
-    data: dict[str, Data] = field(default_factory=dict)
+    # The preset or bench file of the sweeps that name none.
+    default_bench: str | None
+    # In the order of measuring.
+    points: list[CampaignPoint] = field(default_factory=list)
+    # In the order of need.
+    trainings: dict[str, PlannedTraining] = field(default_factory=dict)
+    reference_candidates: dict[str, list[CampaignPoint]] = field(default_factory=dict)
+    reused_masks: set[str] = field(default_factory=set)
+    datasets_by_mask: dict[str, DatasetOutline] = field(default_factory=dict)
     # Why each public dataset that is not on this PC could not be fetched. A dry run goes on without it.
     missing: list[str] = field(default_factory=list)
 
 
-def load_benches(file: CampaignFile) -> dict[str, BenchConfig]:
-    """By the words that name them in the file."""
-    benches: dict[str, BenchConfig] = {}
-    for sweep in file.sweeps:
-        for typed in map(str, sweep.get("bench", [Choice().bench])):
-            if typed not in benches:
-                with _blaming(str(file.path)):
-                    benches[typed] = load_bench(
-                        typed if typed.lower() in preset_names() else _beside(file, typed)
-                    )
-    by_name: dict[str, BenchConfig] = {}
-    for config in benches.values():
-        if by_name.setdefault(config.name.casefold(), config).portable() != config.portable():
-            raise LabctlError(f"{file.path}: two benches are called {config.name}. Give each its own name.")
-    return benches
+def make_plan(file: CampaignFile) -> CampaignPlan:
+    """Returns the plan of `file`. It opens the file's datasets and masks, but no bench.
 
-
-def make_plan(file: CampaignFile) -> Plan:
+    Raises LabctlError, naming the sweep, for anything that could not be trained or measured.
+    """
     return _Planner(file).plan()
 
 
 class _Planner:
     def __init__(self, file: CampaignFile) -> None:
-        self._file, self._benches = file, load_benches(file)
-        self._plan = Plan(file, {config.name: config for config in self._benches.values()})
-        self._trained: dict[str, str] = {
-            key: record["name"]
-            for record in list_masks()
-            if (key := record.get("origin", {}).get("training_key"))
-        }
+        self._file = file
+        self._benches = load_benches(file)
+        by_name = {config.name: config for config in self._benches.values()}
+        default = self._benches.get(None)
+        self._plan = CampaignPlan(file, by_name, default.argument if default else None)
         self._mask_paths = mask_paths()
-        self._data: dict[str, Data] = {}
-        self._geometries: dict[tuple[str, int], Geometry] = {}
-        self._existing: dict[tuple[str, str, str | None], tuple[str, bool]] = {}
-        self._calibrated: set[tuple[str, str]] = set()
+        self._masks_by_key: dict[str, str] = {}
+        for record in list_masks():
+            if key := record.get("origin", {}).get("training_key"):
+                self._masks_by_key[key] = record["name"]
+        # Thousands of points may ask each of these the same question.
+        self._outline = cache(self._load_outline)
+        self._geometry = cache(self._make_geometry)
+        self._existing_mask = cache(self._check_existing_mask)
+        self._require_calibration = cache(self._check_calibration)
 
-    def plan(self) -> Plan:
-        plan, options = self._plan, self._file.options
-        points: dict[Point, None] = {}
-        for where, choice, settings in self._file.choices():
-            with _blaming(where):
-                points |= dict.fromkeys(self._points(choice, settings))
-        with _blaming(f"{self._file.path}: reference"):
-            plan.references = {name: self._references(name, list(points)) for name in plan.benches}
+    def plan(self) -> CampaignPlan:
+        plan = self._plan
+        options = self._file.options
+        points: list[CampaignPoint] = []
+        for where, values, settings in self._file.combinations():
+            with blaming(where):
+                points += self._points(values, settings)
+        points = list(dict.fromkeys(points))
+        with blaming(f"{self._file.path}: reference"):
+            for bench in plan.benches:
+                plan.reference_candidates[bench] = self._reference_candidates(bench, points)
         require_few_enough(len(points) * options.repeats, self._file.path)
-        repeated = [replace(point, repeat=repeat) for repeat in range(options.repeats) for point in points]
-        plan.points = _shuffled(repeated, options.order_seed)
-        needed = [*(candidates[0] for candidates in plan.references.values() if candidates), *plan.points]
-        plan.trainings = {
-            point.mask: plan.trainings[point.mask] for point in needed if point.mask in plan.trainings
-        }
+        for repeat in range(options.repeats):
+            plan.points += [replace(point, repeat=repeat) for point in points]
+        plan.points = _shuffled(plan.points, options.order_seed)
+        references = [candidates[0] for candidates in plan.reference_candidates.values() if candidates]
+        needed = [point.mask for point in (*references, *plan.points)]
+        plan.trainings = {mask: plan.trainings[mask] for mask in needed if mask in plan.trainings}
         return plan
 
-    def _points(self, choice: Choice, settings: dict[str, Any]) -> Iterator[Point]:
-        config, level = self._benches[choice.bench], level_called(choice.corrections)
-        source = None if choice.dataset is None else self._source(choice.dataset)
-        if choice.mask is None:
+    def _points(self, values: AxisValues, settings: dict[str, Any]) -> Iterator[CampaignPoint]:
+        bench = self._benches[values.bench].name
+        level = level_called(values.corrections)
+        source = None if values.dataset is None else self._source(values.dataset)
+        if values.mask is None:
             source = source or "mnist"
-            name = self._training(source, get_recipe(choice.recipe, **settings), choice.seed, config)
-            point = Point(config.name, name, level, training_data=source)
+            name = self._mask_to_train(source, get_recipe(values.recipe, **settings), values.seed, bench)
+            point = CampaignPoint(bench, name, level, training_data=source)
         else:
-            name, adapted = self._existing_mask(choice.mask, config, source)
+            name, adapted = self._existing_mask(values.mask, bench, source)
             if adapted and level != "all":
                 raise LabctlError(f'Mask {name} is adapted, so it works only with corrections = "all".')
-            point = Point(config.name, name, level, source, source)
+            point = CampaignPoint(bench, name, level, dataset=source, training_data=source)
         if level in ("registration", "response"):
-            self._require_calibration(config, level, f'corrections = "{level}"')
+            self._require_calibration(bench, level, f'corrections = "{level}"')
         yield point
-        if choice.adapt:
-            self._require_calibration(config, "twin", "adapt")
+        if values.adapt:
+            self._require_calibration(bench, "twin", "adapt")
             yield replace(point, corrections="all", adapt=True)
 
     def _source(self, typed: str) -> str:
-        return (
-            typed.lower()
-            if typed.lower() == "demo" or is_public(typed.lower())
-            else str(_beside(self._file, typed))
-        )
+        if typed.lower() == "demo" or is_public(typed.lower()):
+            return typed.lower()
+        return str(self._file.beside(typed))
 
-    def _training(self, source: str, recipe: Recipe, seed: int, config: BenchConfig) -> str:
-        if any(isinstance(layer, FixedLayer) for layer in config.layers):
-            raise LabctlError(f"Bench {config.name} has a printed layer, so it can only measure that mask.")
-        data = self._data[source] = self._data.get(source) or self._load(source)
-        if (config.name, data.classes) not in self._geometries:
-            self._geometries[config.name, data.classes] = geometry_for(data.classes, config)
-        geometry = self._geometries[config.name, data.classes]
-        key = training_key(data.key, recipe, geometry, seed)
-        if key not in self._trained:
-            without_hash = data.name.partition("#")[0]
-            stem = "".join(each if each.isalnum() else "-" for each in without_hash[:40]).strip("-") or "own"
-            name = self._trained[key] = free_name(f"{stem}-{recipe.name}-{key[:8]}", self._mask_paths)
-            self._plan.trainings[name] = Training(
+    def _mask_to_train(self, source: str, recipe: Recipe, seed: int, bench: str) -> str:
+        """Returns the name of the mask with these settings, and plans its training if it does not exist."""
+        geometry = self._geometry(bench, source)
+        outline = self._outline(source)
+        key = training_key(outline.content_hash, recipe, geometry, seed)
+        if key not in self._masks_by_key:
+            name = free_name(f"{_name_stem(outline.name)}-{recipe.name}-{key[:8]}", self._mask_paths)
+            self._masks_by_key[key] = name
+            self._plan.trainings[name] = PlannedTraining(
                 mask=name, key=key, dataset=source, recipe=recipe, geometry=geometry, seed=seed
             )
-        name = self._trained[key]
+        name = self._masks_by_key[key]
         if name not in self._plan.trainings:
-            self._plan.reused.add(name)
-        self._plan.data[name] = data
+            self._plan.reused_masks.add(name)
+        self._plan.datasets_by_mask[name] = outline
         return name
 
-    def _load(self, source: str) -> Data:
+    def _make_geometry(self, bench: str, source: str) -> Geometry:
+        config = self._plan.benches[bench]
+        if any(isinstance(layer, FixedLayer) for layer in config.layers):
+            raise LabctlError(f"Bench {bench} has a printed layer, so it can only measure that mask.")
+        outline = self._outline(source)
+        geometry = geometry_for(outline.classes, config, image_shape=outline.image_shape)
+        require_working_geometry(geometry)
+        return geometry
+
+    def _load_outline(self, source: str) -> DatasetOutline:
         try:
             data = load_dataset(source)
         except LabctlError as error:
-            release, selected = SELECTIONS.get(source, (source, ()))
-            if not isinstance(error.__cause__, DownloadError) or release not in RELEASES:
+            release_name, selected = SELECTIONS.get(source, (source, ()))
+            if not isinstance(error.__cause__, DownloadError) or release_name not in RELEASES:
                 raise
             self._plan.missing.append(str(error))
-            classes, all_classes = (
-                len(selected or RELEASES[release].class_names),
-                RELEASES[release].class_names,
-            )
-            images = RELEASES[release].test_count * classes // len(all_classes)
-            return Data(source, source, classes, images, images * 28 * 28)
-        held_out_bytes = data.validation.images.nbytes + data.test.images.nbytes + 8 * len(data.train)
-        return Data(data.name, data.content_hash(), len(data.class_names), len(data.test), held_out_bytes)
+            release = RELEASES[release_name]
+            classes = len(selected or release.class_names)
+            images = release.test_count * classes // len(release.class_names)
+            return DatasetOutline(source, classes, images, content_hash=source, held_out_bytes=images * 28**2)
+        return DatasetOutline(
+            data.name,
+            classes=len(data.class_names),
+            test_images=len(data.test),
+            content_hash=data.content_hash(),
+            image_shape=data.train.images.shape[1:],
+            held_out_bytes=data.validation.images.nbytes + data.test.images.nbytes + 8 * len(data.train),
+        )
 
-    def _existing_mask(self, typed: str, config: BenchConfig, source: str | None) -> tuple[str, bool]:
-        if (typed, config.name, source) not in self._existing:
-            mask = load_mask(typed)
-            require_fit(mask, config)
-            if source is None and mask.held_out is None:
-                raise LabctlError(
-                    f'Mask {mask.name} came without images. Give its sweep some: dataset = "mnist"'
-                )
-            sample = draw_sample(mask, source, "test", 1, 0)
-            images = len(mask.held_out.test) if mask.held_out and source is None else None
-            images = images or (self._data.get(str(source)) or self._load(str(source))).test_images
-            self._plan.data.setdefault(mask.name, Data(sample.dataset, "", mask.geometry.classes, images, 0))
-            self._existing[typed, config.name, source] = mask.name, mask.adapted
-        return self._existing[typed, config.name, source]
+    def _check_existing_mask(self, typed: str, bench: str, source: str | None) -> tuple[str, bool]:
+        """Returns the mask's name as it is stored, and whether it is adapted."""
+        mask = load_mask(typed)
+        require_fit(mask, self._plan.benches[bench])
+        if source is None and mask.held_out is None:
+            raise LabctlError(f'Mask {mask.name} came without images. Give its sweep some: dataset = "mnist"')
+        sample = draw_sample(mask, source, "test", count=1, seed=0)
+        outline = DatasetOutline(sample.dataset, mask.geometry.classes, sample.available)
+        self._plan.datasets_by_mask.setdefault(mask.name, outline)
+        return mask.name, mask.adapted
 
-    def _require_calibration(self, config: BenchConfig, step: str, purpose: str) -> None:
+    def _check_calibration(self, bench: str, step: str, purpose: str) -> None:
+        config = self._plan.benches[bench]
         # A service at an address may have been calibrated from another workspace.
-        if self._file.options.calibrate or config.service.address or (config.name, step) in self._calibrated:
+        if self._file.options.calibrate or config.service.address:
             return
-        if not any(result.step == step and result.adopted for result in list_results(config.name)):
+        if not any(result.step == step and result.adopted for result in list_results(bench)):
             raise LabctlError(
-                f"{purpose} needs bench {config.name} to be calibrated. Add calibrate = true, or run: "
-                f"{calibrate_command(config)}"
+                f"{purpose} needs bench {bench} to be calibrated. Add calibrate = true, or run: "
+                f"{config.command('calibrate')}"
             )
-        self._calibrated.add((config.name, step))
 
-    def _references(self, bench: str, points: list[Point]) -> list[Point]:
+    def _reference_candidates(self, bench: str, points: list[CampaignPoint]) -> list[CampaignPoint]:
         own = [point for point in points if point.bench == bench]
         level = "none" if all(point.corrections == "none" for point in own) else "all"
         if typed := self._file.options.reference.mask:
-            name = self._existing_mask(typed, self._plan.benches[bench], None)[0]
-            return [Point(bench, name, level)]
-        candidates = dict.fromkeys(Point(bench, point.mask, level, point.dataset) for point in own)
+            name, _ = self._existing_mask(typed, bench, None)
+            return [CampaignPoint(bench, name, level)]
+        candidates = dict.fromkeys(CampaignPoint(bench, point.mask, level, point.dataset) for point in own)
         return list(candidates)[:REFERENCE_CANDIDATES]
 
 
-def _shuffled(points: list[Point], seed: int) -> list[Point]:
+def _name_stem(dataset: str) -> str:
+    without_hash = dataset.partition("#")[0]
+    stem = "".join(character if character.isalnum() else "-" for character in without_hash[:40])
+    return stem.strip("-") or "own"
+
+
+def _shuffled(points: list[CampaignPoint], seed: int) -> list[CampaignPoint]:
     """Benches take their masks in one order, so that all can start on the first that is trained."""
     kinds = list(dict.fromkeys(replace(point, bench="") for point in points))
     places = dict(zip(kinds, np.random.default_rng(seed).permutation(len(kinds)), strict=True))
     return sorted(points, key=lambda point: places[replace(point, bench="")])
-
-
-def _beside(file: CampaignFile, typed: str) -> Path:
-    return file.path.absolute().parent / Path(typed).expanduser()
-
-
-@contextmanager
-def _blaming(where: str) -> Iterator[None]:
-    try:
-        yield
-    except LabctlError as error:
-        raise LabctlError(f"{where}: {error}") from error

@@ -1,4 +1,4 @@
-"""What might foretell a mask's gap, noted as it is measured so that a report needs no mask."""
+"""What might predict a mask's gap. It is noted as the mask is measured, so a report needs no mask."""
 
 import math
 from typing import Any
@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labctl.measuring.images import Sample
-from labctl.store.catalogue import mask_path, read_record
 from labctl.store.mask import Mask
 
 PREDICTORS = {
@@ -20,11 +19,19 @@ PREDICTORS = {
 }
 
 
-def facts_of(
+def mask_facts(
     mask: Mask, displayed_rad: NDArray[np.float32], sample: Sample, twin_accuracy: float | None
 ) -> dict[str, Any]:
-    """The predictors that a measurement does not hold itself, and how the mask was trained."""
-    labels, origin = sample.split.labels, mask.origin.document()
+    """Returns the predictors that a measurement does not hold itself, and how the mask was trained.
+
+    Args:
+        mask: A mask of the workspace.
+        displayed_rad: Its (layers, rows, columns) phases, as the panels showed them.
+        sample: The images that it was measured on, with the model's readings.
+        twin_accuracy: The accuracy, from 0 to 1, that the bench's twin expects on them, if it has a twin.
+    """
+    labels = sample.split.labels
+    origin = mask.origin.document()
     sim_accuracy = float(np.mean(sample.sim_readings.argmax(axis=1) == labels))
     return {
         "two_pi_jumps": jump_share(displayed_rad),
@@ -35,18 +42,22 @@ def facts_of(
         "settings": origin.get("settings") if "training_key" in origin else None,
         "parent": origin.get("parent"),
         "roughness_before_two_pi": origin.get("roughness_before_two_pi"),
-        "model_accuracy": read_record(mask_path(mask.name))["accuracy"],
+        "model_accuracy": mask.scores["accuracy"],
     }
 
 
 def jump_share(displayed_rad: NDArray[np.float32]) -> float:
-    """Of the pixels that share an edge, the pairs that are over half a turn apart."""
+    """Returns the share of adjacent pixels in (layers, rows, columns) phases that are over π apart."""
     steps = np.concatenate([np.diff(displayed_rad, axis=axis).ravel() for axis in (-2, -1)])
     return float(np.mean(np.abs(steps) > math.pi)) if steps.size else 0.0
 
 
 def decision_margin(readings: NDArray[np.float32], labels: NDArray[np.int64]) -> float:
-    """The right detector's lead over the best wrong one, as a share of the light on both, on average."""
+    """Returns the right detector's mean lead over the best wrong one, as a share of the light on both.
+
+    `readings` has the shape (images, classes), and `labels` holds each image's class.
+    """
     is_right = np.arange(readings.shape[1]) == labels[:, None]
-    right, wrong = readings[is_right], np.where(is_right, 0, readings).max(axis=1)
+    right = readings[is_right]
+    wrong = np.where(is_right, 0, readings).max(axis=1)
     return float(np.mean((right - wrong) / np.maximum(right + wrong, np.finfo(np.float32).tiny)))

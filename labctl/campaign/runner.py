@@ -1,29 +1,26 @@
-"""Starting and resuming a campaign."""
+"""Planning, starting and resuming a campaign."""
 
-import json
-import shutil
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
-from labctl.campaign.attendant import Attendant
-from labctl.campaign.changes import changes, contents_of
+from labctl.campaign.bench_runner import BenchRunner
+from labctl.campaign.changes import changes_since_start, contents_of
 from labctl.campaign.cluster import MAX_TRAININGS_AT_ONCE, scheduler_at
-from labctl.campaign.estimate import Costs, Estimate
+from labctl.campaign.context import JOURNAL, Log, RunContext
+from labctl.campaign.entries import BenchEntry
+from labctl.campaign.estimate import CampaignEstimate, CostModel
 from labctl.campaign.file import CampaignFile, read_campaign
-from labctl.campaign.journal import Journal
-from labctl.campaign.plan import Plan, make_plan
-from labctl.campaign.shift import Log, Shift
-from labctl.campaign.status import Status, status_of
-from labctl.campaign.training import SchedulerLost, Trainings
+from labctl.campaign.journal import Journal, campaign_command, moved_paths
+from labctl.campaign.links import require_measurements
+from labctl.campaign.plan import CampaignPlan, make_plan
+from labctl.campaign.status import CampaignStatus, status_of
+from labctl.campaign.training import SchedulerLost, TrainingQueue
 from labctl.devices.config import BenchConfig
 from labctl.errors import LabctlError
-from labctl.files import home
 from labctl.progress import Progress, no_progress
 from labctl.service.awake import keep_awake
 from labctl.service.connection import connect, find_service
-from labctl.shell import labctl_command
 from labctl.store.database import StorageError
 from labctl.store.measurements import require_writable
 
@@ -35,12 +32,16 @@ def _quiet(text: str) -> None:
     pass
 
 
-def plan_campaign(file: str | Path) -> Estimate:
-    """Checks the whole file, and says what it needs. It starts nothing and touches no bench."""
+def plan_campaign(file: str | Path) -> CampaignEstimate:
+    """Checks a campaign's TOML `file`, and returns what it needs. It starts nothing and touches no bench.
+
+    Raises:
+        LabctlError: The file, or a bench, dataset or mask that it names, has a mistake.
+    """
     campaign = read_campaign(Path(file).expanduser())
-    Journal.called(campaign_name(campaign))
-    estimate = Costs(make_plan(campaign)).total()
-    return replace(estimate, warnings=[*estimate.warnings, *_lack_of_space(estimate)])
+    # This refuses a name that a run would refuse.
+    Journal.called(campaign.name)
+    return CostModel(make_plan(campaign)).estimate()
 
 
 def run_campaign(
@@ -52,28 +53,40 @@ def run_campaign(
     benches_at_once: int | None = None,
     progress: Progress = no_progress,
     log: Log = _quiet,
-) -> Status:
-    """Runs until every step is done or has failed, or its bench has stopped.
+) -> CampaignStatus:
+    """Trains and measures every point of a campaign file, and returns how far it came.
 
-    A campaign of this name that was started from the same settings goes on where it stopped.
+    It returns once each point is done or has failed, or its bench has stopped. A campaign of this name that
+    was started from the same settings goes on where it stopped, on the benches that it started with.
+
+    Args:
+        file: The campaign's TOML file.
+        name: What to call the campaign, in place of the name in the file or the file's own.
+        scheduler: The address of a Dask scheduler whose workers train the masks. None trains them here.
+        device: What to train on: "auto", "cpu" or "cuda".
+        benches_at_once: The most benches that work at one time. None is all of them.
+        progress: Called with a stage's name, the parts of it that are done, and their total.
+        log: Called with a line of text for each result and event, such as `print`.
+
+    Raises:
+        LabctlError: The file has a mistake, a real bench is not being served, the campaign is running
+            already or was started from other settings, or the workspace cannot be written.
     """
     campaign = read_campaign(Path(file).expanduser())
-    name = campaign_name(campaign) if name is None else name
+    if name is None:
+        name = campaign.name
     journal = Journal.called(name)
-    plan = None if journal.exists() else make_plan(campaign)
-    if plan:
+    plan = None
+    if not journal.exists():
+        plan = make_plan(campaign)
         _require_ready(plan)
-    with journal.held(name):
-        if plan and not journal.exists():
+    require_writable()
+    with journal.locked(name):
+        if plan is not None and not journal.exists():
             start(journal, name, plan)
-        elif changed := changes(journal.about()["contents"], contents_of(campaign)):
-            raise LabctlError(
-                f"Campaign {name} exists, and was started from other settings: {changed}. To start another, "
-                "add --name. It reuses the masks that are trained."
-            )
-        elif not Path(journal.about()["file"]).exists():
-            journal.follow_file(campaign.path)
-        _work(Shift(journal, progress, log), scheduler, device, benches_at_once)
+        else:
+            _require_same_campaign(journal, campaign)
+        _work(RunContext(journal, progress, log), scheduler, device, benches_at_once)
     return status_of(journal)
 
 
@@ -86,53 +99,51 @@ def resume_campaign(
     benches_at_once: int | None = None,
     progress: Progress = no_progress,
     log: Log = _quiet,
-) -> Status:
-    """Goes on at the batch where it stopped, and tries again what had failed.
+) -> CampaignStatus:
+    """Goes on at the batch where the campaign `name` stopped, and tries again what had failed.
 
-    If its file has changed, it refuses, unless `as_started` says to follow the settings that it began with.
+    With `as_started` it follows the settings that it began with, even if its file or a bench file has
+    changed since. The other arguments and the result are those of `run_campaign`.
+
+    Raises:
+        LabctlError: There is no such campaign, it is running already, its files have changed, its
+            measurements are gone, or the workspace cannot be written.
     """
     journal = Journal.existing(name)
-    about = journal.about()
-    with journal.held(about["name"]):
-        path = Path(about["file"])
-        if not path.exists():
-            log(f"{path} is gone, so it goes on as it was started. If it has moved, run it there.")
+    started = journal.campaign()
+    require_writable()
+    with journal.locked(started.name):
+        if not Path(started.file).exists():
+            log(f"{started.file} is gone, so it goes on as it was started. If it has moved, run it there.")
         elif not as_started:
-            try:
-                changed = changes(about["contents"], contents_of(read_campaign(path)))
-            except LabctlError as error:
-                changed = str(error).rstrip(".")
-            if changed:
-                raise LabctlError(
-                    f"{path} or a bench file has changed since the campaign started: {changed}. Undo that, "
-                    "or add --as-started to go on with the old settings."
-                )
-        _work(Shift(journal, progress, log), scheduler, device, benches_at_once)
+            _require_unchanged_file(journal)
+        _work(RunContext(journal, progress, log), scheduler, device, benches_at_once)
     return status_of(journal)
 
 
-def campaign_name(file: CampaignFile) -> str:
-    return file.path.stem if file.options.name is None else file.options.name
-
-
-def start(journal: Journal, name: str, plan: Plan) -> None:
-    costs = Costs(plan)
+def start(journal: Journal, name: str, plan: CampaignPlan) -> None:
+    """Writes `plan` into the empty `journal`, as the campaign `name`. Nothing is trained or measured yet."""
+    costs = CostModel(plan)
+    benches = []
+    for bench, config in plan.benches.items():
+        settings = config.model_dump(mode="json")
+        benches.append(BenchEntry(bench, config.simulated, settings, plan.reference_candidates[bench]))
+    trainings = plan.trainings.values()
     journal.create(
-        name,
-        plan.file.path,
-        contents_of(plan.file),
-        [
-            (bench, config.model_dump_json(), config.simulated, plan.references[bench])
-            for bench, config in plan.benches.items()
-        ],
-        [(each.mask, each.model_dump_json(), costs.of_training(each)) for each in plan.trainings.values()],
-        [(point, costs.of_point(point)) for point in plan.points],
+        name=name,
+        file=plan.file.path,
+        contents=contents_of(plan.file, plan.benches.values()),
+        default_bench=plan.default_bench,
+        benches=benches,
+        trainings=[(each.mask, each.model_dump_json(), costs.training_seconds(each)) for each in trainings],
+        points=[(point, costs.point_seconds(point)) for point in plan.points],
     )
 
 
-def _require_ready(plan: Plan) -> None:
-    for problem in (*plan.missing, *_lack_of_space(Costs(plan).total())):
-        raise LabctlError(problem)
+def _require_ready(plan: CampaignPlan) -> None:
+    warnings = CostModel(plan).estimate().warnings
+    if warnings:
+        raise LabctlError(warnings[0])
     for config in plan.benches.values():
         if not config.simulated and find_service(config) is None:
             # It refuses, with the command that starts the service.
@@ -140,39 +151,58 @@ def _require_ready(plan: Plan) -> None:
                 pass
 
 
-def _lack_of_space(estimate: Estimate) -> list[str]:
-    folder = next(path for path in (home().absolute(), *home().absolute().parents) if path.exists())
-    if (free := shutil.disk_usage(folder).free) >= estimate.disk_bytes:
-        return []
-    return [
-        f"It needs about {estimate.disk_bytes / 1e6:,.0f} MB, but {folder} has {free / 1e6:,.0f} MB free."
-    ]
+def _require_same_campaign(journal: Journal, file: CampaignFile) -> None:
+    """Refuses a file with other settings than the journal's, and follows one that has only moved."""
+    started = journal.campaign()
+    has_moved = not Path(started.file).exists()
+    default_bench = started.default_bench
+    if has_moved:
+        default_bench = moved_paths(default_bench, started.file, file.path)
+    if changes := changes_since_start(journal, file, default_bench):
+        raise LabctlError(
+            f"Campaign {started.name} exists, and was started from other settings: {changes}. To start "
+            "another, add --name. It reuses the masks that are trained."
+        )
+    if has_moved:
+        journal.follow_file(file.path)
 
 
-def _work(shift: Shift, scheduler: str | None, device: str, benches_at_once: int | None) -> None:
-    journal = shift.journal
+def _require_unchanged_file(journal: Journal) -> None:
+    started = journal.campaign()
     try:
-        require_writable()
+        changes = changes_since_start(journal, read_campaign(Path(started.file)), started.default_bench)
+    except LabctlError as error:
+        changes = str(error).rstrip(".")
+    if changes:
+        raise LabctlError(
+            f"{started.file} or a bench file has changed since the campaign started: {changes}. Undo that, "
+            f"or go on with the old settings: {campaign_command('resume', started.name, '--as-started')}"
+        )
+
+
+def _work(context: RunContext, scheduler: str | None, device: str, benches_at_once: int | None) -> None:
+    journal = context.journal
+    require_measurements(journal)
+    try:
         journal.reopen(benches_at_once)
-        rows = journal.rows("SELECT config FROM benches")
-        configs = [BenchConfig.parse(json.loads(row[0]), "the campaign's journal") for row in rows]
+        configs = [BenchConfig.parse(bench.config, JOURNAL) for bench in journal.benches()]
         with ExitStack() as stack:
             if not all(config.simulated for config in configs):
                 stack.enter_context(keep_awake())
-            remote = stack.enter_context(scheduler_at(scheduler, shift, device)) if scheduler else None
-            trainings = Trainings(shift, device, remote)
-            trainers = stack.enter_context(ThreadPoolExecutor(MAX_TRAININGS_AT_ONCE if remote else 1))
-            attendants = stack.enter_context(ThreadPoolExecutor(benches_at_once or len(configs)))
+            remote = stack.enter_context(scheduler_at(scheduler, context, device)) if scheduler else None
+            trainings = TrainingQueue(context, device, remote)
+            training_threads = stack.enter_context(ThreadPoolExecutor(MAX_TRAININGS_AT_ONCE if remote else 1))
+            bench_threads = stack.enter_context(ThreadPoolExecutor(benches_at_once or len(configs)))
             # Whatever ends this, the threads stop at their next frame and leave their shutters closed.
-            stack.callback(shift.stop.set)
-            jobs = {trainers.submit(trainings.train, training) for training in trainings.pending}
-            jobs |= {attendants.submit(Attendant(shift, config, trainings).run) for config in configs}
-            while jobs:
-                ended, jobs = wait(jobs, WAKE_S, FIRST_EXCEPTION)
-                for job in ended:
-                    job.result()
+            stack.callback(context.stop.set)
+            running = {training_threads.submit(trainings.train, training) for training in trainings.pending}
+            for config in configs:
+                running.add(bench_threads.submit(BenchRunner(context, config, trainings).run))
+            while running:
+                ended, running = wait(running, WAKE_S, FIRST_EXCEPTION)
+                for future in ended:
+                    future.result()
     except (StorageError, SchedulerLost, OSError) as error:
-        resume = labctl_command("campaign", "resume", shift.about["name"])
-        raise LabctlError(
-            f"{str(error).rstrip('.')}. Nothing is lost. Once that is mended: {resume}"
-        ) from error
+        cause = str(error).rstrip(".")
+        resume = campaign_command("resume", context.campaign.name)
+        raise LabctlError(f"{cause}. Nothing is lost. Once that is mended: {resume}") from error

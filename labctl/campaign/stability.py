@@ -52,19 +52,18 @@ class BeamWatch:
             )
 
 
-def require_light(bench: BenchControl, earlier: float) -> float:
-    BeamWatch().require_light(bench)
-    return earlier
-
-
 def reference_change(now: Measurement, first: Measurement, second: Measurement) -> tuple[float, float]:
-    """How far `now` is from two earlier measurements, beyond their noise; and that noise."""
+    """Returns how far `now` is from a baseline's `first` and `second` beyond their noise, and that noise.
+
+    Both are relative differences of the readings, for the same mask and images.
+    """
     noise = _distance(first, second)
     squared = (_distance(now, first) ** 2 + _distance(now, second) ** 2) / 2
     return float(np.sqrt(max(0, squared - noise**2))), noise
 
 
 def _distance(one: Measurement, other: Measurement) -> float:
-    """Apart from the laser's power, which changes no prediction."""
-    a, b = (each.bench_readings / np.linalg.norm(each.bench_readings) for each in (one, other))
-    return float(np.linalg.norm(a - b))
+    """Compares the readings apart from the laser's power, which changes no prediction."""
+    one_scaled = one.bench_readings / np.linalg.norm(one.bench_readings)
+    other_scaled = other.bench_readings / np.linalg.norm(other.bench_readings)
+    return float(np.linalg.norm(one_scaled - other_scaled))

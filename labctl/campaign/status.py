@@ -1,16 +1,22 @@
-"""How far a campaign has come, from its journal alone. Nothing here imports numpy."""
+"""How far campaigns have come, from their journals alone. Nothing here imports numpy."""
 
-import json
 from dataclasses import dataclass
+from typing import Literal
 
+from labctl.campaign.entries import WorkDone
 from labctl.campaign.journal import Journal
 from labctl.displayed import Displayed
+from labctl.store.database import StorageError
 
 MAX_FAILURES_LISTED = 20
+
+CampaignState = Literal["running", "paused", "stopped", "finished"]
 
 
 @dataclass(frozen=True)
 class Tally:
+    """How many trainings or points there are, and how many of them are done or have failed."""
+
     total: int
     done: int
     failed: int
@@ -19,11 +25,13 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class BenchState:
+class BenchProgress:
+    """How far one bench of a campaign has come."""
+
     name: str
     simulated: bool
     steps: Tally
-    # Measured, but no reference has vouched for them yet.
+    # Points that have been measured, but still await a reference.
     unconfirmed: int
     drifts: int
     # Why it is paused, or why it stopped.
@@ -31,60 +39,104 @@ class BenchState:
 
 
 @dataclass(frozen=True)
-class Status(Displayed):
+class CampaignStatus(Displayed):
+    """How far a campaign has come. `measurements`, `done` and `failed` count the points of all benches."""
+
     name: str
     file: str
-    # "running", "paused", "stopped" or "finished".
-    state: str
+    state: CampaignState
     trainings: Tally
-    benches: list[BenchState]
+    benches: list[BenchProgress]
     measurements: int
     done: int
     failed: int
     seconds_left: float
+    # The causes of the first 20 failed points.
     failures: list[str]
 
 
-def campaign_status(name: str) -> Status:
+Status = CampaignStatus
+
+
+@dataclass(frozen=True)
+class CampaignListing:
+    """The campaigns of a workspace, oldest first, and one line for each journal that cannot be read."""
+
+    campaigns: list[CampaignStatus]
+    unreadable: list[str]
+
+
+def campaign_status(name: str) -> CampaignStatus:
+    """Returns how far the campaign `name` has come. It may be running in another process.
+
+    Raises LabctlError if there is no such campaign, or if its journal is damaged.
+    """
     return status_of(Journal.existing(name))
 
 
-def status_of(journal: Journal) -> Status:
-    about, running = journal.about(), journal.is_held()
-    trainings = _tally(journal, "trainings")
+def list_campaigns(last: int | None = None) -> CampaignListing:
+    """Returns the workspace's campaigns, or only the `last` few. A damaged journal hides no other."""
+    started = []
+    unreadable = []
+    for journal in Journal.in_workspace():
+        try:
+            if journal.is_readable_campaign():
+                started.append((journal.campaign().created, journal))
+        except StorageError as error:
+            unreadable.append(str(error))
+    started.sort(key=lambda pair: pair[0])
+    campaigns = []
+    for _, journal in started[-last:] if last else started:
+        try:
+            campaigns.append(status_of(journal))
+        except StorageError as error:
+            unreadable.append(str(error))
+    return CampaignListing(campaigns, unreadable)
+
+
+def status_of(journal: Journal) -> CampaignStatus:
+    """Returns how far the campaign in `journal` has come, and raises StorageError if that is damaged."""
+    campaign = journal.campaign()
+    running = journal.is_locked()
+    trainings = _tally(journal.training_work())
     benches = []
-    for row in journal.rows("SELECT name, simulated, trouble FROM benches"):
-        query = "SELECT total(seconds), total(drifted) FROM checks WHERE bench = ?"
-        ((checking_s, drifts),) = journal.rows(query, row["name"])
-        steps = _tally(journal, "steps WHERE bench = ?", row["name"], extra_s=checking_s)
-        unconfirmed = len(journal.unconfirmed(row["name"]))
-        benches.append(
-            BenchState(row["name"], bool(row["simulated"]), steps, unconfirmed, int(drifts), row["trouble"])
+    for bench in journal.benches():
+        progress = BenchProgress(
+            name=bench.name,
+            simulated=bench.simulated,
+            steps=_tally(journal.bench_work(bench.name)),
+            unconfirmed=journal.unconfirmed_points(bench.name),
+            drifts=journal.drifts(bench.name),
+            trouble=bench.trouble,
         )
-    total = sum(bench.steps.total for bench in benches)
-    done, failed = sum(bench.steps.done for bench in benches), sum(bench.steps.failed for bench in benches)
+        benches.append(progress)
+    benches_left_s = [bench.steps.seconds_left for bench in benches]
+    in_turns_s = sum(benches_left_s) / (campaign.benches_at_once or len(benches))
+    failures = journal.failures(MAX_FAILURES_LISTED)
+    return CampaignStatus(
+        name=campaign.name,
+        file=campaign.file,
+        state=_state(benches, running),
+        trainings=trainings,
+        benches=benches,
+        measurements=sum(bench.steps.total for bench in benches),
+        done=sum(bench.steps.done for bench in benches),
+        failed=sum(bench.steps.failed for bench in benches),
+        seconds_left=max(trainings.seconds_left, in_turns_s, *benches_left_s),
+        failures=[f"{point.mask} on {point.bench}: {cause}" for point, cause in failures],
+    )
+
+
+def _state(benches: list[BenchProgress], running: bool) -> CampaignState:
     if running:
-        state = "paused" if any(bench.trouble for bench in benches) else "running"
-    else:
-        unfinished = done + failed < total or any(bench.unconfirmed for bench in benches)
-        state = "stopped" if unfinished else "finished"
-    each_s = [bench.steps.seconds_left for bench in benches]
-    left_s = max(trainings.seconds_left, *each_s, sum(each_s) / (about["benches_at_once"] or len(benches)))
-    failures = [
-        f"{json.loads(row['point'])['mask']} on {row['bench']}: {row['error']}"
-        for row in journal.rows("SELECT * FROM steps WHERE state = 'failed' LIMIT ?", MAX_FAILURES_LISTED)
-    ]
-    return Status(
-        about["name"], about["file"], state, trainings, benches, total, done, failed, left_s, failures
-    )
+        return "paused" if any(bench.trouble for bench in benches) else "running"
+    for bench in benches:
+        if bench.unconfirmed or bench.steps.done + bench.steps.failed < bench.steps.total:
+            return "stopped"
+    return "finished"
 
 
-def _tally(journal: Journal, rows: str, *values: str, extra_s: float = 0) -> Tally:
-    ((total, pending, failed, left_s, planned_s, taken_s),) = journal.rows(
-        "SELECT count(*), total(state = 'pending'), total(state = 'failed'), "
-        "total(planned_s * (state = 'pending')), total(planned_s * (seconds NOTNULL)), total(seconds) "
-        f"FROM {rows}",
-        *values,
-    )
-    pace = (taken_s + extra_s) / planned_s if planned_s else 1
-    return Tally(total, int(total - pending - failed), int(failed), left_s * pace)
+def _tally(work: WorkDone) -> Tally:
+    pace = work.spent_s / work.ended_planned_s if work.ended_planned_s else 1
+    done = work.total - work.pending - work.failed
+    return Tally(work.total, done, work.failed, work.pending_planned_s * pace)

@@ -1,20 +1,21 @@
 """Training a campaign's masks, in this process or on Dask's workers, while the benches measure."""
 
-import json
 import platform
 import threading
 import time
 from collections.abc import Callable
+from functools import cache
 from importlib.metadata import version
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labctl.api.training import trained_mask
-from labctl.campaign.plan import Training
-from labctl.campaign.shift import Shift, one_line, raise_if_fatal
+from labctl.campaign.context import JOURNAL, RunContext, one_line, raise_if_storage_failed
+from labctl.campaign.plan import PlannedTraining
 from labctl.errors import LabctlError
 from labctl.learning.datasets import Dataset, load_dataset
+from labctl.learning.datasets.loading import load_with_former_split
 from labctl.progress import no_progress
 from labctl.store.catalogue import mask_paths, read_record
 from labctl.store.identity import training_key
@@ -24,89 +25,118 @@ from labctl.store.origin import Origin
 from labctl.version import __version__
 
 # Phases, origin and readings: all of a mask that the runner does not have already.
-Learned = tuple[NDArray[np.float32], Origin, dict[str, NDArray[np.float32]]]
-Remote = Callable[[Training, Dataset], Learned]
+LearnedParts = tuple[NDArray[np.float32], Origin, dict[str, NDArray[np.float32]]]
+RemoteTrainer = Callable[[PlannedTraining, Dataset], LearnedParts]
 
 POLL_S = 0.1
 
 
 class SchedulerLost(LabctlError):
-    pass
+    """The Dask scheduler has gone away, which ends the run but counts against no training."""
 
 
-class Trainings:
-    def __init__(self, shift: Shift, device: str, remote: Remote | None) -> None:
-        self._shift, self._device, self._remote = shift, device, remote
-        rows = shift.journal.rows("SELECT training FROM trainings WHERE state = 'pending' ORDER BY rowid")
-        self.pending = [Training.parse(json.loads(row[0]), "the campaign's journal") for row in rows]
-        if self.pending and not remote:
+class TrainingQueue:
+    """The trainings that a campaign still needs, which its benches can wait for.
+
+    They run on `device` ("auto", "cpu" or "cuda") in this process, or through `remote` if it is given.
+    Raises LabctlError for a device that this PC lacks.
+    """
+
+    def __init__(self, context: RunContext, device: str, remote: RemoteTrainer | None) -> None:
+        self._context = context
+        self._device = device
+        self._remote = remote
+        self.pending = [PlannedTraining.parse(each, JOURNAL) for each in context.journal.pending_trainings()]
+        if self.pending and remote is None:
             from labctl.learning.fitting import choose_device
 
             # A mistyped device is refused once, and not recorded against every mask.
             choose_device(device)
         self._ended = {training.mask: threading.Event() for training in self.pending}
-        self._errors: dict[str, str] = {}
-        self._datasets: dict[str, tuple[Dataset, str]] = {}
+        self._failures: dict[str, str] = {}
+        self._load = cache(_with_hash)
         self._loading = threading.Lock()
 
     def wait_for(self, mask: str) -> str | None:
-        """Returns why it could not be trained, if it could not."""
+        """Waits for the mask of this name. Returns None once it exists, or why it could not be trained."""
         while mask in self._ended and not self._ended[mask].wait(POLL_S):
-            self._shift.go_on()
-        return self._errors.get(mask)
+            self._context.raise_if_stopping()
+        return self._failures.get(mask)
 
-    def train(self, training: Training) -> None:
-        shift, started_s, failure = self._shift, time.perf_counter(), None
-        for _ in range(1 + shift.options.retries):
-            shift.go_on()
-            try:
-                self._attempt(training)
-            except SchedulerLost:
-                raise
-            except Exception as error:
-                raise_if_fatal(error)
-                failure = self._errors[training.mask] = f"Its training failed. {one_line(error)}"
-                shift.note(f"Training {training.mask} failed. {one_line(error)}")
-            else:
-                self._errors.pop(training.mask, None)
-                failure = None
+    def train(self, training: PlannedTraining) -> None:
+        """Trains and stores one of `pending`, with retries, and notes in the journal how that ended.
+
+        Raises StorageError or SchedulerLost, after which no other training could succeed either.
+        """
+        context = self._context
+        started_s = time.perf_counter()
+        failure = self._attempt(training)
+        for _ in range(context.options.retries):
+            if failure is None:
                 break
-        shift.journal.end_training(
-            training.mask, None if failure else time.perf_counter() - started_s, failure
-        )
+            failure = self._attempt(training)
+        if failure is None:
+            context.journal.end_training(training.mask, time.perf_counter() - started_s)
+        else:
+            self._failures[training.mask] = failure
+            context.journal.fail_training(training.mask, failure)
         self._ended[training.mask].set()
-        shift.progress("Training", sum(event.is_set() for event in self._ended.values()), len(self._ended))
+        ended = sum(event.is_set() for event in self._ended.values())
+        context.progress("Training", ended, len(self._ended))
 
-    def _attempt(self, training: Training) -> None:
-        # Stored just before a crash, or by another campaign.
+    def _attempt(self, training: PlannedTraining) -> str | None:
+        """Returns why it failed, if it did."""
+        self._context.raise_if_stopping()
+        try:
+            self._train_and_store(training)
+        except SchedulerLost:
+            raise
+        except Exception as error:
+            raise_if_storage_failed(error)
+            self._context.log_event(f"Training {training.mask} failed. {one_line(error)}")
+            return f"Its training failed. {one_line(error)}"
+        return None
+
+    def _train_and_store(self, training: PlannedTraining) -> None:
+        # It may have been stored just before a crash, or by another campaign.
         if path := mask_paths().get(training.mask.casefold()):
             if read_record(path)["origin"].get("training_key") != training.key:
                 raise LabctlError(f"Another mask has been given the name {training.mask}.")
             return
-        data, key = self._dataset(training.dataset)
-        if training_key(key, training.recipe, training.geometry, training.seed) != training.key:
-            raise LabctlError(f"Dataset {training.dataset} has changed since the campaign started.")
+        data = self._dataset_of(training)
         if self._remote:
             phase_rad, origin, readings = self._remote(training, data)
             save_mask(Mask(training.mask, phase_rad, training.geometry, origin, HeldOut.of(data), readings))
             return
-        job = (training.mask, data, training.recipe, training.geometry, training.seed)
-        with trained_mask(*job, self._device, self._shift.go_on) as mask:
+        arguments = (training.mask, data, training.recipe, training.geometry, training.seed)
+        with trained_mask(*arguments, self._device, self._context.raise_if_stopping) as mask:
             save_mask(mask)
 
-    def _dataset(self, source: str) -> tuple[Dataset, str]:
-        with self._loading:
-            if source not in self._datasets:
-                data = load_dataset(source)
-                self._datasets[source] = data, data.content_hash()
-            return self._datasets[source]
+    def _dataset_of(self, training: PlannedTraining) -> Dataset:
+        # A campaign that labctl 0.1.0 started goes on with that version's split of a user's own images.
+        for loader in (load_dataset, load_with_former_split):
+            with self._loading:
+                data, data_hash = self._load(loader, training.dataset)
+            if training_key(data_hash, training.recipe, training.geometry, training.seed) == training.key:
+                return data
+        raise LabctlError(f"Dataset {training.dataset} has changed since the campaign started.")
 
 
-def train_on_worker(training: Training, data: Dataset, device: str, runner_version: str) -> Learned:
-    """All comes and goes with the task. Only a checkpoint touches the worker's disk."""
+def _with_hash(loader: Callable[[str], Dataset], source: str) -> tuple[Dataset, str]:
+    data = loader(source)
+    return data, data.content_hash()
+
+
+def train_on_worker(
+    training: PlannedTraining, data: Dataset, device: str, runner_version: str
+) -> LearnedParts:
+    """Runs `training` on `data`, on the `device` of a Dask worker. Only a checkpoint touches its disk.
+
+    Raises LabctlError if the worker's labctl is not of the `runner_version`.
+    """
     if runner_version != __version__:
         raise LabctlError(f"A worker has labctl {__version__}, but the runner has {runner_version}.")
-    job = (training.mask, data, training.recipe, training.geometry, training.seed)
-    with trained_mask(*job, device, no_progress) as mask:
+    arguments = (training.mask, data, training.recipe, training.geometry, training.seed)
+    with trained_mask(*arguments, device, no_progress) as mask:
         origin = mask.origin.changed(worker={"host": platform.node(), "torch": version("torch")})
     return mask.phase_rad, origin, mask.readings

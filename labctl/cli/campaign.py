@@ -5,19 +5,18 @@ from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from labctl.cli.common import JsonOption, print_blocks, print_json, print_table
 from labctl.errors import LabctlError
 from labctl.progress import duration, progress_bar
-from labctl.shell import labctl_command
 from labctl.views import facts
 
 if TYPE_CHECKING:
-    from labctl.campaign.estimate import Estimate
-    from labctl.campaign.status import Status
+    from labctl.campaign.estimate import CampaignEstimate
+    from labctl.campaign.status import CampaignStatus
 
 app = typer.Typer(no_args_is_help=True, help="Train and measure many masks, unattended.")
 
@@ -42,15 +41,24 @@ def run(
     json: JsonOption = False,
 ) -> None:
     """Train, deploy and measure every point of a campaign file."""
+    from labctl.campaign.file import read_campaign
     from labctl.campaign.runner import plan_campaign, run_campaign
 
     if not dry_run:
-        options = {"scheduler": scheduler, "device": device, "benches_at_once": benches_at_once}
-        return _attend(partial(run_campaign, file, name=name), options, json)
+        options: dict[str, Any] = {
+            "scheduler": scheduler,
+            "device": device,
+            "benches_at_once": benches_at_once,
+        }
+        if name is None:
+            name = read_campaign(file.expanduser()).name
+        return _run_and_print(partial(run_campaign, file, name=name, **options), name, json)
     estimate = plan_campaign(file)
     for warning in estimate.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
-    return print_json(asdict(estimate) | {"seconds": estimate.seconds}) if json else _print_estimate(estimate)
+    if json:
+        return print_json(asdict(estimate) | {"seconds": estimate.seconds})
+    return _print_estimate(estimate)
 
 
 @app.command()
@@ -65,8 +73,8 @@ def resume(
     """Go on at the batch where a campaign stopped, and try its failed steps again."""
     from labctl.campaign.runner import resume_campaign
 
-    options = {"scheduler": scheduler, "device": device, "benches_at_once": benches_at_once}
-    _attend(partial(resume_campaign, name, as_started=as_started), options, json)
+    options: dict[str, Any] = {"scheduler": scheduler, "device": device, "benches_at_once": benches_at_once}
+    _run_and_print(partial(resume_campaign, name, as_started=as_started, **options), name, json)
 
 
 @app.command()
@@ -75,30 +83,36 @@ def status(
     json: JsonOption = False,
 ) -> None:
     """Say how far campaigns have come."""
-    from labctl.campaign.journal import Journal
-    from labctl.campaign.status import campaign_status, status_of
+    from labctl.campaign.status import campaign_status, list_campaigns
 
     if name is not None:
         found = campaign_status(name)
         return print_json(asdict(found)) if json else print_blocks(facts.campaign(found))
-    campaigns = [status_of(journal) for journal in Journal.all()]
+    listing = list_campaigns()
+    for problem in listing.unreadable:
+        print(f"Warning: {problem}", file=sys.stderr)
     if json:
-        return print_json({"campaigns": list(map(asdict, campaigns))})
-    if not campaigns:
-        return print("No campaigns yet: run `labctl campaign run FILE`.")
-    return print_table(*facts.Table.of(list(map(facts.campaign_row, campaigns))))
+        print_json(asdict(listing))
+    elif listing.campaigns:
+        print_table(*facts.Table.of([facts.campaign_row(campaign) for campaign in listing.campaigns]))
+    elif not listing.unreadable:
+        print("No campaigns yet. To start one, see: labctl campaign run --help")
+    return None
 
 
 @app.command()
 def report(
     name: NameArgument,
     out: Annotated[Path | None, typer.Option(help="A folder. By default, one in the workspace.")] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace files there that labctl did not write.")
+    ] = False,
     json: JsonOption = False,
 ) -> None:
     """Write one HTML page with the results so far, and its figures as PNG and PDF."""
     from labctl.analysis.report import report_campaign
 
-    written = report_campaign(name, out)
+    written = report_campaign(name, out, overwrite=overwrite)
     if json:
         files = {"page": str(written.page), "figures": list(map(str, written.figures))}
         return print_json(files | {"rankings": list(map(asdict, written.rankings))})
@@ -123,42 +137,46 @@ def export(
     return print(f"Wrote {rows:,} measurements to {file}.")
 
 
-def _attend(work: Callable[..., "Status"], options: dict[str, str | int | None], json: bool) -> None:
+def _run_and_print(work: Callable[..., "CampaignStatus"], name: str, json: bool) -> None:
+    from labctl.campaign.journal import Journal, campaign_command
+
+    again = campaign_command("resume", name)
     try:
         with progress_bar() as progress:
-            ended = work(progress=progress, log=lambda text: print(text, file=sys.stderr), **options)
+            ended = work(progress=progress, log=lambda text: print(text, file=sys.stderr))
     except KeyboardInterrupt:
-        print("Stopped, with nothing lost. `labctl campaign resume NAME` goes on.", file=sys.stderr)
+        if Journal.called(name).exists():
+            print(f"Stopped, with nothing lost. To go on: {again}", file=sys.stderr)
+        else:
+            print("Stopped, with nothing lost. To go on, run the same command again.", file=sys.stderr)
         raise typer.Exit(130) from None
     if json:
         print_json(asdict(ended))
     else:
         print_blocks(facts.campaign(ended))
-    again = labctl_command("campaign", "resume", ended.name)
     for bench in ended.benches:
         if bench.trouble:
             raise LabctlError(f"Bench {bench.name} stopped. {bench.trouble} Then go on with: {again}")
     if ended.failed:
-        raise LabctlError(
-            f"{ended.failed:,} of {ended.measurements:,} steps failed. To try them again: {again}"
-        )
+        failed = f"{ended.failed:,} of {ended.measurements:,} steps failed"
+        raise LabctlError(f"{failed}. To try them again: {again}")
     if not json:
-        print(f"For the results: {labctl_command('campaign', 'report', ended.name)}")
+        print(f"For the results: {campaign_command('report', ended.name)}")
 
 
-def _print_estimate(estimate: "Estimate") -> None:
-    lines = {
-        "Trainings": f"{estimate.trainings:,}, and {estimate.reused_masks:,} masks reused",
-        "Calibrations": f"up to {estimate.calibrations:,}" * bool(estimate.calibrations),
-        "Adaptations": f"{estimate.adaptations:,}" * bool(estimate.adaptations),
-        "Measurements": f"{estimate.measurements:,}, and {estimate.references:,} of the reference",
-        "Frames": f"about {estimate.frames:,}",
-        "Time": f"about {duration(estimate.seconds)}",
-        "Disk": f"about {estimate.disk_bytes / 1e6:,.1f} MB",
-    }
+def _print_estimate(estimate: "CampaignEstimate") -> None:
+    lines = {"Trainings": f"{estimate.trainings:,}, and {estimate.reused_masks:,} masks reused"}
+    if estimate.calibrations:
+        lines["Calibrations"] = f"up to {estimate.calibrations:,}"
+    if estimate.adaptations:
+        lines["Adaptations"] = f"{estimate.adaptations:,}"
+    lines["Measurements"] = f"{estimate.measurements:,}, and {estimate.references:,} of the reference"
+    lines["Frames"] = f"about {estimate.frames:,}"
+    lines["Time"] = f"about {duration(estimate.seconds)}"
+    lines["Disk"] = f"about {estimate.disk_bytes / 1e6:,.1f} MB"
     for name, text in lines.items():
-        if text:
-            print(f"{name:<14}{text}")
+        print(f"{name:<14}{text}")
     print(f"Of that time, training on one core takes {duration(estimate.training_seconds)}, and")
     for name, seconds in estimate.bench_seconds.items():
-        print(f"  bench {name}{' (simulated)' * (name in estimate.simulated_benches)} {duration(seconds)}")
+        mark = " (simulated)" if name in estimate.simulated_benches else ""
+        print(f"  bench {name}{mark} {duration(seconds)}")

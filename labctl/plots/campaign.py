@@ -2,8 +2,9 @@
 
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from labctl.store.measurement import Measurement
 
 Values = NDArray[np.float64]
 
-PAGE_IN, PRINT_DPI = 7.2, 300
+PAGE_IN = 7.2
+PRINT_DPI = 300
 STYLE: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 8,
@@ -38,13 +40,15 @@ MARKERS = "os^Dv<>"
 # More points than this would make a PDF slow to open, so they go in as pixels.
 MAX_VECTOR_POINTS = 500
 MAX_TICKS = 8
+IN_MODEL: dict[str, Any] = {"color": "black", "marker": "x"}
+ON_BENCH: dict[str, Any] = {"color": COLOURS[0], "marker": MARKERS[0]}
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
-    """The masks on one bench."""
+class MaskPanel:
+    """Masks that may be compared, with one value for each. Accuracies and gaps are shares of 1."""
 
-    bench: str
+    title: str
     roughness: Values
     gap: Values
     gap_intervals: Values  # (masks, 2)
@@ -53,120 +57,116 @@ class Series:
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
+class SweepPanel:
+    """Mean roughness and accuracy, from 0 to 1, at each of the `values` of one `setting` of a recipe."""
+
     title: str
     setting: str
     values: list[float]
-    roughness: list[float]
-    sim_accuracy: list[float]
-    bench_accuracies: dict[str, list[float]]
+    roughness: Values
+    sim_accuracy: Values
+    bench_accuracy: Values
 
 
 @dataclass(frozen=True, eq=False)
-class Track:
-    """The reference on one bench."""
+class ReferenceTrack:
+    """The measurements of the reference on one bench, with one value for each."""
 
     bench: str
     seconds: Values
     accuracy: Values
-    change: Values  # NaN for a baseline
+    # The relative change of its readings. It is NaN for a baseline.
+    change: Values
     drifted: NDArray[np.bool_]
 
 
-class _Styles(dict[str, dict[str, Any]]):
-    """A bench keeps its colour and marker in every panel."""
-
-    def __missing__(self, label: str) -> dict[str, Any]:
-        colour, marker = COLOURS[len(self) % len(COLOURS)], MARKERS[len(self) % len(MARKERS)]
-        return self.setdefault(label, {"color": colour, "marker": marker})
-
-
-def gap_figure(panels: Mapping[str, Sequence[Series]]) -> Figure:
-    figure, grid = _roughness_panels(panels, "Gap (percentage points)")
-    styles = _Styles()
-    for axes, all_series in zip(grid, panels.values(), strict=True):
+def gap_figure(panels: Sequence[MaskPanel]) -> Figure:
+    """Returns each mask's gap against its roughness, with all `panels` on one scale of gaps."""
+    figure, grid = _roughness_axes(panels, "Gap (percentage points)")
+    for axes, panel in zip(grid, panels, strict=True):
+        many = len(panel.gap) > MAX_VECTOR_POINTS
+        low, high = 100 * panel.gap_intervals.T
         axes.axhline(0, color="0.8", linewidth=0.6)
-        for each in all_series:
-            style, many = styles[each.bench], len(each.gap) > MAX_VECTOR_POINTS
-            low, high = 100 * each.gap_intervals.T
-            axes.vlines(each.roughness, low, high, style["color"], linewidth=0.6, alpha=0.6, rasterized=many)
-            axes.plot(
-                each.roughness, 100 * each.gap, linestyle="", label=each.bench, rasterized=many, **style
-            )
-    return _with_legend(figure)
+        axes.vlines(panel.roughness, low, high, ON_BENCH["color"], linewidth=0.6, alpha=0.6, rasterized=many)
+        axes.plot(panel.roughness, 100 * panel.gap, linestyle="", rasterized=many, **ON_BENCH)
+    return figure
 
 
-def pareto_figure(panels: Mapping[str, Sequence[Series]]) -> Figure:
-    figure, grid = _roughness_panels(panels, "Accuracy (%)")
-    styles = _Styles()
-    for axes, all_series in zip(grid, panels.values(), strict=True):
-        roughness = np.concatenate([each.roughness for each in all_series])
-        in_model = np.concatenate([each.sim_accuracy for each in all_series])
-        _draw_front(axes, roughness, in_model, "In the model", {"color": "black", "marker": "x"})
-        for each in all_series:
-            _draw_front(axes, each.roughness, each.bench_accuracy, each.bench, styles[each.bench])
+def pareto_figure(panels: Sequence[MaskPanel]) -> Figure:
+    """Returns accuracy against roughness for each of `panels`, with the model's and the bench's front."""
+    figure, grid = _roughness_axes(panels, "Accuracy (%)")
+    for axes, panel in zip(grid, panels, strict=True):
+        _draw_front(axes, panel.roughness, panel.sim_accuracy, "In the model", IN_MODEL)
+        _draw_front(axes, panel.roughness, panel.bench_accuracy, "On the bench", ON_BENCH)
     return _with_legend(figure)
 
 
 def pareto_front(roughness: Values, accuracy: Values) -> NDArray[np.intp]:
-    """The masks that are more accurate than every smoother one, smoothest first."""
+    """Returns the indices of the masks whose `accuracy` beats all of less `roughness`, smoothest first."""
     order = np.lexsort((-accuracy, roughness))
     best_before = np.maximum.accumulate(np.r_[-np.inf, accuracy[order]])[:-1]
     return np.asarray(order[accuracy[order] > best_before])
 
 
-def sweep_figure(sweeps: Sequence[Sweep]) -> Figure:
-    columns = min(3, len(sweeps))
-    bands = math.ceil(len(sweeps) / columns)
-    figure = Figure((PAGE_IN if columns > 1 else 5, 0.4 + 3.6 * bands), layout="constrained")
+def sweep_figure(panels: Sequence[SweepPanel]) -> Figure:
+    """Returns accuracy, with roughness below it, against the swept setting of each of `panels`."""
+    columns = min(3, len(panels))
+    bands = math.ceil(len(panels) / columns)
+    figure = Figure((PAGE_IN if columns > 1 else 5, 0.4 + 3.8 * bands), layout="constrained")
     grid = figure.subplots(2 * bands, columns, squeeze=False, height_ratios=[3, 2] * bands)
-    above, below, styles = grid[0::2].ravel(), grid[1::2].ravel(), _Styles()
-    for sweep, top, bottom in zip(sweeps, above, below, strict=False):
-        top.plot(100 * np.array(sweep.sim_accuracy), color="black", marker="x", label="In the model")
-        for bench, accuracies in sweep.bench_accuracies.items():
-            top.plot(100 * np.array(accuracies), label=bench, **styles[bench])
-        bottom.plot(sweep.roughness, color="black", marker="x")
-        ticks = range(0, len(sweep.values), math.ceil(len(sweep.values) / MAX_TICKS))
-        top.set(title=sweep.title, ylabel="Accuracy (%)", xticks=ticks, xticklabels=[])
-        bottom.set(xlabel=sweep.setting, ylabel="Roughness")
-        bottom.set_xticks(
-            ticks, [f"{sweep.values[tick]:g}" for tick in ticks], rotation=60 * (len(ticks) > 5)
-        )
+    above = grid[0::2].ravel()
+    below = grid[1::2].ravel()
+    for panel, top, bottom in zip(panels, above, below, strict=False):
+        top.plot(100 * panel.sim_accuracy, label="In the model", **IN_MODEL)
+        top.plot(100 * panel.bench_accuracy, label="On the bench", **ON_BENCH)
+        bottom.plot(panel.roughness, **IN_MODEL)
+        ticks = range(0, len(panel.values), math.ceil(len(panel.values) / MAX_TICKS))
+        labels = [f"{panel.values[tick]:g}" for tick in ticks]
+        top.set(title=_wrapped(panel.title, columns), ylabel="Accuracy (%)", xticks=ticks, xticklabels=[])
+        bottom.set(xlabel=panel.setting, ylabel="Roughness")
+        bottom.set_xticks(ticks, labels, rotation=60 if len(ticks) > 5 else 0)
         bottom.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    for axes in (*above[len(sweeps) :], *below[len(sweeps) :]):
+    for axes in (*above[len(panels) :], *below[len(panels) :]):
         axes.remove()
     return _with_legend(figure)
 
 
-def gallery_figure(layers: Sequence[tuple[str, NDArray[np.float32]]]) -> Figure:
-    width_in = min(PAGE_IN, 1 + 1.6 * len(layers))
-    lines = max(title.count("\n") + 1 for title, _ in layers)
-    figure = Figure((width_in, 2 * (width_in - 1) / len(layers) + 0.15 * lines + 0.1), layout="constrained")
-    grid = figure.subplots(2, len(layers), squeeze=False)
-    low, high = np.percentile(np.concatenate([phase.ravel() for _, phase in layers]), (0.1, 99.9))
-    for (title, phase), top, bottom in zip(layers, *grid, strict=True):
-        wrapped = top.imshow(
-            phase % np.float32(math.tau), cmap="magma", vmin=0, vmax=math.tau, interpolation="nearest"
-        )
-        stored = bottom.imshow(phase, cmap="viridis", vmin=low, vmax=high, interpolation="nearest")
-        top.set_title(title, fontsize=min(8, 36 / len(layers)))
-    for axes in grid.ravel():
-        axes.set_axis_off()
-    figure.colorbar(wrapped, ax=grid[0], label="Modulo 2π (rad)", shrink=0.9, aspect=12, pad=0.02)
-    figure.colorbar(stored, ax=grid[1], label="With turns (rad)", shrink=0.9, aspect=12, pad=0.02)
+def gallery_figure(rows: Sequence[tuple[str, Sequence[tuple[str, NDArray[np.float32]]]]]) -> Figure:
+    """Returns pictures of phases. Each of `rows` is a title, and some layers in radians with their labels."""
+    most = max(len(layers) for _, layers in rows)
+    width_in = min(PAGE_IN, max(4.2, 1 + 1.6 * most))
+    heights_in = []
+    for title, layers in rows:
+        lines = _wrapped(title, 1).count("\n") + max(label.count("\n") for label, _ in layers) + 2
+        heights_in.append(2 * min(1.6, (width_in - 1) / len(layers)) + 0.15 * lines + 0.1)
+    figure = Figure((width_in, sum(heights_in)), layout="constrained")
+    bands = figure.subfigures(len(rows), squeeze=False, height_ratios=heights_in).ravel()
+    for band, (title, layers) in zip(bands, rows, strict=True):
+        band.suptitle(_wrapped(title, 1), fontweight="bold", fontsize=7)
+        grid = band.subplots(2, len(layers), squeeze=False)
+        low, high = np.percentile(np.concatenate([phase.ravel() for _, phase in layers]), (0.1, 99.9))
+        for (label, phase), top, bottom in zip(layers, *grid, strict=True):
+            one_turn = phase % np.float32(math.tau)
+            wrapped = top.imshow(one_turn, cmap="magma", vmin=0, vmax=math.tau, interpolation="nearest")
+            stored = bottom.imshow(phase, cmap="viridis", vmin=low, vmax=high, interpolation="nearest")
+            top.set_title(label, fontsize=min(8, 36 / len(layers)))
+            top.set_axis_off()
+            bottom.set_axis_off()
+        band.colorbar(wrapped, ax=grid[0], label="Modulo 2π (rad)", shrink=0.9, aspect=12, pad=0.02)
+        band.colorbar(stored, ax=grid[1], label="With turns (rad)", shrink=0.9, aspect=12, pad=0.02)
     return figure
 
 
 def confusion_figure(rows: Sequence[tuple[str, Sequence[Measurement]]]) -> Figure:
+    """Returns the model's and the bench's confusion matrices. Each of `rows` is a title and measurements."""
     figure = Figure((PAGE_IN, 2.3 * len(rows)), layout="constrained")
-    for band, (title, measurements) in zip(
-        figure.subfigures(len(rows), squeeze=False).ravel(), rows, strict=True
-    ):
+    bands = figure.subfigures(len(rows), squeeze=False).ravel()
+    for band, (title, measurements) in zip(bands, rows, strict=True):
         band.suptitle(title, fontweight="bold")
         grid = band.subplots(1, 2 * len(measurements))
         for each, in_model, on_bench in zip(measurements, grid[0::2], grid[1::2], strict=True):
             for axes, where, counts, accuracy in (
-                (in_model, "Model", each.sim_confusion, each.sim_accuracy),
+                (in_model, each.compared_with.capitalize(), each.sim_confusion, each.sim_accuracy),
                 (on_bench, "Bench", each.bench_confusion, each.bench_accuracy),
             ):
                 shares = 100 * counts / np.maximum(1, counts.sum(axis=1, keepdims=True))
@@ -174,7 +174,7 @@ def confusion_figure(rows: Sequence[tuple[str, Sequence[Measurement]]]) -> Figur
                 axes.set_title(f"{textwrap.fill(each.mask, 32)}\n{where}: {accuracy:.1%}", fontsize=6)
                 ticks = range(0, len(counts), math.ceil(len(counts) / 12))
                 names = [each.class_names[tick][:10] for tick in ticks]
-                axes.set_xticks(ticks, names, fontsize=6, rotation=90 * (max(map(len, names)) > 2))
+                axes.set_xticks(ticks, names, fontsize=6, rotation=90 if max(map(len, names)) > 2 else 0)
                 axes.set_yticks(ticks, names, fontsize=6)
                 axes.set_xlabel("Predicted")
         grid[0].set_ylabel("True class")
@@ -182,43 +182,52 @@ def confusion_figure(rows: Sequence[tuple[str, Sequence[Measurement]]]) -> Figur
     return figure
 
 
-def drift_figure(tracks: Sequence[Track], limit: float) -> Figure:
+def drift_figure(tracks: Sequence[ReferenceTrack], limit: float) -> Figure:
+    """Returns the reference's accuracy and change over time. `limit` is the change that counts as drift."""
     figure = Figure((PAGE_IN, 3.8), layout="constrained")
     top, bottom = figure.subplots(2, sharex=True)
-    unit, unit_s = ("hours", 3600) if max(each.seconds.max() for each in tracks) > 7200 else ("minutes", 60)
-    styles = _Styles()
-    for each in tracks:
-        style, times = styles[each.bench], each.seconds / unit_s
-        style["rasterized"] = len(times) > MAX_VECTOR_POINTS
-        top.plot(times, 100 * each.accuracy, label=each.bench, **style)
-        bottom.plot(times, 100 * each.change, **style)
+    in_hours = max(track.seconds.max() for track in tracks) > 7200
+    for track, colour, marker in zip(tracks, cycle(COLOURS), cycle(MARKERS)):
+        times = track.seconds / (3600 if in_hours else 60)
+        style = {"color": colour, "marker": marker, "rasterized": len(times) > MAX_VECTOR_POINTS}
+        top.plot(times, 100 * track.accuracy, label=track.bench, **style)
+        bottom.plot(times, 100 * track.change, **style)
         for axes in (top, bottom):
-            axes.vlines(times[each.drifted], 0, 1, style["color"], ":", transform=axes.get_xaxis_transform())
+            axes.vlines(times[track.drifted], 0, 1, colour, ":", transform=axes.get_xaxis_transform())
     bottom.axhline(100 * limit, color="0.4", linestyle="--", linewidth=0.8, label="Limit")
     top.set(ylabel="Accuracy (%)")
-    bottom.set(ylabel="Change of readings (%)", xlabel=f"Time since the first reference ({unit})")
+    bottom.set_xlabel(f"Time since the first reference ({'hours' if in_hours else 'minutes'})")
+    bottom.set_ylabel("Change of readings (%)")
     bottom.set_ylim(bottom=-0.04 * bottom.get_ylim()[1])
     return _with_legend(figure)
 
 
-def _roughness_panels(panels: Mapping[str, Any], quantity: str) -> tuple[Figure, list[Axes]]:
+def _roughness_axes(panels: Sequence[MaskPanel], quantity: str) -> tuple[Figure, list[Axes]]:
     columns = min(2, len(panels))
     rows = math.ceil(len(panels) / columns)
     figure = Figure((PAGE_IN if columns > 1 else 5.2, 0.7 + 2.9 * rows), layout="constrained")
-    grid = [figure.add_subplot(rows, columns, number) for number in range(1, len(panels) + 1)]
-    for axes, title in zip(grid, panels, strict=True):
-        axes.set(title=title, xlabel="Roughness", ylabel=quantity)
+    grid: list[Axes] = []
+    for number, panel in enumerate(panels, 1):
+        axes = figure.add_subplot(rows, columns, number, sharey=grid[0] if grid else None)
+        axes.set(title=_wrapped(panel.title, columns), xlabel="Roughness", ylabel=quantity)
         axes.xaxis.set_major_locator(MaxNLocator(6))
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        grid.append(axes)
     return figure, grid
 
 
+def _wrapped(title: str, columns: int) -> str:
+    """Breaks the lines of a title to the width of one of so many columns."""
+    width = min(60, 96 // columns)
+    return "\n".join(textwrap.fill(line, width) for line in title.splitlines())
+
+
 def _draw_front(axes: Axes, roughness: Values, accuracy: Values, label: str, style: dict[str, Any]) -> None:
-    front, many = pareto_front(roughness, accuracy), len(roughness) > MAX_VECTOR_POINTS
-    axes.plot(
-        roughness, 100 * accuracy, linestyle="", alpha=0.3, markeredgewidth=0.6, rasterized=many, **style
-    )
-    axes.plot(roughness[front], 100 * accuracy[front], drawstyle="steps-post", label=label, **style)
+    front = pareto_front(roughness, accuracy)
+    many = len(roughness) > MAX_VECTOR_POINTS
+    percent = 100 * accuracy
+    axes.plot(roughness, percent, linestyle="", alpha=0.3, markeredgewidth=0.6, rasterized=many, **style)
+    axes.plot(roughness[front], percent[front], drawstyle="steps-post", label=label, **style)
 
 
 def _with_legend(figure: Figure) -> Figure:

@@ -3,10 +3,11 @@
 import os
 import random
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import labctl
 from labctl.campaign.journal import Journal
@@ -35,7 +36,8 @@ def kept(journal):
     query = (
         "SELECT (SELECT count(*) FROM checks) + (SELECT count(measurement) FROM steps), count(*) FROM batches"
     )
-    return tuple(journal.rows(query)[0])
+    with closing(sqlite3.connect(journal.path, timeout=PATIENCE_S)) as database:
+        return database.execute(query).fetchone()
 
 
 def drill(folder, monkeypatch, blows, masks, images, longest_delay_s):
@@ -70,7 +72,8 @@ def drill(folder, monkeypatch, blows, masks, images, longest_delay_s):
                 time.sleep(chance.uniform(0, 0.3))
             if blow == "ctrl-c" and os.name != "nt":
                 runner.send_signal(signal.SIGINT)
-                assert (runner.wait(PATIENCE_S), "nothing lost" in runner.stderr.read()) == (130, True)
+                assert runner.wait(PATIENCE_S) == 130
+                assert "nothing lost. To go on: labctl campaign resume study" in runner.stderr.read()
             else:
                 runner.kill()
                 runner.wait()
@@ -79,6 +82,6 @@ def drill(folder, monkeypatch, blows, masks, images, longest_delay_s):
         assert labctl.campaign_status("study").state == "stopped"
         ended = labctl.resume_campaign("study")
     assert (ended.state, ended.done, ended.failed) == ("finished", masks, 0)
-    assert [result.table for result in results()] == ["steady"] * masks
+    assert [result.point.steadiness for result in results()] == ["steady"] * masks
     assert everything_stored() == unbroken
     return fell_at

@@ -50,7 +50,7 @@ def results(name="study"):
 
 
 def events(name="study"):
-    return "\n".join(row[0] for row in Journal.existing(name).rows("SELECT text FROM events"))
+    return "\n".join(text for _, text in Journal.existing(name).events())
 
 
 def everything_stored():
@@ -58,6 +58,6 @@ def everything_stored():
     with closing(sqlite3.connect(database_path())) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     return [
-        each.report() | {"taken_at": 0, "seconds": 0, "readings": each.bench_readings.tobytes()}
+        each.report() | {"uid": 0, "taken_at": 0, "seconds": 0, "readings": each.bench_readings.tobytes()}
         for each in load_measurements(each.id for each in list_measurements())
     ]

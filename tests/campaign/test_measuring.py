@@ -15,7 +15,7 @@ from labctl.service.hosting import serve_bench
 from labctl.store.masks import save_mask
 from labctl.store.measurements import list_measurements, load_measurement
 from labctl_drivers.sim.devices import SimCamera, SimShutter
-from labctl_drivers.sim.table import Table
+from labctl_drivers.sim.table import SimulatedTable
 from tests.calibration.conftest import calibrated, calibrated_home  # noqa: F401
 from tests.campaign.rig import campaign_file, events, results, table
 from tests.measuring.tables import _toml
@@ -99,8 +99,8 @@ def test_what_a_knock_affected_is_taken_again(tmp_path, served, masks, monkeypat
         campaign_file(tmp_path, mask=masks, reference={"every": 1}), progress=at_image(45, knock)
     )
     assert (status.done, status.benches[0].drifts) == (3, 1)
-    assert [result.retakes for result in results()] == [0, 1, 0]
-    assert {result.table for result in results()} == {"steady"}
+    assert [result.point.retakes for result in results()] == [0, 1, 0]
+    assert {result.point.steadiness for result in results()} == {"steady"}
     assert "Measurements to retake: 1. No calibration is in use" in events()
 
 
@@ -112,14 +112,16 @@ def test_a_table_that_never_settles_ends_with_its_results_marked(tmp_path, serve
         shift[0] += line.startswith("[")
 
     assert labctl.run_campaign(campaign_file(tmp_path, mask="m0", retries=1), log=move).state == "finished"
-    assert [(result.retakes, result.table) for result in results()] == [(1, "unsteady")]
+    assert [(result.point.retakes, result.point.steadiness) for result in results()] == [(1, "unsteady")]
 
 
 def test_on_drift_it_recalibrates_adapts_again_and_retakes(tmp_path, calibrated, monkeypatch):  # noqa: F811
     values = calibrated.model_dump(mode="json", exclude_none=True)
     (tmp_path / "table.toml").write_text("".join(f"{key} = {_toml(each)}\n" for key, each in values.items()))
-    expose, tables = Table.expose, []
-    monkeypatch.setattr(Table, "expose", lambda self, seconds: tables.append(self) or expose(self, seconds))
+    expose, tables = SimulatedTable.expose, []
+    monkeypatch.setattr(
+        SimulatedTable, "expose", lambda self, seconds: tables.append(self) or expose(self, seconds)
+    )
     file = campaign_file(tmp_path, mask="m", adapt=True, effort=0.05, images=60, batch_images=60)
 
     def wait_six_hours(line):
@@ -133,13 +135,19 @@ def test_on_drift_it_recalibrates_adapts_again_and_retakes(tmp_path, calibrated,
     assert f"recalibrated, and now has calibration {after}" in events()
     parent, adapted = sorted(results(), key=lambda result: result.measurement.adapted)
     for result in (parent, adapted):
-        assert (result.retakes, result.table, result.measurement.drifted) == (1, "steady", False)
+        assert (result.point.retakes, result.point.steadiness, result.measurement.drifted) == (
+            1,
+            "steady",
+            False,
+        )
         assert result.measurement.calibration == after != before
-        assert result.facts["twin_gap"] == pytest.approx(result.measurement.gap, abs=0.2)
+        assert result.point.facts["twin_gap"] == pytest.approx(result.measurement.gap, abs=0.2)
     origin = labctl.load_mask(adapted.measurement.mask).origin
     assert (origin.calibration, origin.effort) == (after, pytest.approx(0.01))
-    assert adapted.measurement.sim_accuracy == parent.measurement.sim_accuracy
-    assert labctl.report_campaign("study").rankings[0].masks == 1
+    assert adapted.measurement.compared_with == "twin"
+    assert adapted.measurement.parent_accuracy == parent.measurement.sim_accuracy
+    (ranking,) = labctl.report_campaign("study").rankings
+    assert (ranking.masks, ranking.adapted_masks) == (1, 1)
 
 
 def fail(error):
@@ -152,8 +160,8 @@ def fail(error):
 @pytest.mark.parametrize(
     ("target", "member", "broken", "cause"),
     [
-        (Table, "_beam_w", lambda self, time_s: 0, "no light reaches the camera"),
-        (Table, "emitting", False, "labctl laser on"),
+        (SimulatedTable, "_beam_w", lambda self, time_s: 0, "Too little light reaches the camera"),
+        (SimulatedTable, "emitting", False, "labctl laser on"),
         (SimCamera, "capture", fail(DeviceError("unplugged")), "unplugged"),
     ],
 )
@@ -192,7 +200,7 @@ def test_it_goes_on_by_itself_when_its_service_is_restarted(tmp_path, config, ma
 
 
 def test_a_pause_has_an_end(tmp_path, served, masks, monkeypatch):
-    monkeypatch.setattr(Table, "emitting", False)
+    monkeypatch.setattr(SimulatedTable, "emitting", False)
     status = labctl.run_campaign(campaign_file(tmp_path, mask="m0", max_pause_hours=1e-5))
     assert (status.state, status.failed) == ("stopped", 0)
     assert "paused for over" in status.benches[0].trouble
@@ -217,6 +225,15 @@ def test_after_an_interlock_trip_that_bench_waits_for_a_person_and_the_other_goe
         bench.clear_interlock()
         bench.laser.set_emission(True)
     assert labctl.resume_campaign("study").done == 2
+
+
+def test_laser_off_stops_the_bench_until_it_is_resumed(tmp_path, served, masks, run_labctl):
+    switch_off = at_image(10, lambda: run_labctl("laser", "off", "--bench", served.file))
+    file = campaign_file(tmp_path, mask="m0", max_pause_hours=1e-3)
+    status = labctl.run_campaign(file, progress=switch_off)
+    assert (status.state, status.failed) == ("stopped", 0)
+    assert "switched off" in status.benches[0].trouble
+    assert "paused" not in events()
 
 
 def test_benches_work_at_once(tmp_path, served, masks):

@@ -48,7 +48,23 @@ def test_it_says_when_it_cannot_tell():
     assert "the same gap" in rank("", 0 * line, {"roughness": line}).verdict
     twins = rank("", line, {"roughness": line, "displayed_roughness": line**2}).verdict
     assert "Rougher masks lose more" in twins
-    assert "too few to tell it from displayed roughness" in twins
+    assert "cannot tell it from displayed roughness" in twins
+
+
+@pytest.mark.parametrize(
+    ("masks", "slope", "words"),
+    [
+        (2000, 0, "Roughness does not predict the gap"),
+        (2000, 0.1, "Roughness does not predict the gap"),
+        (2000, 0.4, "Rougher masks lose more"),
+        (30, 0, "too few to tell"),
+    ],
+)
+def test_enough_masks_can_show_that_roughness_does_not_predict(masks, slope, words):
+    roughness, noise = np.random.default_rng(0).normal(size=(2, masks))
+    verdict = rank("", slope * roughness + noise, {"roughness": roughness}, resamples=200).verdict
+    assert words in verdict
+    assert ("too few" in verdict) == (masks == 30)
 
 
 def test_the_held_out_error_is_that_of_fits_without_each_mask():

@@ -10,13 +10,7 @@ import pytest
 import xarray
 
 import labctl
-from labctl.campaign.file import read_campaign
-from labctl.campaign.journal import Journal
-from labctl.campaign.plan import make_plan
-from labctl.campaign.runner import start
-from labctl.learning.recipes import get_recipe
-from labctl.store.measurements import save_measurement
-from tests.campaign.rig import campaign_file
+from tests.campaign.made_up import MadeUpCampaign
 from tests.measuring.records import record
 
 NAME = "=1+1 <script>$\\x{é}$ 光"
@@ -26,24 +20,12 @@ DATASET = "@<b>$\\own$"
 @pytest.fixture
 def made_up(tmp_path, masks):
     """Rougher masks lose more with no corrections, and less with all. Adapted ones would spoil both."""
-    journal = Journal.called(NAME)
-    start(journal, NAME, make_plan(read_campaign(campaign_file(tmp_path, mask="m0", repeats=26))))
+    campaign = MadeUpCampaign(tmp_path, NAME, points=26)
     for number in range(26):
         level, size, adapted = ("none", "all")[number % 2], number // 2, number >= 24
         gap = 0 if adapted else (0.1 + size / 20, 0.9 - size / 20)[number % 2]
-        values = {
-            "mask": "m0",
-            "mask_hash": str(size),
-            "bench": "table",
-            "dataset": DATASET,
-            "adapted": adapted,
-        }
-        values |= {"corrections": level, "roughness": 1e3 * size, "gap": gap - 0.2}
-        stored = save_measurement(record(number, images=20 + number % 2, **values))
-        settings = get_recipe("roughness", roughness_weight=size).model_dump(mode="json", exclude={"name"})
-        facts = {"two_pi_jumps": 0, "margin": 0.5, "twin_gap": None, "recipe": "roughness", "seed": 0}
-        facts |= {"settings": settings, "roughness_before_two_pi": None, "model_accuracy": 0.9}
-        journal.end_step(journal.next_step("table"), stored.id, facts, False, 1)
+        values = {"dataset": DATASET, "adapted": adapted, "corrections": level, "gap": gap - 0.2}
+        campaign.add(size, seed=number, images=20 + number % 2, **values)
 
 
 class Page(HTMLParser):
@@ -69,6 +51,7 @@ def test_the_page_stands_alone_pools_nothing_and_keeps_names_as_text(made_up, tm
     page = Page(report.page)
     assert not page.tags & {"script", "b", "link"}
     assert [link[:22] for link in page.links] == ["data:image/png;base64,"] * 5
+    assert "Each mask sees 20 test images" in page.text
     for words in (NAME, f"table (simulated), {DATASET}, corrections: none", "SIMULATED", "Adapted masks"):
         assert words in page.text
     assert not re.search(r"\bnan\b", page.text)

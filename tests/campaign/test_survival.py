@@ -48,7 +48,7 @@ def test_a_crash_between_the_store_and_the_journal_doubles_no_row(tmp_path, serv
         raise Crash
 
     with monkeypatch.context() as patch:
-        patch.setattr(Journal, "end_step", crash)
+        patch.setattr(Journal, "end_point", crash)
         with pytest.raises(Crash):
             labctl.run_campaign(campaign_file(tmp_path, mask=masks[0]))
     stored = list_measurements()[-1]
