@@ -35,14 +35,19 @@ def scored(
         mask: The mask that was shown.
         displayed_rad: The (layers, rows, columns) phases that the panels were given for it.
         sample: The images and the model's readings of them. An adapted mask's comes from `model_sample`.
+
+    Raises:
+        ValueError: The mask is adapted, but the sample's readings are not its twin's.
     """
+    twin_calibration = sample.twin_calibration if isinstance(sample, TwinSample) else None
+    if mask.adapted and twin_calibration is None:
+        raise ValueError(f"Mask {mask.name} is adapted, so its sample must come from model_sample.")
     labels = sample.split.labels
     readout = run.readout
     sim_right = sample.sim_readings.argmax(axis=1) == labels
     bench_right = readout.counts_per_s.argmax(axis=1) == labels
     sim_accuracy = float(sim_right.mean())
     bench_accuracy = float(bench_right.mean())
-    twin_calibration = sample.twin_calibration if isinstance(sample, TwinSample) else None
     efficiency, sim_contrast = _light_on_right_detector(sample.sim_readings, labels)
     signal, bench_contrast = _light_on_right_detector(readout.counts_per_s, labels)
     return Measurement(
@@ -55,7 +60,7 @@ def scored(
         calibration=status.calibration,
         drift=run.drift,
         adapted=mask.adapted,
-        compared_with="twin" if twin_calibration else "parent" if mask.adapted else "model",
+        compared_with="twin" if mask.adapted else "model",
         dataset=sample.dataset,
         split=sample.split_name,
         images=len(labels),

@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -71,12 +71,6 @@ def reading(path: Path, file_format: Format) -> Iterator[sqlite3.Connection]:
             stack.enter_context(closing(database))
         database.execute("PRAGMA query_only = ON")
         yield database
-
-
-def transaction(
-    path: Path, schema: str, version: int, contents: str
-) -> AbstractContextManager[sqlite3.Connection]:
-    return writing(path, Format(contents, version, schema))
 
 
 def _connect(path: Path, file_format: Format) -> sqlite3.Connection:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from labctl.api.adapting import Adapted
     from labctl.api.calibrating import Calibrated
     from labctl.api.training import Trained
-    from labctl.campaign.status import Status
+    from labctl.campaign.status import CampaignStatus
     from labctl.optics.geometry import Geometry
     from labctl.store.calibrations import StepResult
     from labctl.store.mask import Mask
@@ -236,7 +236,7 @@ def adapted(done: "Adapted") -> list[Block]:
     ]
 
 
-def campaign(status: "Status") -> list[Block]:
+def campaign(status: "CampaignStatus") -> list[Block]:
     """Returns what `labctl campaign status NAME` prints."""
     heading = f"Campaign {status.name} is {status.state}"
     if status.state != "finished":
@@ -258,7 +258,7 @@ def campaign(status: "Status") -> list[Block]:
     ]
 
 
-def campaign_row(status: "Status") -> dict[str, str]:
+def campaign_row(status: "CampaignStatus") -> dict[str, str]:
     """Returns a campaign's row of `labctl campaign status`."""
     simulated = any(bench.simulated for bench in status.benches)
     return {

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from labctl.api.adapting import Adapted
 from labctl.api.calibrating import Calibrated, draw_result
 from labctl.api.training import Trained
-from labctl.campaign.status import Status
+from labctl.campaign.status import CampaignStatus
 from labctl.plots.campaign import STYLE, confusion_figure
 from labctl.plots.deployments import comparison_figure
 from labctl.plots.masks import mask_figure
@@ -71,7 +71,7 @@ def _(result: Adapted) -> Sequence[Part]:
 
 
 @_parts.register
-def _(result: Status) -> Sequence[Part]:
+def _(result: CampaignStatus) -> Sequence[Part]:
     return facts.campaign(result)
 
 
