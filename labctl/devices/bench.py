@@ -10,10 +10,18 @@ from labctl.devices.adopted import ActiveCalibration, table_key
 from labctl.devices.batches import Chunker, new_acquisition_id
 from labctl.devices.checks import checked_frame, checked_number
 from labctl.devices.config import BenchConfig
-from labctl.devices.control import BenchStatus, Frame, Pattern, Timing
+from labctl.devices.control import BenchStatus, Frame, NoShutter, Pattern, Timing
 from labctl.devices.guarded import EXPOSURES_A_CAPTURE, OpenDevices
 from labctl.devices.panel import PatternStore, checked_pattern, previewed_box
-from labctl.devices.protocols import Camera, DisplayChanged, InterlockTripped, Levels, PowerMeter, Slm
+from labctl.devices.protocols import (
+    Camera,
+    DisplayChanged,
+    InterlockTripped,
+    Levels,
+    PowerMeter,
+    Shutter,
+    Slm,
+)
 from labctl.devices.readout import FrameReducer
 from labctl.devices.registry import Driver
 from labctl.errors import LabctlError
@@ -41,7 +49,7 @@ class Bench:
         self.rack = self.devices
         assert self.devices.camera, "every bench file has a camera"
         self.camera = self.devices.camera
-        self.shutter = self.devices.shutter
+        self.shutter: Shutter = self.devices.shutter or NoShutter()
         self.laser = self.devices.laser
         self.stage = self.devices.stage
         self.meter = self.devices.meter

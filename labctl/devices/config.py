@@ -112,7 +112,7 @@ class LaserConfig(DeviceConfig):
 
     max_power_mw: PositiveFloat
     # Switching on includes the warm-up.
-    timeout_s: Timeout = 60
+    timeout_s: Timeout = 300
 
 
 class StageConfig(DeviceConfig):

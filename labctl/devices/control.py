@@ -10,6 +10,7 @@ from pydantic import Field
 
 from labctl.devices.config import BenchConfig
 from labctl.devices.protocols import Camera, Laser, Levels, PowerMeter, Shutter, Stage
+from labctl.errors import LabctlError
 from labctl.optics.geometry import MAX_LAYERS, Box
 from labctl.settings import Settings
 
@@ -80,6 +81,32 @@ class BenchStatus(Settings):
     calibration_set_aside: str | None = None
 
 
+class NoShutter:
+    """Stands in for the shutter of a table that has none. It is always open, and false in an `if`."""
+
+    def __bool__(self) -> bool:
+        return False
+
+    def set_open(self, is_open: bool) -> None:
+        """Opening does nothing. Closing raises `LabctlError`, since the beam would still pass."""
+        if not is_open:
+            raise LabctlError("This bench has no [shutter] to close. Test for one with `if bench.shutter:`.")
+
+    def is_open(self) -> bool:
+        """Returns True."""
+        return True
+
+    def identity(self) -> dict[str, str]:
+        """Returns nothing, as there is no device."""
+        return {}
+
+    def check(self) -> None:
+        """Does nothing."""
+
+    def close(self) -> None:
+        """Does nothing."""
+
+
 class BenchControl(Protocol):
     """An open bench. Its safety rules apply to each of its devices, and an optional one may be absent."""
 
@@ -88,8 +115,8 @@ class BenchControl(Protocol):
         """The camera. `acquire` is the way to take frames of patterns."""
 
     @property
-    def shutter(self) -> Shutter | None:
-        """The shutter. On a table that has none, it is false in an `if`."""
+    def shutter(self) -> Shutter:
+        """The shutter. On a table that has none, a `NoShutter`, which is false in an `if`."""
 
     @property
     def laser(self) -> Laser | None:

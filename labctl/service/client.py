@@ -11,14 +11,14 @@ from pydantic import ValidationError
 
 from labctl.devices.batches import Chunker, new_acquisition_id
 from labctl.devices.config import BenchConfig
-from labctl.devices.control import BenchStatus, Frame, Pattern, Timing
+from labctl.devices.control import BenchStatus, Frame, NoShutter, Pattern, Timing
 from labctl.devices.panel import checked_pattern
 from labctl.devices.protocols import Camera, Laser, PowerMeter, Shutter, Slm, Stage
 from labctl.errors import LabctlError
 from labctl.optics.geometry import Box
 from labctl.service import messages
 from labctl.service.device_calls import RemoteDevice
-from labctl.service.link import Link, Target
+from labctl.service.link import ServiceLink, Target
 from labctl.service.messages import Holder, Placement, ServiceRestarted, State
 from labctl.service.session import Session
 from labctl.service.wire import Array, Received
@@ -52,7 +52,7 @@ class RemoteBench:
         self._session = Session(target, self._verify)
         devices = {name: RemoteDevice(config, name, self._session) for name in config.devices()}
         self.camera: Camera = devices["camera"]
-        self.shutter: Shutter | None = devices.get("shutter")
+        self.shutter: Shutter = devices.get("shutter") or NoShutter()
         self.laser: Laser | None = devices.get("laser")
         self.stage: Stage | None = devices.get("stage")
         self.meter: PowerMeter | None = devices.get("meter")
@@ -157,7 +157,7 @@ class Observer:
     def __init__(self, config: BenchConfig, target: Target) -> None:
         self.address = target.endpoint.address
         self._config = config
-        self._link = Link(target)
+        self._link = ServiceLink(target)
         self._seen = 0
         # When the frame last returned was taken, on this PC's monotonic clock.
         self.frame_taken_s = 0.0

@@ -51,7 +51,7 @@ class Unanswered(NamedTuple):
     turn: int | None
 
 
-class Link:
+class ServiceLink:
     """A connection to one service, for one thread at a time."""
 
     def __init__(self, target: Target) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from labctl.devices.protocols import DeviceError
 from labctl.errors import LabctlError
 from labctl.service import messages
-from labctl.service.link import Link, Target
+from labctl.service.link import ServiceLink, Target
 from labctl.service.messages import BenchBusy, Body, Failure, LeaseLost, ServiceLost, ServiceRestarted, State
 from labctl.service.wire import Array, Received
 
@@ -44,7 +44,7 @@ class Session:
     """
 
     def __init__(self, target: Target, verify: Callable[[State], None]) -> None:
-        self.link = Link(target)
+        self.link = ServiceLink(target)
         self._target = target
         self._verify = verify
         self._instance: str | None = None
@@ -144,7 +144,7 @@ class Session:
             time.sleep(max(ASK_AGAIN_S, time.monotonic() - asked_s))
 
     def _beat(self, token: str, period_s: float, stop: threading.Event) -> None:
-        link = Link(self._target)
+        link = ServiceLink(self._target)
         link.begin_lease(token)
         try:
             while not stop.wait(period_s):

@@ -16,7 +16,7 @@ from labctl.devices.safety import SafetyMonitor
 from labctl.devices.served import ServiceRecord, remembered_services, running_services
 from labctl.errors import LabctlError
 from labctl.service import messages
-from labctl.service.link import Link, Target
+from labctl.service.link import ServiceLink, Target
 from labctl.service.session import program_name
 
 REMEDY = "Switch the laser off by hand."
@@ -98,7 +98,7 @@ def _asking(records: list[ServiceRecord]) -> list[Attempt]:
 def _ask_service(record: ServiceRecord) -> SwitchOffResult:
     target = Target(record.service, f"The service of bench {record.name}", REMEDY, record.service.timeout_s)
     try:
-        with closing(Link(target)) as link:
+        with closing(ServiceLink(target)) as link:
             darkened = link.ask(messages.SwitchOff(asker=program_name())).body.value
     except (LabctlError, OSError) as error:
         return SwitchOffResult(record.name, record.simulated, problem=str(error))

@@ -2,61 +2,65 @@
 
 from typing import Any
 
-from labctl.campaign.journal import Journal
-from labctl.campaign.status import status_of
+from labctl.campaign.links import campaigns_by_measurement
+from labctl.campaign.status import list_campaigns
 from labctl.store.catalogue import list_masks, masks_folder
 from labctl.store.measurements import list_measurements
 from labctl.views.facts import campaign_row, mask_row, measurement_row
 
-LISTED, PLOTTED, CAMPAIGNS = 50, 2000, 8
+LISTED = 50
+PLOTTED = 2000
+CAMPAIGNS = 8
 
 
 class Workspace:
+    """The workspace as the page shows it."""
+
     def __init__(self) -> None:
-        self._masks: tuple[int | None, list[dict[str, str]]] = (None, [])
+        self._masks_changed_ns: int | None = None
+        self._mask_rows: list[dict[str, str]] = []
 
     def contents(self, known_version: str | None) -> dict[str, Any]:
-        """The campaigns' progress, and the rest unless the page has it already."""
-        journals = Journal.all()[::-1][:CAMPAIGNS]
-        statuses = list(map(status_of, journals))
-        campaigns = [
-            {
-                "name": each.name,
-                "row": campaign_row(each),
-                "troubles": [f"{bench.name}: {bench.trouble}" for bench in each.benches if bench.trouble],
-            }
-            for each in statuses
-        ]
-        changed = masks_folder().stat().st_mtime_ns if masks_folder().exists() else 0
-        last = [each.id for each in list_measurements(last=1)]
-        progress = [(each.done, [bench.unconfirmed for bench in each.benches]) for each in statuses]
-        if (version := repr((changed, last, progress))) == known_version:
-            return {"version": version, "campaigns": campaigns}
-        if changed != self._masks[0]:
+        """Returns, as JSON, the campaigns' progress, and the rest unless the page has that version of it."""
+        listing = list_campaigns(last=CAMPAIGNS)
+        campaigns = []
+        troubles = list(listing.unreadable)
+        progress = []
+        for status in reversed(listing.campaigns):
+            campaigns.append({"name": status.name, "row": campaign_row(status)})
+            troubles += [f"{bench.name}: {bench.trouble}" for bench in status.benches if bench.trouble]
+            progress.append((status.done, [bench.unconfirmed for bench in status.benches]))
+        masks_changed_ns = masks_folder().stat().st_mtime_ns if masks_folder().exists() else 0
+        newest = [measurement.id for measurement in list_measurements(last=1)]
+        version = repr((masks_changed_ns, newest, progress))
+        contents: dict[str, Any] = {"version": version, "campaigns": campaigns, "troubles": troubles}
+        if version == known_version:
+            return contents
+        if masks_changed_ns != self._masks_changed_ns:
             readable = [record for record in list_masks() if "error" not in record]
-            self._masks = changed, list(map(mask_row, readable[::-1][:LISTED]))
-        measurements = list_measurements(last=PLOTTED)
-        owners = {
-            row[0]: status.name
-            for journal, status in zip(journals, statuses, strict=True)
-            for row in journal.rows("SELECT measurement FROM steps WHERE measurement NOTNULL")
+            self._mask_rows = [mask_row(record) for record in reversed(readable[-LISTED:])]
+            self._masks_changed_ns = masks_changed_ns
+        contents["masks"] = self._mask_rows
+        return contents | _measurements([status.name for status in listing.campaigns])
+
+
+def _measurements(campaigns: list[str]) -> dict[str, Any]:
+    """Returns the rows of the newest measurements, and the points of the plot of gap against roughness."""
+    measurements = list_measurements(last=PLOTTED)
+    owners = campaigns_by_measurement(campaigns)
+    points = []
+    for measurement in measurements:
+        if measurement.split != "test" or measurement.adapted:
+            continue
+        bench = f"{measurement.bench} (simulated)" if measurement.simulated else measurement.bench
+        point = {
+            "mask": measurement.mask,
+            "campaign": owners.get(measurement.id),
+            "group": f"{bench}, {measurement.dataset}, corrections: {measurement.corrections}",
+            "roughness": measurement.roughness,
+            "gap": measurement.gap,
+            "interval": measurement.gap_interval,
         }
-        return {
-            "version": version,
-            "campaigns": campaigns,
-            "masks": self._masks[1],
-            "measurements": list(map(measurement_row, measurements[::-1][:LISTED])),
-            "points": [
-                {
-                    "mask": each.mask,
-                    "campaign": owners.get(each.id),
-                    "group": f"{each.bench}{' (simulated)' * each.simulated}, {each.dataset}, "
-                    f"corrections: {each.corrections}",
-                    "roughness": each.roughness,
-                    "gap": each.gap,
-                    "interval": each.gap_interval,
-                }
-                for each in measurements
-                if each.split == "test" and not each.adapted
-            ],
-        }
+        points.append(point)
+    rows = [measurement_row(measurement) for measurement in reversed(measurements[-LISTED:])]
+    return {"measurements": rows, "points": points}

@@ -179,3 +179,12 @@ def test_a_camera_that_cannot_keep_to_the_frame_period_is_refused(open_bench):
     for _ in range(2):
         with pytest.raises(LabctlError, match=r"nearest exposure of 0\.2 ms is not a whole number"):
             next(bench.acquire([None], 0.00024))
+
+
+def test_a_table_with_no_shutter_is_always_open_and_says_so(open_bench):
+    bench = open_bench(devices=[])
+    bench.shutter.set_open(True)
+    assert not bench.shutter
+    assert bench.shutter.is_open()
+    with pytest.raises(LabctlError, match=r"no \[shutter\] to close"):
+        bench.shutter.set_open(False)

@@ -17,7 +17,7 @@ from labctl.service.client import RemoteBench
 from labctl.service.connection import connect, find_service, observe
 from labctl.service.hosting import serve_bench, serve_device
 from labctl.service.keys import Keys
-from labctl.service.link import Link
+from labctl.service.link import ServiceLink
 from labctl.service.messages import BenchBusy, ServiceError, ServiceLost, ServiceRestarted
 from tests.service.cycles import run_cycles
 from tests.service.fakes import mask, number_in, numbered, wait_until
@@ -54,7 +54,7 @@ def test_others_are_told_who_holds_the_bench_and_may_watch(address, config, tabl
         assert number_in(observer.new_frame()) == 9
         assert observer.new_frame() is None
         assert str(os.getpid()) in observer.status()[1].name
-        with closing(Link(find_service(config))) as link, pytest.raises(messages.LeaseLost):
+        with closing(ServiceLink(find_service(config))) as link, pytest.raises(messages.LeaseLost):
             link.ask(messages.Call(device="shutter", method="set_open", argument=True))
         assert not table.shutter_open
 

@@ -13,7 +13,7 @@ from labctl.store.calibration import Calibration
 from labctl.web.app import serve_page
 from labctl.web.pictures import MAX_SIDE_PX, shades
 from labctl.web.readings import Scene
-from tests.campaign.rig import table
+from tests.campaign.rig import campaign_file, store_masks, table
 
 
 def ask(address, path, method="GET", **headers):
@@ -93,3 +93,21 @@ def test_the_spot_of_align_moves_with_its_own_plane_alone(tmp_path, plane, shift
     assert 0.15 < frame.counts.max() / frame.saturation_level < 0.96
     spot = Scene(typed, Calibration()).read(frame)["spot"]
     assert spot == pytest.approx([23.5 - 3 * shifted, 23.5], abs=0.5)
+
+
+def test_the_page_survives_a_bad_calibration_file_and_a_bad_journal(address, config, home, tmp_path):
+    masks = store_masks(config, 1)
+    labctl.run_campaign(campaign_file(tmp_path, mask=masks), name="whole")
+    labctl.calibrate(config, ["camera"])
+    (journal,) = (home / "campaigns").rglob("*.sqlite")
+    (home / "campaigns" / "cut").mkdir()
+    (home / "campaigns" / "cut" / journal.name).write_bytes(journal.read_bytes()[:300])
+    (result,) = (home / "calibrations").glob("*.npz")
+    result.write_bytes(result.read_bytes()[:100])
+    stored = json.loads(ask(address, "/api/workspace")[1])
+    assert [campaign["name"] for campaign in stored["campaigns"]] == ["whole"]
+    assert "truncated" in stored["troubles"][0]
+    with labctl.connect(config):
+        state = json.loads(ask(address, "/api/bench")[1])
+    assert [step["step"] for step in state["calibration"]["steps"]] == ["camera"]
+    assert state["commands"]["clear-interlock"].endswith(("table.toml", 'table.toml"', "table.toml'"))

@@ -7,7 +7,7 @@ let points = [];
 
 export function showWorkspace(workspace) {
   setTable("campaigns", workspace.campaigns.map((campaign) => campaign.row), "None yet. Run labctl campaign run FILE.");
-  const troubles = workspace.campaigns.flatMap((campaign) => campaign.troubles);
+  const { troubles } = workspace;
   redraw("pauses", troubles, () => troubles.map((text) => html("p", { class: "notice" }, text)));
   const chosen = byId("plotted").value;
   redraw("plotted", workspace.campaigns.map((campaign) => campaign.name), (names) => [
