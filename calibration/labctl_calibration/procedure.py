@@ -1,14 +1,15 @@
 """Running steps in order: each result is stored, and made the bench's calibration only if it helps."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
-from labctl.acquire.corrections import calibrate_command
+from labctl.acquire.corrections import no_twin_error, require_no_print
 from labctl.acquire.drift import take_reference
 from labctl.acquire.imager import Imager
 from labctl.acquire.probes import Probes
@@ -20,7 +21,7 @@ from labctl.store.calibration import STEPS, Calibration, Step
 from labctl.store.calibrations import StepResult, load_arrays, load_result, save_result
 from labctl.version import __version__
 from labctl_calibration.steps.camera import calibrate_camera
-from labctl_calibration.steps.optics import PLANS, OpticalSteps
+from labctl_calibration.steps.optics import PLANS, OpticalSteps, PoorFitError
 from labctl_calibration.steps.outcome import Outcome
 from labctl_calibration.steps.timing import calibrate_timing
 
@@ -28,6 +29,8 @@ OPTICAL_STEPS = STEPS[2:]
 
 
 class Procedure:
+    """Calibrates one open bench. `results` has what has been stored, and `current` the calibration so far."""
+
     def __init__(
         self, bench: BenchControl, effort: float, progress: Progress, acquisition_id: str = ""
     ) -> None:
@@ -37,13 +40,20 @@ class Procedure:
         self._status = bench.status()
         self._optics = OpticalSteps(self._status.config, effort, progress)
         self._imager: Imager | None = None
+        self._effort = effort
+        # What the bench itself has, which falls behind `current` while a twin is being replaced.
+        self._in_use = self.current
 
     def run(self, asked: Sequence[Step], tables: Mapping[str, NDArray[Any]]) -> None:
-        """Also runs any earlier step that the bench has no result for."""
+        """Runs the steps, and any earlier one that the bench has no result for.
+
+        A bench that has a twin keeps its calibration until the last step has ended well. Any other gets
+        each result at once, so that an interrupted first calibration need not start again.
+        """
         last = max(map(STEPS.index, asked))
         steps = [step for step in STEPS[: last + 1] if step in asked or step not in self.current.results]
         if set(steps) & set(OPTICAL_STEPS):
-            self._require_no_print()
+            require_no_print(self._status.config)
         actions: dict[Step, Callable[[Imager, Calibration], Outcome]] = {
             "camera": calibrate_camera,
             "timing": calibrate_timing,
@@ -51,19 +61,27 @@ class Procedure:
             "response": partial(self._optics.response, tables=tables),
             "twin": self._optics.twin,
         }
-        for done, step in enumerate(steps):
-            self._progress("Calibrating", done, len(steps))
-            if not self._acquire(step, step, actions[step]).adopted and step not in self.current.results:
-                result = self.results[-1]
-                raise LabctlError(
-                    f"The {step} step made things worse ({result.before:.3g} before, {result.after:.3g} "
-                    f"after), so it is not used. See: labctl calibrations show {result.id}"
-                )
+        with self._explaining_failure():
+            for done, step in enumerate(steps):
+                self._progress("Calibrating", done, len(steps))
+                result = self._acquire(step, step, actions[step])
+                if not result.adopted and step not in self.current.results:
+                    failure = PoorFitError if step in OPTICAL_STEPS else LabctlError
+                    raise failure(
+                        f"The {step} step made things worse ({result.before:.3g} before, {result.after:.3g} "
+                        f"after), so it is not used. `labctl calibrations show {result.id}` draws it."
+                    )
+                if "twin" not in self._in_use.results:
+                    self._adopt()
+        self._adopt()
         self._progress("Calibrating", len(steps), len(steps))
 
     def refresh(self) -> None:
+        """Follows a table that has drifted, in a few frames."""
         self._require_twin()
-        self._acquire("twin", "refresh", self._optics.refresh)
+        with self._explaining_failure():
+            self._acquire("twin", "refresh", self._optics.refresh)
+        self._adopt()
 
     def refit(self) -> None:
         """Fits the twin again to the frames that it was fitted to, going on from where it stands."""
@@ -71,10 +89,35 @@ class Procedure:
         source = load_result(self.current.results["twin"])
         arrays, started_s = load_arrays(source.id), time.perf_counter()
         probes = Probes(arrays["drives"], arrays["amplitudes"], arrays["frames"])
-        outcome = self._optics.refit(
-            probes, self.current, Calibration.parse(source.started_from, source.id), PLANS[source.plan]
-        )
+        taken_under = Calibration.parse(source.started_from, source.id)
+        with self._explaining_failure():
+            outcome = self._optics.refit(probes, self.current, taken_under, PLANS[source.plan])
         self._keep("twin", source.plan, outcome, 0, 0, started_s, source.started_from)
+        self._adopt()
+
+    @contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        """Adds the likely cause to the error of a poor fit, and what the bench is left with."""
+        try:
+            yield
+        except PoorFitError as error:
+            advice = (
+                "Check that the beam is not partly blocked, that the table is still and the laser coherent, "
+                "and that distances_mm and the pitches are right. After a knock, calibrate in full."
+            )
+            if self._effort < 1:
+                advice = (
+                    f"An effort of {self._effort:g} may leave the fit too few steps: run it again without "
+                    "--effort."
+                )
+            if "twin" in self._in_use.results:
+                advice += f" The bench keeps calibration {self._in_use.id}."
+            raise LabctlError(f"{error} {advice}") from error
+
+    def _adopt(self) -> None:
+        if self.current is not self._in_use:
+            self.current.adopt_on(self._bench)
+            self._in_use = self.current
 
     def _acquire(self, step: Step, plan: str, action: Callable[[Imager, Calibration], Outcome]) -> StepResult:
         imager = self._imager = self._imager or Imager(self._bench, None, self._acquisition_id)
@@ -104,6 +147,8 @@ class Procedure:
     ) -> StepResult:
         result_id = StepResult.new_id(step)
         calibration = outcome.calibration.changed(results=outcome.calibration.results | {step: result_id})
+        if step not in OPTICAL_STEPS and "twin" in calibration.results:
+            calibration = calibration.changed(follows=(*calibration.follows, self.current.id))
         result = StepResult(
             id=result_id,
             created=datetime.now(UTC).isoformat(timespec="milliseconds"),
@@ -126,22 +171,12 @@ class Procedure:
             calibration=calibration.id,
             labctl=__version__,
         )
-        save_result(result, calibration.model_dump_json().encode(), outcome.arrays)
+        save_result(result, calibration.document, outcome.arrays)
         self.results.append(result)
         if result.adopted:
-            calibration.adopt_on(self._bench)
             self.current = calibration
         return result
 
     def _require_twin(self) -> None:
         if "twin" not in self.current.results:
-            config = self._status.config
-            raise LabctlError(f"Bench {config.name} has no twin yet. Run: {calibrate_command(config)}")
-
-    def _require_no_print(self) -> None:
-        config = self._status.config
-        if len(list(config.regions())) <= len(config.layers):
-            raise LabctlError(
-                f"Bench {config.name} has a printed layer, which cannot be made flat, so only its camera and "
-                f"timing can be calibrated: {calibrate_command(config, 'camera', 'timing')}"
-            )
+            raise no_twin_error(self._status.config)

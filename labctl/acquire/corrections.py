@@ -1,17 +1,19 @@
 """Masks and images as grey levels, with as much of a calibration as was asked for."""
 
+import math
 from typing import Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from labctl.acquire.twin_change import twin_change
 from labctl.devices.adopted import table_hash
-from labctl.devices.config import BenchConfig, FixedLayer, Region
+from labctl.devices.config import BenchConfig, FixedLayer, Region, SlmConfig
 from labctl.devices.control import BenchControl, BenchStatus, Pattern
 from labctl.devices.layout import Layout, Placement, resampled
-from labctl.devices.levels import Response, displayed_phase, input_encoder, layer_pattern
+from labctl.devices.levels import Response, displayed_phase, input_encoder, layer_pattern, typed_response
 from labctl.errors import LabctlError, did_you_mean
-from labctl.shell import labctl_command
+from labctl.optics.wrapping import fit_to_stroke
 from labctl.store.calibration import Calibration
 from labctl.store.mask import Mask
 from labctl.store.origin import AdaptedOrigin
@@ -20,8 +22,12 @@ Level = Literal["none", "registration", "response", "all"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 Plane = NDArray[np.float32]
 
+# A measured stroke this near to the typed one leaves a mask's jumps of 2π where they were.
+SAME_JUMPS_WITHIN_RAD = 1.3
+
 
 def level_called(name: str) -> Level:
+    """Returns the level of that name, in any letter case, or raises LabctlError."""
     for level in LEVELS:
         if level == name.lower():
             return level
@@ -29,10 +35,43 @@ def level_called(name: str) -> Level:
 
 
 def calibrate_command(config: BenchConfig, *options: str) -> str:
-    return labctl_command("calibrate", *options, "--bench", config.file or config.name)
+    """Returns the command line that calibrates this bench, for a hint."""
+    return config.command("calibrate", *options)
+
+
+def require_no_print(config: BenchConfig) -> None:
+    """Raises LabctlError if the bench has a printed layer, which rules out all but two steps."""
+    if _has_print(config):
+        raise LabctlError(
+            f"Bench {config.name} has a printed layer, which cannot be made flat, so only its camera and "
+            f"timing can be calibrated: {calibrate_command(config, 'camera', 'timing')}"
+        )
+
+
+def no_twin_error(config: BenchConfig, lacking: str = "twin") -> LabctlError:
+    """Returns the error for a bench that has no twin, or lacks another result of the optical steps.
+
+    It suggests `labctl calibrate` only where that command would supply it.
+    """
+    if _has_print(config):
+        return LabctlError(
+            f"Bench {config.name} can have no {lacking}, because its printed layer cannot be made flat for "
+            "calibrating. Masks can still be deployed and measured on it, with no corrections."
+        )
+    return LabctlError(f"Bench {config.name} has no {lacking} yet. Run: {calibrate_command(config)}")
+
+
+def _has_print(config: BenchConfig) -> bool:
+    return any(isinstance(layer, FixedLayer) for layer in config.layers)
 
 
 class Corrections:
+    """Turns masks and images into patterns for one bench, at one level of correction.
+
+    The level "all" stands for the highest that is calibrated, and `level` says which that is. Raises
+    LabctlError if another level is asked for than the calibration can give.
+    """
+
     def __init__(self, status: BenchStatus, calibration: Calibration, asked: Level = "all") -> None:
         config = status.config
         if status.calibration_set_aside and asked != "none":
@@ -43,9 +82,7 @@ class Corrections:
         steps = ("registration", "response", "twin")
         known = LEVELS[next((i for i, step in enumerate(steps) if step not in calibration.results), 3)]
         if asked != "all" and LEVELS.index(asked) > LEVELS.index(known):
-            raise LabctlError(
-                f"Bench {config.name} has no {asked} calibration to apply. Run: {calibrate_command(config)}"
-            )
+            raise no_twin_error(config, f"{asked} calibration")
         # "all" only where the twin is among them.
         self.level = known if asked == "all" else asked
         self.calibration, self.table = calibration, table_hash(status)
@@ -55,57 +92,113 @@ class Corrections:
             self.layout = calibration.layout
         elif calibration.layout and not config.camera.registration:
             self.layout = self.layout.changed(camera=calibration.layout.camera)
-        self._uses_response = self.level in ("response", "all")
         self.config = self.layout.applied_to(config)
         self._encode = input_encoder(self.config)
 
+    @property
+    def _uses_response(self) -> bool:
+        return self.level in ("response", "all")
+
     @classmethod
     def of(cls, bench: BenchControl, asked: Level = "all") -> Self:
+        """Returns the corrections of an open bench's current calibration."""
         return cls(bench.status(), Calibration.from_document(bench.calibration()), asked)
 
     def layers(self, mask: Mask) -> tuple[list[Pattern], Plane]:
-        """The patterns, and the (layers, rows, columns) phases that they put in the beam."""
-        origin = mask.origin
-        if isinstance(origin, AdaptedOrigin) and (self.level != "all" or origin.table != self.table):
-            raise LabctlError(
-                f"Mask {mask.name} was adapted to the table of bench {origin.bench}, and works only "
-                "there, with its whole calibration. For any other, adapt or use its parent, "
-                f"{origin.parent}."
-            )
+        """Returns the patterns, and the (layers, rows, columns) phases that they put in the beam.
+
+        Raises LabctlError for an adapted mask, unless the table is still the one that it was adapted to.
+        """
+        if isinstance(mask.origin, AdaptedOrigin):
+            self._require_own_table(mask, mask.origin)
         patterns, displayed = [], np.array(mask.phase_rad)
         for index, layer in enumerate(self.config.layers):
             if not isinstance(layer, FixedLayer):
-                patterns.append(self.layer_pattern(index, self.cell_phases(mask, index), mask.adapted))
+                patterns.append(self.mask_pattern(mask, index, self.layout.planes[index + 1]))
                 displayed[index] = self.shown_phase(index, patterns[-1])
         return patterns, displayed
 
-    def cell_phases(self, mask: Mask, index: int) -> Plane:
-        """A layer's phases, moved so that they lie right although the cells do not."""
-        target, phase = self.layout.planes[index + 1], mask.phase_rad[index]
+    def _require_own_table(self, mask: Mask, origin: AdaptedOrigin) -> None:
+        config = self.config
+        adapt_again = config.command("adapt", "--mask", origin.parent)
+        if origin.table != self.table:
+            table = f"the table of bench {origin.bench}, and works only there"
+            if origin.bench.casefold() == config.name.casefold():
+                table = f"bench {origin.bench} when it had other optics or devices"
+            raise LabctlError(
+                f"Mask {mask.name} was adapted to {table}. Use its parent, {origin.parent}, or adapt that "
+                "to this table."
+            )
+        if "twin" not in self.calibration.results:
+            raise LabctlError(
+                f"Mask {mask.name} needs a whole calibration, which bench {config.name} no longer has. "
+                f"Run `{calibrate_command(config)}`, or bring back the one that the mask was adapted with: "
+                f"{config.command('calibrations', 'use', origin.calibration)}"
+            )
+        if self.level != "all":
+            raise LabctlError(
+                f"Mask {mask.name} was adapted with all corrections, and does not work with --corrections "
+                f"{self.level}. Leave that option out, or use its parent, {origin.parent}."
+            )
+        if change := twin_change(mask, origin, self.calibration, config):
+            raise LabctlError(
+                f"Mask {mask.name} was adapted with calibration {origin.calibration}, and bench "
+                f"{config.name} has been calibrated again: {change}. Adapt again: {adapt_again}"
+            )
+
+    def mask_pattern(self, mask: Mask, index: int, cells: Placement) -> Pattern:
+        """Returns the pattern that puts one layer of a mask in place, if its cells lie at `cells`."""
+        phase_rad = mask.phase_rad[index]
         if isinstance(mask.origin, AdaptedOrigin):
             # It relies on the phases that crosstalk passes through between its pixels.
-            source = mask.origin.placements[index]
-            return resampled(phase, source, target, order=5)
-        nearest = resampled(phase, Placement(), target, order=0)
-        if nearest is phase:
-            return phase
-        # In the model only the field counts, whatever turns the pixels have.
-        field = resampled(np.exp(1j * phase), Placement(), target, order=3)
-        return np.asarray(nearest + np.angle(field * np.exp(-1j * nearest)), np.float32)
+            moved_rad = resampled(phase_rad, mask.origin.placements[index], cells, order=5)
+            return self.layer_pattern(index, moved_rad, adapted=True)
+        if self._slm(index).flatness_image is not None:
+            # The panel's own shape decides where the jumps fall.
+            return self.layer_pattern(index, _moved(phase_rad, cells), adapted=False)
+        return self.layer_pattern(index, _moved(self._wrapped(index, phase_rad), cells), adapted=True)
+
+    def _wrapped(self, index: int, phase_rad: Plane) -> Plane:
+        """One layer's phases about the middle of the panel's stroke, with the same jumps at every level.
+
+        Crosstalk makes each jump of 2π scatter light, and a robust mask is trained with that light. So the
+        jumps are fixed before the mask is moved, and for the typed stroke if that is at all near the truth.
+        A few phases then lie beyond the stroke, and clipping them costs far less than new jumps would.
+        """
+        typed_rad = float(typed_response(self._slm(index))[-1])
+        response = self.response(index)
+        end_rad = typed_rad if response is None else float(response[-1])
+        stroke_rad = abs(typed_rad)
+        if abs(abs(end_rad) - stroke_rad) > SAME_JUMPS_WITHIN_RAD:
+            stroke_rad = max(abs(end_rad), min(stroke_rad, math.tau))
+        sign = math.copysign(1, end_rad)
+        margin_rad = (abs(end_rad) - stroke_rad) / 2
+        return sign * (fit_to_stroke(sign * phase_rad, stroke_rad) + margin_rad)
 
     def layer_pattern(self, index: int, cell_phases_rad: Plane, adapted: bool) -> Pattern:
+        """Returns the pattern for the (rows, columns) phases of a layer's cells, along the table's axes.
+
+        Phases that are `adapted` to the panel are shown as they are, and others are wrapped into its stroke.
+        """
         on_panel = self.layout.planes[index + 1].oriented(cell_phases_rad)
         return layer_pattern(self.config, index, on_panel, self.response(index), as_it_is=adapted)
 
     def shown_phase(self, index: int, pattern: Pattern) -> Plane:
+        """Returns the phase, in radians, that a layer's pattern gives each cell, along the table's axes."""
         on_panel = displayed_phase(self.config, index, pattern, self.response(index))
         return self.layout.planes[index + 1].from_panel(on_panel)
 
     def response(self, index: int) -> Response | None:
+        """Returns a layer's measured phase at each grey level, or None where the typed one is in use."""
         layer = self.config.layers[index]
         if not self._uses_response or not isinstance(layer, Region):
             return None
-        return self.calibration.responses[layer.slm].phase_at_levels(self.config.slms[layer.slm].top_level)
+        return self.calibration.responses[layer.slm].phase_at_levels(self._slm(index).top_level)
+
+    def _slm(self, index: int) -> SlmConfig:
+        layer = self.config.layers[index]
+        assert isinstance(layer, Region)
+        return self.config.slms[layer.slm]
 
     def input_pattern(self, amplitude: NDArray[np.floating]) -> Pattern:
         """Amplitudes from 0 to 1 span what the input can show, from its darkest to its brightest."""
@@ -116,3 +209,12 @@ class Corrections:
             wanted = darkest + (brightest - darkest) * cells
             cells = np.interp(wanted, curve.amplitude, np.linspace(0, 1, len(curve.amplitude)))
         return self._encode(placement.oriented(cells))
+
+
+def _moved(phase_rad: Plane, cells: Placement) -> Plane:
+    """Interpolates the field, so that no jump of 2π is smeared. Each cell keeps its nearest neuron's turn."""
+    nearest = resampled(phase_rad, Placement(), cells, order=0)
+    if nearest is phase_rad:
+        return phase_rad
+    field = resampled(np.exp(1j * phase_rad), Placement(), cells, order=3)
+    return np.asarray(nearest + np.angle(field * np.exp(-1j * nearest)), np.float32)

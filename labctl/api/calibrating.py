@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from labctl.acquire.corrections import calibrate_command
+from labctl.acquire.corrections import no_twin_error
 from labctl.acquire.light import require_laser_on
 from labctl.acquire.patterns import plain_beam
 from labctl.api.benches import BenchLike, config_of, opened
@@ -16,13 +16,15 @@ from labctl.errors import LabctlError, did_you_mean
 from labctl.progress import Progress, no_progress
 from labctl.settings import first_difference
 from labctl.store.calibration import STEPS, Calibration, Step
-from labctl.store.calibrations import StepResult, load_arrays, load_document, load_result
+from labctl.store.calibrations import StepResult, load_arrays, load_calibration, load_result
 
 MAX_EFFORT = 100
 
 
 @dataclass(frozen=True)
 class Calibrated(Displayed):
+    """What one call of `calibrate` did."""
+
     bench: str
     simulated: bool
     # The bench's calibration now.
@@ -43,6 +45,7 @@ def calibrate(
     refit: bool = False,
     response_tables: Mapping[str, str | Path] | None = None,
     units: str | None = None,
+    column: str | None = None,
     effort: float = 1,
     acquisition_id: str = "",
     progress: Progress = no_progress,
@@ -50,7 +53,11 @@ def calibrate(
     """Runs `steps`, or all five, and leaves each result that helps as the bench's calibration.
 
     `refresh` follows a table that has drifted, in a few frames. `refit` fits the twin again to its stored
-    frames, and takes none. `response_tables` gives a CSV file for each SLM whose phase the lab has measured.
+    frames, and takes none. `response_tables` gives a CSV file for each SLM whose phase the lab has measured,
+    and every later fit keeps that curve. `units` are the table's, and `column` is the name, or the number
+    from 1, of the column that holds the phase. `effort` scales the steps of each fit.
+
+    Raises LabctlError if a step fails. A bench that had a twin then keeps the calibration that it had.
     """
     from labctl.exchange.response_table import read_response_table
     from labctl_calibration.procedure import Procedure
@@ -62,7 +69,7 @@ def calibrate(
         raise LabctlError("Ask for one of these at a time: some steps, a refresh, or a refit.")
     asked = [_step_called(name) for name in ([steps] if isinstance(steps, str) else steps)] or [*STEPS]
     tables = {
-        slm: read_response_table(Path(path), config, slm, units, POINTS)
+        slm: read_response_table(Path(path), config, slm, units, POINTS, column=column)
         for slm, path in (response_tables or {}).items()
     }
     if tables and "response" not in asked:
@@ -95,7 +102,7 @@ def check_drift(bench: BenchLike = None, acquisition_id: str = "") -> float:
     with opened(bench, config) as control:
         calibration = Calibration.from_document(control.calibration())
         if not calibration.reference:
-            raise LabctlError(f"Bench {config.name} is not calibrated. Run: {calibrate_command(config)}")
+            raise no_twin_error(config, "calibrated reference frames")
         require_laser_on(control, config)
         with plain_beam(control):
             return measure_drift(control, calibration, acquisition_id)
@@ -112,20 +119,22 @@ def use_calibration(bench: BenchLike, result_id: str | None) -> None:
             raise LabctlError(
                 f"Calibration {result_id} was made with another `{changed}` than {config.name} has."
             )
-        Calibration.from_document(load_document(result_id)).adopt_on(control)
+        load_calibration(result_id).adopt_on(control)
 
 
 def draw_result(result: StepResult) -> Path:
+    """Returns the path of a result's picture, which is drawn first if it is missing."""
     if not result.picture.exists():
         from labctl.plots.calibration import step_figure
         from labctl.plots.saving import save_figure
 
-        calibration = Calibration.from_document(load_document(result.id))
+        calibration = load_calibration(result.id)
         save_figure(step_figure(result, calibration, load_arrays(result.id)), result.picture)
     return result.picture
 
 
 def require_effort(effort: float) -> None:
+    """Raises LabctlError unless `effort` is above 0 and at most `MAX_EFFORT`."""
     if not 0 < effort <= MAX_EFFORT:
         raise LabctlError(f"The effort must be above 0 and at most {MAX_EFFORT}, not {effort}.")
 

@@ -1,5 +1,6 @@
 """`labctl calibrate`, `labctl adapt` and `labctl calibrations`."""
 
+import os
 from dataclasses import asdict
 from typing import Annotated
 
@@ -37,6 +38,9 @@ def calibrate(
         typer.Option(metavar="SLM=FILE", help="Your own CSV of phase against level. Repeatable."),
     ] = None,
     units: Annotated[str | None, typer.Option(help="Of such a table: radians, degrees, waves or pi.")] = None,
+    column: Annotated[
+        str | None, typer.Option(help="Of such a table: the name or number of its phase column.")
+    ] = None,
     effort: Annotated[float, typer.Option(help="Scales the steps of each fit.")] = 1,
     json: JsonOption = False,
 ) -> None:
@@ -58,15 +62,22 @@ def calibrate(
             refit=refit,
             response_tables=tables,
             units=units,
+            column=column,
             effort=effort,
             progress=progress,
         )
     if json:
         results = [result.model_dump() | {"picture": str(result.picture)} for result in done.results]
         totals = {key: value for key, value in vars(done).items() if key != "config"}
-        print_json({**totals, "calibration": done.calibration.id, "results": results})
+        own_tables = done.calibration.model_dump(include={"own_tables"})
+        print_json({**totals, "calibration": done.calibration.id, "results": results, **own_tables})
         return
     print_blocks(facts.calibrated(done))
+    for slm, table in done.calibration.own_tables.items():
+        print(
+            f"{slm} keeps your response table, whose stroke is {table.stroke_rad:.2f} rad. The frames give "
+            f"{table.fitted_stroke_rad:.2f} rad, and differ from it by {table.disagreement_rad:.2f} rad rms."
+        )
     print(f"Pictures: {done.results[-1].picture.parent}")
 
 
@@ -113,52 +124,60 @@ app.add_typer(calibrations, name="calibrations")
 @calibrations.command("list")
 def list_(json: JsonOption = False) -> None:
     """List the results of every step, oldest first."""
-    from labctl.store.calibrations import list_results
+    from labctl.store.calibrations import read_results
 
-    results = list_results()
+    results, errors = read_results()
     if json:
-        print_json({"results": [result.model_dump() for result in results]})
-    elif results:
+        print_json({"results": [result.model_dump() for result in results], "unreadable": errors})
+        return
+    if results:
         print_table(*facts.step_results(results, with_bench=True))
-    else:
-        print("No calibrations yet: run `labctl calibrate`.")
+    elif not errors:
+        print("No calibrations yet. `labctl calibrate --help` says how to make one.")
+    for error in errors:
+        print(error)
 
 
 @calibrations.command()
 def show(result_id: ResultArgument, json: JsonOption = False) -> None:
     """Show one result, and what it depends on."""
     from labctl.api.calibrating import draw_result
-    from labctl.store.calibration import Calibration
-    from labctl.store.calibrations import load_document, load_result
+    from labctl.store.calibrations import load_calibration, load_result
 
     result = load_result(result_id)
-    picture, calibration = draw_result(result), Calibration.from_document(load_document(result.id))
+    calibration = load_calibration(result.id)
+    picture = None
+    if result.picture.exists() or os.access(result.picture.parent, os.W_OK):
+        picture = str(draw_result(result))
     if json:
         values = calibration.model_dump(mode="json", exclude={"reference"})
-        print_json({**result.model_dump(), "picture": str(picture), "values": values})
+        print_json({**result.model_dump(), "picture": picture, "values": values})
         return
     print_table(*facts.step_results([result], with_bench=True))
     print(
         f"Before and after: {result.quality}\nDepends on: {', '.join(result.depends_on) or 'no other step'}"
     )
-    print(
-        f"Holds for: {result.table['wavelength_nm']:g} nm and these devices (see --json)\nPicture: {picture}"
-    )
+    print(f"Holds for: {result.table['wavelength_nm']:g} nm and these devices (see --json)")
+    print(f"Picture: {picture or 'none, since the workspace is read-only'}")
 
 
 @calibrations.command()
 def use(result_id: ResultArgument, bench: BenchOption = None) -> None:
     """Give the bench the calibration that it had with this result."""
     from labctl.api.calibrating import use_calibration
+    from labctl.devices.choice import chosen_bench
 
-    use_calibration(bench, result_id)
-    print(f"The bench now uses {result_id}.")
+    config = chosen_bench(bench)
+    use_calibration(config, result_id)
+    print(f"Calibration {result_id} is now in use on {config.title}.")
 
 
 @calibrations.command()
 def clear(bench: BenchOption = None) -> None:
     """Go back to the bench file as it is typed. Stored results stay."""
     from labctl.api.calibrating import use_calibration
+    from labctl.devices.choice import chosen_bench
 
-    use_calibration(bench, None)
-    print("The bench now has no calibration.")
+    config = chosen_bench(bench)
+    use_calibration(config, None)
+    print(f"No calibration is now in use on {config.title}.")

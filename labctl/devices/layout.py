@@ -14,6 +14,7 @@ from scipy import ndimage
 
 from labctl.devices.config import BenchConfig, Region, Registration
 from labctl.devices.control import BenchStatus
+from labctl.devices.registration import sensor_matrix
 from labctl.settings import Settings
 
 
@@ -86,6 +87,25 @@ class Layout(Settings):
     def centred(self, config: BenchConfig) -> Self:
         planes = zip(self.planes, config.regions(), strict=True)
         return self.changed(planes=[plane.centred(config, region) for plane, region in planes])
+
+    def with_layers_near(self, other: "Layout", config: BenchConfig) -> Self:
+        """Returns the same table with its axis moved, so that the layers' cells lie where `other` has them.
+
+        No frame shows where the axis is to within a pixel, and the detectors and the image follow it at no
+        cost. A mask loses by being interpolated, so the axis is put where the layers need the least of that.
+        """
+        pixels = config.pixels_per_neuron(list(config.regions())[-1])
+        pairs = zip(self.planes[1:], other.planes[1:], strict=True)
+        apart_px = pixels * np.array([np.subtract(own.shift, theirs.shift) for own, theirs in pairs])
+        # The mean is taken around a circle, since whole pixels are made up by moving a region.
+        move = np.angle(np.exp(1j * math.tau * apart_px).mean(axis=0)) / math.tau / pixels
+        planes = []
+        for plane in self.planes:
+            shift = plane.shift - rotation_matrix(-plane.rotation_deg) @ move
+            planes.append(plane.changed(shift=shift.tolist()))
+        centre_px = self.camera.centre_px + sensor_matrix(self.camera) @ move
+        camera = self.camera.changed(centre_px=centre_px.tolist())
+        return self.changed(planes=planes, camera=camera).centred(config)
 
     def at_offsets_of(self, other: "Layout", config: BenchConfig) -> Self:
         planes = zip(self.planes, other.planes, config.regions(), strict=True)

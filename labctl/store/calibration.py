@@ -1,17 +1,19 @@
 """All that is known of one table. Each step of a calibration makes a new, immutable one from the last."""
 
 import hashlib
+import json
 from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, ValidationError
+from pydantic import Field, model_validator
 
 from labctl.devices.control import BenchControl, Timing
 from labctl.devices.layout import Layout
 from labctl.errors import LabctlError
 from labctl.settings import Settings
+from labctl.store.twin_parameters import TwinParameters, nested
 
 Step = Literal["camera", "timing", "registration", "response", "twin"]
 STEPS: tuple[Step, ...] = get_args(Step)
@@ -46,8 +48,19 @@ class Reference(Settings):
     repeatability: float
 
 
+class OwnTable(Settings):
+    """How a lab's own table of phases compares with the curve that the camera's frames would give."""
+
+    # Over the grey levels, apart from a constant.
+    disagreement_rad: float
+    stroke_rad: float
+    fitted_stroke_rad: float
+
+
 class Calibration(Settings):
-    version: Literal[1] = 1
+    """What the steps of calibration have found so far. With no step done, it is empty."""
+
+    version: Literal[2] = 2
     # The id of the result that each step now rests on.
     results: dict[Step, str] = Field(default_factory=dict)
     camera: CameraFacts | None = None
@@ -56,23 +69,60 @@ class Calibration(Settings):
     # By the name of each SLM that shows a layer; and the input's, against the amplitude asked for.
     responses: dict[str, Curve] = Field(default_factory=dict)
     input_response: Curve | None = None
-    # The twin's parameters as far as they have been fitted. It is whole once `results` has "twin".
-    model: dict[str, Any] = Field(default_factory=dict)
+    # The SLMs whose phase comes from the lab's own table. No fit changes their curves.
+    own_tables: dict[str, OwnTable] = Field(default_factory=dict)
+    # The twin's parameters, from the registration on. They are all fitted once `results` has "twin".
+    model: TwinParameters | None = None
     reference: Reference | None = None
+    # The ids of the calibrations that led to this one with no new twin step, oldest first.
+    follows: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _check_whole(self) -> Self:
+        if "registration" in self.results and self.model is None:
+            raise ValueError("the twin's parameters are missing")
+        if "twin" in self.results and (self.model is None or self.model.counts is None):
+            raise ValueError("the twin's parameter `counts` is missing")
+        return self
 
     @cached_property
+    def document(self) -> bytes:
+        """The JSON that this calibration was read from, or else the JSON to store it as."""
+        return self.model_dump_json().encode()
+
+    @property
     def id(self) -> str:
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:12]
+        """A hash of the document as it was first written, which no later field or default can change."""
+        return hashlib.sha256(self.document).hexdigest()[:12]
 
     @classmethod
-    def from_document(cls, document: bytes | None) -> Self:
+    def from_document(cls, document: bytes | None, source: str = "The bench's calibration") -> Self:
+        """Reads a stored calibration of any version so far. None gives an empty one.
+
+        Raises LabctlError, naming `source`, if it is damaged or a key is unknown or missing.
+        """
+        if document is None:
+            return cls()
         try:
-            return cls() if document is None else cls.model_validate_json(document)
-        except ValidationError as error:
+            calibration = cls.parse(_upgraded(json.loads(document)), "")
+        except (ValueError, LabctlError) as error:
             raise LabctlError(
-                "The bench's calibration is damaged, or from a newer labctl. Upgrade labctl, or run "
-                "`labctl calibrations clear` and calibrate again."
+                f"{source} is damaged, or from a newer labctl ({error}). Upgrade labctl, or clear the "
+                "bench's calibration and calibrate again."
             ) from error
+        # This fills the cached property.
+        vars(calibration)["document"] = document
+        return calibration
 
     def adopt_on(self, bench: BenchControl) -> None:
-        bench.adopt(self.id, self.timing, self.model_dump_json().encode())
+        """Makes this the calibration that every client of the bench uses."""
+        bench.adopt(self.id, self.timing, self.document)
+
+
+def _upgraded(values: Any) -> Any:
+    """Version 1 held the twin's parameters in one flat table, which was empty before the registration."""
+    if not isinstance(values, dict) or values.get("version") != 1:
+        return values
+    flat = values.get("model")
+    model = nested(flat) if flat and isinstance(flat, dict) else None
+    return values | {"version": 2, "model": model}

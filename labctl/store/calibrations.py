@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from labctl.errors import LabctlError, did_you_mean
 from labctl.files import home, write_atomically
 from labctl.settings import Settings
+from labctl.store.calibration import Calibration
 from labctl.store.catalogue import RECORD, reading
 
 FORMAT_VERSION = 1
@@ -33,6 +34,7 @@ class StepResult(Settings):
     quality: str
     before: float
     after: float
+    # Whether it helped, so that later steps built on it.
     adopted: bool
     frames: int
     flushed_frames: int
@@ -68,22 +70,44 @@ def save_result(result: StepResult, document: bytes, arrays: dict[str, Any]) -> 
 
 
 def list_results(bench: str | None = None) -> list[StepResult]:
-    """Oldest first."""
-    results = sorted(map(_record, _folder().glob("*.npz")), key=lambda result: result.created)
+    """Returns the results that can be read, of one bench or of all, oldest first."""
+    results = read_results()[0]
     return [result for result in results if bench is None or result.bench.casefold() == bench.casefold()]
 
 
+def read_results() -> tuple[list[StepResult], list[str]]:
+    """Returns every result that can be read, oldest first, and a line that names each file that cannot."""
+    results = []
+    errors = []
+    for path in _paths().values():
+        try:
+            results.append(_record(path))
+        except LabctlError as error:
+            errors.append(str(error))
+    return sorted(results, key=lambda result: result.created), errors
+
+
 def load_result(result_id: str) -> StepResult:
-    """By its own id, or by that of the calibration that it made."""
-    paths = {path.stem: path for path in _folder().glob("*.npz")}
+    """Finds a result by its own id, or by that of the calibration that it made.
+
+    Raises LabctlError if there is none, or if its file is damaged.
+    """
+    paths = _paths()
     if result_id in paths:
         return _record(paths[result_id])
-    for result in list_results():
+    results, errors = read_results()
+    for result in results:
         if result.calibration == result_id:
             return result
-    raise LabctlError(
-        f"This workspace has no calibration result {result_id!r}.{did_you_mean(result_id, paths)}"
+    hint = (
+        f" It may be in a file that cannot be read: {errors[0]}" if errors else did_you_mean(result_id, paths)
     )
+    raise LabctlError(f"This workspace has no calibration result {result_id!r}.{hint}")
+
+
+def load_calibration(result_id: str) -> Calibration:
+    """Returns the whole calibration as it stood with a result. It takes the same ids as `load_result`."""
+    return Calibration.from_document(load_document(result_id), f"Calibration {result_id}")
 
 
 def load_document(result_id: str) -> bytes:
@@ -100,6 +124,11 @@ def load_arrays(result_id: str) -> dict[str, NDArray[Any]]:
 
 def _folder() -> Path:
     return home() / "calibrations"
+
+
+def _paths() -> dict[str, Path]:
+    # macOS leaves a hidden `._NAME.npz` beside each file that it copies to another file system.
+    return {path.stem: path for path in sorted(_folder().glob("[!.]*.npz"))}
 
 
 def _record(path: Path) -> StepResult:

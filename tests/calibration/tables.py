@@ -1,6 +1,7 @@
 """Tables a quarter of the presets' size, with their faults in proportion, and the truth about each."""
 
 import numpy as np
+from scipy.stats import binomtest
 
 from labctl.devices.bench_file import load_bench
 from labctl.devices.config import BenchConfig
@@ -33,6 +34,40 @@ def small(preset="sim-harsh", **changes):
         camera = {"shape_px": (110, 120), "placement": {"centre_px": (54.5, 59.5)}}
         values = merged(values, {"simulation": {"shift_px": 6, "aberration_rad": 0.5, "camera": camera}})
     return BenchConfig.parse(merged(values, changes), "test")
+
+
+def aligned_by_hand(layers, pixels_per_neuron, seed):
+    """A table with the small errors that `sim` has, where a correction has the least to gain."""
+    panel = {
+        "driver": "sim-slm",
+        "shape_px": (56 * pixels_per_neuron,) * 2,
+        "pitch_um": 32 / pixels_per_neuron,
+        "settle_ms": 150,
+    }
+    names = [f"slm{number}" for number in range(1, layers + 1)]
+    values = {
+        "name": f"layers{layers}-pixels{pixels_per_neuron}-seed{seed}",
+        "wavelength_nm": 633,
+        "neurons": (SIDE, SIDE),
+        "neuron_pitch_um": 32,
+        "distances_mm": [80 if layers == 1 else 45] * (layers + 1),
+        "input": {"slm": "input", "kind": "amplitude"},
+        "layers": [{"slm": name} for name in names],
+        "slms": dict.fromkeys(["input", *names], panel),
+        "camera": {
+            "driver": "sim-camera",
+            "registration": {"centre_px": (44.5, 44.5), "pixels_per_neuron": 1.5},
+        },
+        "simulation": {"seed": seed, "samples_per_pixel": 3 if pixels_per_neuron == 1 else 1},
+    }
+    return BenchConfig.parse(values, "test")
+
+
+def is_worse(right, right_before):
+    """Whether the paired 95 % interval of a change in accuracy lies below zero: McNemar's exact test."""
+    lost = int(np.sum(np.less(right, right_before)))
+    gained = int(np.sum(np.greater(right, right_before)))
+    return lost > gained and binomtest(lost, lost + gained).pvalue < 0.05
 
 
 def mounts(config):

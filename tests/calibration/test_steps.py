@@ -127,7 +127,7 @@ class BlockedLaterCamera(SimCamera):
     def capture(self):
         self.captures += 1
         frame = super().capture()
-        return frame if self.captures < 250 else np.minimum(frame, 66)
+        return frame if self.captures < 330 else np.minimum(frame, 66)
 
 
 @pytest.mark.parametrize(

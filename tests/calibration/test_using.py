@@ -37,8 +37,6 @@ def test_the_bare_table_is_near_chance_and_calibrating_and_adapting_close_the_ga
     origin = labctl.load_mask("a").origin
     assert (origin.parent, origin.calibration) == ("m", adapted.calibration)
 
-    with pytest.raises(LabctlError, match="only through its table's calibration"):
-        labctl.export_mask("a", "never written.png", bench=calibrated)
     with Bench(small(name="elsewhere")) as bench, pytest.raises(LabctlError, match="its parent, m"):
         labctl.measure("a", bench)
 
@@ -65,7 +63,11 @@ def test_a_gap_is_put_down_to_the_fault_that_the_table_has():
         labctl.calibrate(bench, effort=0.4)
         measurement = labctl.measure("m", bench, images=300)
         causes = labctl.explain(measurement, bench)
-    assert sum(causes.values()) == pytest.approx(measurement.gap)
+        predicted = labctl.predict("m", bench, images=300)
+    assert predicted == pytest.approx(measurement.bench_accuracy, abs=0.08)
+    assert predicted < measurement.sim_accuracy - 0.2
+    for absent in ("response", "alignment", "aberration"):
+        assert abs(causes[absent]) < 0.08
     assert max(causes, key=causes.get) == "crosstalk"
     assert abs(causes["unexplained"]) < causes["crosstalk"] / 3
 
@@ -74,7 +76,7 @@ def test_drift_is_seen_and_a_short_recalibration_follows_it(calibrated):
     with Bench(calibrated) as bench:
         assert labctl.check_drift(bench) < DRIFT_LIMIT
         before = accuracy("m", bench)
-        bench.rack.context.clock.sleep(6 * 3600)
+        bench.context.clock.sleep(6 * 3600)
         assert labctl.measure("m", bench, images=10).drifted
         refreshed = labctl.calibrate(bench, refresh=True)
         assert labctl.check_drift(bench) < DRIFT_LIMIT
@@ -88,7 +90,7 @@ def test_a_knock_of_whole_pixels_is_mended_for_an_adapted_mask_too(calibrated):
     with Bench(calibrated) as bench:
         labctl.adapt("m", bench, name="a", effort=0.2)
         before = accuracy("a", bench)
-        knocked = bench.rack.context.shared["simulated table"]._optics.cells[1]
+        knocked = bench.context.shared["simulated table"]._optics.cells[1]
         knocked._rows = knocked._rows + 2
         assert accuracy("a", bench) < before - 0.3
         labctl.calibrate(bench, refresh=True)

@@ -12,8 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from labctl.acquire.imager import Imager, no_light_error
+from labctl.acquire.faults import darkness_fault
+from labctl.acquire.imager import Imager
 from labctl.acquire.patterns import even_input, zone_plate
+from labctl.acquire.planes import brightest_spot
 from labctl.devices.config import BenchConfig, Region, Registration
 from labctl.devices.layout import Layout, Placement, moved_region, rotation_matrix, within_panel
 from labctl.devices.registration import sensor_matrix
@@ -64,21 +66,21 @@ def _called(config: BenchConfig, index: int) -> str:
 
 def _footprint(imager: Imager, camera: CameraFacts) -> tuple[tuple[float, float], float]:
     """The middle of all that the beam can light, which is taken as its axis; and roughly a neuron's size."""
-    config, pictures = imager.config, []
+    config = imager.config
+    exposure_s = imager.within_range(camera.exposure_s)
+    pictures = []
     reach_px = min(MAX_OFFSET_M / config.neuron_pitch_um * 1e6, min(config.neurons) / 6)
     reach_px *= config.pixels_per_neuron(config.input)
     for way in itertools.product((-1, 1), repeat=2):
         down, right = within_panel(config, config.input, np.rint(np.multiply(way, reach_px))).tolist()
         moved = config.model_copy(update={"input": moved_region(config, config.input, (down, right))})
-        imager.dark(camera.exposure_s)
+        imager.dark(exposure_s)
         imager.show([])
-        pictures += [
-            counts for counts, _ in imager.pictures([even_input(moved, 1)], camera, camera.exposure_s)
-        ]
+        pictures += [counts for counts, _ in imager.pictures([even_input(moved, 1)], camera, exposure_s)]
     light = ndimage.uniform_filter(np.max(pictures, axis=0), 3)
     peak = float(np.quantile(light, 0.999))
     if peak < 10 * camera.read_noise_counts:
-        raise no_light_error()
+        raise darkness_fault(exposure_s)
     lit = light > LIT_SHARE * peak
     row, column = np.argwhere(lit).mean(axis=0).tolist()
     return (row, column), math.sqrt(lit.sum() / math.prod(config.neurons))
@@ -92,9 +94,7 @@ def _spots(imager: Imager, camera: CameraFacts, index: int, foci: Points, neuron
     spots = []
     for counts, _ in imager.pictures(plates, camera, exposure_s):
         smooth = ndimage.gaussian_filter(counts, 0.7 * neuron_px)
-        blobs, _ = ndimage.label(smooth > smooth.max() / 2)
-        brightest = blobs == blobs.flat[smooth.argmax()]
-        spots.append(np.array(ndimage.center_of_mass((smooth - smooth.max() / 2) * brightest)))
+        spots.append(brightest_spot(smooth))
     return spots
 
 

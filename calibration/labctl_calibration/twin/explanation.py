@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from labctl.acquire.corrections import Corrections
+from labctl.devices.layout import Placement
 from labctl.learning.datasets import Split
 from labctl.optics.wrapping import fit_to_stroke
 from labctl.progress import Progress
@@ -38,8 +39,10 @@ def explain_gap(
     corrections: Corrections, mask: Mask, split: Split, measurement: Measurement, progress: Progress
 ) -> dict[str, float]:
     """The accuracy that each cause costs on top of those before it. They add up to the gap."""
-    # An adapted mask needs all its table's faults, so they cannot be taken one at a time.
-    causes = ("adaptation",) if mask.adapted else CAUSES
+    causes: tuple[str, ...] = CAUSES
+    if mask.adapted:
+        # It needs all its table's faults, so they cannot be taken one at a time.
+        causes = ("recalibration",) if measurement.compared_with == "twin" else ("adaptation",)
     accuracies = {}
     progress("Explaining", 0, len(causes))
     for done, (cause, readings) in enumerate(
@@ -73,8 +76,8 @@ def _readings(corrections: Corrections, mask: Mask, split: Split) -> Iterator[ND
             images = split
         else:
             unmoved = [
-                corrections.shown_phase(i, corrections.layer_pattern(i, p, False))
-                for i, p in enumerate(mask.phase_rad)
+                corrections.shown_phase(i, corrections.mask_pattern(mask, i, Placement()))
+                for i in range(mask.geometry.layers)
             ]
             phases = torch.tensor(shown_rad if "alignment" in CAUSES[:count] else np.stack(unmoved))
             cells, images = twin.responses.of_layers(Drives(corrections)(phases)), as_shown(split, twin)

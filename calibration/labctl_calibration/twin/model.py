@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,18 +12,27 @@ from torch.nn import functional
 from labctl.acquire.probes import window_of
 from labctl.devices.config import BenchConfig
 from labctl.devices.layout import Layout
+from labctl.errors import LabctlError
 from labctl.learning.scoring import transmission_of
 from labctl.optics.kernels import Hop
+from labctl.store.twin_parameters import (
+    HIGHEST_DEGREE,
+    ORDER_WEIGHTS,
+    ORDERS,
+    ROOM_WEIGHT,
+    SHARPEST_EDGE,
+    TwinParameters,
+    nested,
+)
 from labctl_calibration.twin.responses import Responses
 from labctl_calibration.twin.sampling import banded, centres, cubic, gaussian_rows, turned
 
 # A layer is drawn with this many samples a neuron, so that the edges of its pixels are resolved.
 DRAWN_SAMPLES = 3
-# Orders up to ABERRATION_ORDER are the usual aberrations. Those above are room for whatever else is there.
-ABERRATION_ORDER, HIGHEST_DEGREE, ROOM_WEIGHT = 4, 11, 0.2
 STOP_SOFTNESS = 0.3
 CROSSTALK_REACH = 4
-SHARPEST_EDGE = 0.02
+# These parameters are stored in the layout.
+LAYOUT_PARAMETERS = ("shift", "rotation_rad", "scale")
 
 
 @dataclass(frozen=True)
@@ -36,9 +44,13 @@ class Detail:
 
 
 class Twin(nn.Module):
-    """Planes are counted from the input. Lengths are in neurons."""
+    """A differentiable model of one table. Planes are counted from the input, and lengths are in neurons.
 
-    def __init__(self, config: BenchConfig, layout: Layout, fitted: dict[str, Any]) -> None:
+    `TwinParameters` says what each parameter means. With no `fitted`, they start from a typical table's.
+    Raises LabctlError if `fitted` is of a table with other numbers of planes or SLMs.
+    """
+
+    def __init__(self, config: BenchConfig, layout: Layout, fitted: TwinParameters | None = None) -> None:
         super().__init__()
         self.config, self.window = config, window_of(config.neurons)
         self._layout, planes = layout, len(layout.planes)
@@ -47,21 +59,47 @@ class Twin(nn.Module):
         self.rotation_rad = nn.Parameter(torch.tensor([math.radians(p.rotation_deg) for p in layout.planes]))
         self.scale = nn.Parameter(torch.tensor([plane.scale for plane in layout.planes]).float())
         self.distance_error = nn.Parameter(torch.zeros(planes))
-        # Coefficients of Legendre polynomials: the phase, and the log of the amplitude.
         self.wavefront = nn.Parameter(torch.zeros(planes, HIGHEST_DEGREE + 1, HIGHEST_DEGREE + 1))
         self.profile = nn.Parameter(torch.zeros_like(self.wavefront))
-        # How far each side of each plane's stop lies beyond the neurons.
         self.stop = nn.Parameter(torch.full((planes, 2, 2), 1.5))
-        # Two Gaussians for each layer and axis: their log widths, and the logit of the second's share.
         self.crosstalk = nn.Parameter(torch.tensor([-1.4, -0.6, -2]).repeat(planes - 1, 2, 1))
         self.camera_blur = nn.Parameter(torch.tensor(0.3))
-        self.load_state_dict({key: torch.tensor(value) for key, value in fitted.items()}, strict=False)
         self._spectra: dict[tuple[float, float], Tensor] = {}
+        if fitted is not None:
+            self._load(fitted)
 
-    def fitted(self) -> dict[str, Any]:
-        """All but the layout."""
-        state = self.state_dict()
-        return {key: state[key].tolist() for key in state if key not in ("shift", "rotation_rad", "scale")}
+    def fitted(self) -> TwinParameters:
+        """Returns every parameter but those of the layout."""
+        values = {name: value.tolist() for name, value in self.named_parameters()}
+        for name in LAYOUT_PARAMETERS:
+            del values[name]
+        return TwinParameters.parse(nested(values), "The fitted twin")
+
+    def _load(self, fitted: TwinParameters) -> None:
+        state = {name: self.get_parameter(name) for name in LAYOUT_PARAMETERS}
+        try:
+            stored = {name: torch.tensor(value) for name, value in fitted.by_name().items()}
+            self.load_state_dict(state | stored)
+        except (RuntimeError, ValueError) as error:
+            cause = " ".join(str(error).split())
+            raise LabctlError(f"The stored twin does not fit bench {self.config.name}. {cause}") from error
+
+    @torch.no_grad()
+    def take_out_last_lens(self) -> float:
+        """Replaces the last layer's defocus by the distance and magnification that give the same frames.
+
+        Returns the magnification, by which the caller must multiply the camera's pixels a neuron.
+        """
+        sides_m = np.array(self.config.neurons) * self.config.neuron_pitch_um / 1e6
+        # A lens of one dioptre as coefficients of √5 P₂, down the plane and across it.
+        per_dioptre = math.pi * sides_m**2 / (6 * math.sqrt(5) * self.config.wavelength_nm / 1e9)
+        defocus = np.array([float(self.wavefront[-1, 2, 0]), float(self.wavefront[-1, 0, 2])])
+        dioptres = float(defocus @ per_dioptre / (per_dioptre @ per_dioptre))
+        magnification = 1 + self.distances_m[-1] * dioptres
+        self.wavefront[-1, 2, 0] -= dioptres * per_dioptre[0]
+        self.wavefront[-1, 0, 2] -= dioptres * per_dioptre[1]
+        self.distance_error[-1] = (1 + self.distance_error[-1]) / magnification - 1
+        return magnification
 
     def layout(self) -> Layout:
         rows = zip(
@@ -127,8 +165,8 @@ class Twin(nn.Module):
     def fixed_optics(self, plane: int, axes: list[Tensor], stop: bool = True) -> Tensor:
         """What no pattern changes: the beam's profile, aberrations and stops."""
         down, across = (_legendre(2 * at / side) for at, side in zip(axes, self.config.neurons, strict=True))
-        order = torch.arange(HIGHEST_DEGREE + 1)[:, None] + torch.arange(HIGHEST_DEGREE + 1)
-        weight = torch.where(order > ABERRATION_ORDER, ROOM_WEIGHT, 1.0)
+        order = torch.tensor(ORDERS)
+        weight = torch.tensor(ORDER_WEIGHTS, dtype=torch.float32)
         # A tilt is the same as a shift of every later plane, so only the shifts are fitted.
         phase = down @ (self.wavefront[plane] * weight * (order > 1)) @ across.T
         amplitude = (

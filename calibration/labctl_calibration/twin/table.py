@@ -118,13 +118,30 @@ def as_shown(split: Split, twin: Twin) -> Split:
     return Split(levels[split.images], split.labels)
 
 
+def predicted_shares(
+    corrections: Corrections, geometry: Geometry, shown_rad: NDArray[np.float32], split: Split
+) -> NDArray[np.float32]:
+    """Returns (images, classes): the share of the input light that the twin expects on each detector.
+
+    `shown_rad` has the (layers, rows, columns) phases in the beam, as `Corrections.layers` gives them.
+    """
+    path, transmission, shown = _lit(corrections, geometry, shown_rad, split)
+    return read_along(path, transmission, shown.images)
+
+
 def predicted_readings(
     corrections: Corrections, geometry: Geometry, shown_rad: NDArray[np.float32], split: Split
 ) -> NDArray[np.float32]:
-    """(images, classes): the intensity that the twin expects on each detector, summed over its neurons."""
+    """Like `predicted_shares`, but returns the intensity on each detector, summed over its neurons."""
+    path, transmission, shown = _lit(corrections, geometry, shown_rad, split)
+    return summed_intensities(path, transmission, shown, PREDICTION_SAMPLES)
+
+
+def _lit(
+    corrections: Corrections, geometry: Geometry, shown_rad: NDArray[np.float32], split: Split
+) -> tuple[LightPath, Tensor, Split]:
     table = TwinTable(corrections, geometry, split.images.shape[1:], shown_rad, PREDICTION_SAMPLES)
-    transmission = table.transmission(torch.tensor(shown_rad))
-    return summed_intensities(table.path, transmission, as_shown(split, table.twin), PREDICTION_SAMPLES)
+    return table.path, table.transmission(torch.tensor(shown_rad)), as_shown(split, table.twin)
 
 
 def summed_intensities(
@@ -142,8 +159,11 @@ def with_noise(
 ) -> NDArray[np.float32]:
     """As counts, with one seeded draw of the camera's noise."""
     camera, area_px = corrections.calibration.camera, corrections.layout.camera.pixels_per_neuron**2
+    model = corrections.calibration.model
     assert camera
-    gain = corrections.calibration.model["counts"] * (exposure_s or camera.exposure_s) / camera.exposure_s
+    assert model
+    assert model.counts is not None
+    gain = model.counts * (exposure_s or camera.exposure_s) / camera.exposure_s
     pixels = np.array([box.height * box.width for box in geometry.detectors]) * area_px
     counts = intensities * gain * area_px
     deviation = np.sqrt(camera.variance_per_count * counts + camera.read_noise_counts**2 * pixels)

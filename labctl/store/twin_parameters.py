@@ -1,0 +1,108 @@
+"""The fitted parameters of a twin, as a record that can be read and checked without torch."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import model_validator
+
+from labctl.settings import Settings
+
+Vector = tuple[float, ...]
+Matrix = tuple[Vector, ...]
+
+# Orders up to ABERRATION_ORDER are the usual aberrations. Those above are room for whatever else is there.
+ABERRATION_ORDER = 4
+HIGHEST_DEGREE = 11
+ROOM_WEIGHT = 0.2
+# The order of each product of two Legendre polynomials, and what its stored coefficient is multiplied by.
+ORDERS = np.add.outer(np.arange(HIGHEST_DEGREE + 1), np.arange(HIGHEST_DEGREE + 1))
+ORDER_WEIGHTS = np.where(ORDERS > ABERRATION_ORDER, ROOM_WEIGHT, 1.0)
+# In neurons. It is added to each crosstalk width, so that no pixel's edge is infinitely steep.
+SHARPEST_EDGE = 0.02
+
+
+class ResponseParameters(Settings):
+    """What the modulators do at each drive. The first four have one row for each SLM that shows a layer."""
+
+    stroke_rad: Vector
+    # Coefficients of harmonics: of the phase's departure from a straight line, and of the log amplitude.
+    bends: Matrix
+    losses: Matrix
+    # The real and imaginary parts of the field that a panel does not modulate.
+    unmodulated: tuple[tuple[float, float], ...]
+    input_leak: float
+    input_bends: Vector
+
+
+class TwinParameters(Settings):
+    """All that a twin has fitted, apart from the layout. Rows are planes, counted from the input.
+
+    No parameter has a default, so one that is missing or has another name is an error.
+    """
+
+    version: Literal[1] = 1
+    # As a share of the distance that follows each plane.
+    distance_error: Vector
+    # Coefficients of Legendre polynomials: the phase, and the log of the amplitude.
+    wavefront: tuple[Matrix, ...]
+    profile: tuple[Matrix, ...]
+    # How far each side of each plane's stop lies beyond the neurons.
+    stop: tuple[Matrix, ...]
+    # Two Gaussians for each layer and axis: their log widths, and the logit of the second's share.
+    crosstalk: tuple[tuple[tuple[float, float, float], ...], ...]
+    camera_blur: float
+    responses: ResponseParameters
+    # What a camera pixel counts in the probes' exposure at an intensity of 1. The twin step measures it.
+    counts: float | None = None
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> Self:
+        planes = len(self.distance_error)
+        shapes = {
+            "wavefront": (planes, *ORDERS.shape),
+            "profile": (planes, *ORDERS.shape),
+            "stop": (planes, 2, 2),
+            "crosstalk": (planes - 1, 2, 3),
+        }
+        for name, shape in shapes.items():
+            if np.shape(getattr(self, name)) != shape:
+                raise ValueError(f"{name} must have the shape {shape}")
+        return self
+
+    def by_name(self) -> dict[str, Any]:
+        """Returns the parameters under the twin's own names for them, such as `responses.bends`."""
+        values = self.model_dump(exclude={"version", "responses", "counts"})
+        for name, value in self.responses.model_dump().items():
+            values[f"responses.{name}"] = value
+        return values
+
+    def wavefronts_rad(self) -> NDArray[np.float64]:
+        """Returns (planes, degrees, degrees): the rms phase, with its sign, of each aberration."""
+        return np.asarray(np.array(self.wavefront) * ORDER_WEIGHTS * (ORDERS > 1))
+
+    def log_profiles(self) -> NDArray[np.float64]:
+        """Returns (planes, degrees, degrees): the rms log amplitude, with its sign, of each term."""
+        profiles = np.array(self.profile) * (ORDERS > 0)
+        profiles[0] *= ORDER_WEIGHTS
+        profiles[1:] *= ROOM_WEIGHT
+        return np.asarray(profiles)
+
+    def crosstalk_widths(self) -> NDArray[np.float64]:
+        """Returns (layers, 2): the mean width of the blur between rows and between columns, in neurons."""
+        values = np.array(self.crosstalk)
+        widths = np.exp(values[..., :2]) + SHARPEST_EDGE
+        second_share = 1 / (1 + np.exp(-values[..., 2]))
+        return np.asarray((1 - second_share) * widths[..., 0] + second_share * widths[..., 1])
+
+
+def nested(by_name: Mapping[str, Any]) -> dict[str, Any]:
+    """Turns parameters under the twin's own names into the fields of a `TwinParameters`."""
+    values: dict[str, Any] = {"responses": {}}
+    for name, value in by_name.items():
+        if name.startswith("responses."):
+            values["responses"][name.removeprefix("responses.")] = value
+        else:
+            values[name] = value
+    return values
