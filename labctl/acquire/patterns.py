@@ -34,7 +34,8 @@ def dark_input(config: BenchConfig) -> Pattern:
 def plane_name(config: BenchConfig, plane: int) -> str:
     """Returns what messages call a modulated plane. Plane 0 is the input, and the layers follow."""
     name = f"layer {plane}" if plane else "input"
-    return f"{name} on {plane_slm(config, plane)}"
+    slm = plane_slm(config, plane)
+    return f"{name} panel" if slm == name else f"{name} on {slm}"
 
 
 def plane_slm(config: BenchConfig, plane: int) -> str:

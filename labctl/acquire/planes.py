@@ -26,9 +26,6 @@ MIN_VISIBLE_ZONE_AREA = 0.5
 MIN_FOCUS_GAIN = 1.5
 FAINT_RAD = 0.6
 FAINT_DIMMING = 0.4
-# Twice what a calibrated timing leaves at the most.
-MAX_SHARE_LEFT = 0.04
-SIGMAS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,11 +77,10 @@ def try_plane(beam: PlainBeam, plane: int, timing: Timing, settled: Timing | Non
     first, second, faint = beam.take([*plate_patterns(beam, plane), faint_pattern], settled or timing)
     (flat,) = beam.take([beam.flat(plane)], timing)
     trace = PatternTrace(beam.picture, beam.again, faint, faint)
-    share_left = trace.share_left(flat)
     return PlaneTrial(
         follows=beam.differ(first, beam.picture) and beam.differ(second, first),
-        share_left=share_left,
-        settled=abs(share_left) <= MAX_SHARE_LEFT + SIGMAS * trace.uncertainty,
+        share_left=trace.share_left(flat),
+        settled=trace.has_settled(flat),
         focus_step_px=_focus_step(beam, plane, first, second),
     )
 

@@ -2,22 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from labctl.acquire.beam import COARSE_SIDE, PlainBeam
 from labctl.acquire.faults import TableFault
-from labctl.acquire.imager import MAX_SETTLE_MS, Imager, Picture
+from labctl.acquire.imager import Imager, Picture
 from labctl.acquire.lag import flushed_timing, measure_lag
 from labctl.acquire.linearity import require_linear
 from labctl.acquire.patterns import even_input, plane_name, plane_slm
 from labctl.acquire.pictures import shrunk, unexplained_share
 from labctl.acquire.planes import PlaneTrial, is_visible, try_plane
+from labctl.acquire.settling import wait_until_settled
 from labctl.devices.control import Pattern, Timing
 
-SHORTEST_LONGER_WAIT_MS = 20
-# The first wait that passes may only just do so.
-WAIT_MARGIN = 1.5
 # A mask is far bolder than the faint pattern that the settling time was proved on.
 MASK_WAIT_FACTOR = 3
 # A layer whose grey levels vary by less than this share of their range may leave the picture as it was.
@@ -130,38 +129,19 @@ def _prove_patiently(imager: Imager) -> TableProof:
     if lag > timing.discard_frames:
         timing = timing.changed(discard_frames=min(lag, imager.timing.discard_frames))
         notes.append(f"The camera lags by {lag} frames, so that many were flushed before each.")
-    trials = {}
-    for plane in _visible_planes(beam):
-        slm = plane_slm(beam.config, plane)
-        believed_ms = timing.settle_ms[slm]
-        timing, trials[plane] = _wait_until_settled(beam, plane, timing)
-        if timing.settle_ms[slm] > believed_ms:
-            wait_ms = min(WAIT_MARGIN * timing.settle_ms[slm], MAX_SETTLE_MS)
-            timing = timing.changed(settle_ms=timing.settle_ms | {slm: wait_ms})
-            notes.append(f"{slm} had not settled after {believed_ms:g} ms, so it was given {wait_ms:g} ms.")
     imager.timing = timing
-    return TableProof(beam, trials, tuple(notes))
+    patient = imager.patient.changed(discard_frames=timing.discard_frames)
+    trials = {}
 
-
-def _wait_until_settled(beam: PlainBeam, plane: int, timing: Timing) -> tuple[Timing, PlaneTrial]:
-    """Doubles the wait of a plane's SLM until a frame keeps no trace of the pattern before."""
-    slm = plane_slm(beam.config, plane)
-    patient = beam.imager.patient.changed(discard_frames=timing.discard_frames)
-    while True:
-        trial = try_plane(beam, plane, timing, settled=patient)
-        wait_ms = timing.settle_ms[slm]
-        if not trial.follows:
+    def settles(plane: int, on_trial: Timing) -> bool:
+        trials[plane] = try_plane(beam, plane, on_trial, settled=patient)
+        if not trials[plane].follows:
             raise _unchanged_fault(beam, plane)
-        if trial.settled:
-            return timing, trial
-        if wait_ms >= patient.settle_ms[slm]:
-            raise TableFault(
-                f"The {plane_name(beam.config, plane)} has not settled after {wait_ms:g} ms: "
-                f"{trial.share_left:.0%} of its last pattern is left. If it is that slow, raise settle_ms "
-                f"under [slms.{slm}]. Otherwise it lags, so switch off any buffering of its output."
-            )
-        longer_ms = min(max(2 * wait_ms, SHORTEST_LONGER_WAIT_MS), patient.settle_ms[slm])
-        timing = timing.changed(settle_ms=timing.settle_ms | {slm: longer_ms})
+        return trials[plane].settled
+
+    for plane in _visible_planes(beam):
+        notes += wait_until_settled(imager, plane_slm(beam.config, plane), partial(settles, plane))
+    return TableProof(beam, trials, tuple(notes))
 
 
 def _unchanged_fault(beam: PlainBeam, plane: int) -> TableFault:

@@ -17,7 +17,7 @@ from labctl.devices.control import BenchControl
 from labctl.measuring.gap import paired_interval
 from labctl.measuring.images import Sample
 from labctl.measuring.photometer import Photometer
-from labctl.measuring.preparation import Baseline, reader, show_on_proved_table, take_baseline
+from labctl.measuring.preparation import reader, show_on_proved_table, take_baseline
 from labctl.measuring.readout import counted_from, dark_allowance, joined, read_images
 from labctl.measuring.run import Run, packed, unpacked
 from labctl.measuring.scoring import scored
@@ -92,14 +92,13 @@ def measure_sample(
     with shutter_open(bench):
         shown = show_on_proved_table(photometer, layers, mask.name, options.inspect_beam)
         status = bench.status()
-        timing = photometer.imager.timing
         batches = _batches_to_go_on_from(options.store, photometer)
         while not _is_enough(batches, sample, options.interval_width):
             done = sum(len(batch.readout.exposures_s) for batch in batches)
             advance(done)
             if batches:
                 name = options.acquisition_id and f"{options.acquisition_id}/from {done}"
-                photometer = Photometer(bench, mask.geometry, corrections, name, timing)
+                photometer = Photometer(bench, mask.geometry, corrections, name, batches[-1].timing)
                 baseline = deepcopy(batches[-1].baseline)
             else:
                 baseline = take_baseline(photometer, shown, sample.validation, options.exposure_s)
@@ -116,9 +115,9 @@ def measure_sample(
                 taken_at=taken_at,
                 acquisition_id=options.acquisition_id,
                 drift=shown.drift,
-                timing=timing,
-                camera_lagged=timing.discard_frames > believed.discard_frames,
-                notes=shown.notes,
+                timing=photometer.imager.timing,
+                camera_lagged=photometer.imager.timing.discard_frames > believed.discard_frames,
+                notes=(*shown.notes, *baseline.notes),
                 baseline=baseline,
                 readout=readout,
                 frames=photometer.frames,
@@ -140,16 +139,21 @@ def _batches_to_go_on_from(store: BatchStore | None, photometer: Photometer) -> 
     if store is None or not (stored := store.load()):
         return []
     batches = [batch for batch in map(unpacked, stored) if batch]
-    if len(batches) == len(stored) and _still_holds(batches[-1].baseline, photometer):
+    if len(batches) == len(stored) and _still_holds(batches[-1], photometer):
         return batches
     store.clear()
     return []
 
 
-def _still_holds(baseline: Baseline, photometer: Photometer) -> bool:
+def _still_holds(batch: Run, photometer: Photometer) -> bool:
+    proved = photometer.imager.timing
+    is_patient = all(batch.timing.settle_ms[slm] >= wait_ms for slm, wait_ms in proved.settle_ms.items())
+    if not is_patient or batch.timing.discard_frames < proved.discard_frames:
+        return False
     # On a copy, so that the next batch is judged as it would have been with no interruption.
-    references = deepcopy(baseline.references)
-    return references.check(reader(photometer, baseline.exposure_s))
+    references = deepcopy(batch.baseline.references)
+    read = reader(photometer, batch.baseline.exposure_s)
+    return references.check(lambda images, _: read(images, batch.timing))
 
 
 def _is_enough(batches: list[Run], sample: Sample, interval_width: float | None) -> bool:

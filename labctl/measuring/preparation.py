@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from labctl.acquire.beam import PlainBeam
 from labctl.acquire.drift import measure_drift
 from labctl.acquire.faults import TableFault, darkness_fault, saturation_fault
-from labctl.acquire.imager import Picture
+from labctl.acquire.imager import Imager, Picture
 from labctl.acquire.orientation import judge_orientation
 from labctl.acquire.pictures import unexplained_share
 from labctl.acquire.proof import prove_table, require_still_shown, show_layers
 from labctl.acquire.references import ReadImages, Reading, References
+from labctl.acquire.settling import PatternTrace, wait_until_settled
 from labctl.devices.control import Pattern, Timing
 from labctl.learning.datasets import Split
 from labctl.measuring.photometer import Photometer
@@ -49,6 +50,8 @@ class Baseline:
 
     exposure_s: float
     references: References
+    # What had to change in the timing for that exposure, in sentences for the user.
+    notes: tuple[str, ...] = ()
 
     @property
     def power_w(self) -> float | None:
@@ -118,7 +121,11 @@ def take_baseline(
         exposure_s = photometer.find_exposure(probes, shown.beam.exposure_s).exposure_s
     read = reader(photometer, exposure_s)
     pair = _reference_pair(read(probes, None), exposure_s)
-    baseline = Baseline(exposure_s, References.taken(probes[pair], read))
+    notes = []
+    # A long exposure averages away what is left of the last image, so a short one needs a proof of its own.
+    if exposure_s < shown.beam.exposure_s / 2:
+        notes = _wait_for_input(photometer.imager, read, probes[pair])
+    baseline = Baseline(exposure_s, References.taken(probes[pair], read), tuple(notes))
     require_still_shown(shown.beam, shown.picture)
     if baseline.power_w is not None and baseline.power_w <= 0:
         raise TableFault(
@@ -137,6 +144,20 @@ def _read_all(
     photometer: Photometer, exposure_s: float, images: NDArray[np.uint8], timing: Timing | None
 ) -> list[Reading]:
     return list(photometer.read(images, exposure_s, timing))
+
+
+def _wait_for_input(imager: Imager, read: ReadImages, pair: NDArray[np.uint8]) -> list[str]:
+    def counts(which: list[int], timing: Timing) -> list[Picture]:
+        return [reading.counts[None].astype(np.float32) for reading in read(pair[which], timing)]
+
+    patient = imager.patient.changed(discard_frames=imager.timing.discard_frames)
+    one, one_again, other = counts([0, 0, 1], patient)
+    trace = PatternTrace(one, one_again, other, other)
+
+    def settles(timing: Timing) -> bool:
+        return trace.has_settled(counts([1, 0], timing)[-1])
+
+    return wait_until_settled(imager, imager.config.input.slm, settles)
 
 
 def _reference_pair(readings: Sequence[Reading], exposure_s: float) -> list[int]:

@@ -86,7 +86,9 @@ def unpacked(content: bytes) -> Run | None:
     for name in ("first", "latest"):
         references[name] = [Reading(np.array(each.pop("counts")), **each) for each in references[name]]
     references = References(arrays.pop("reference_images"), **references)
-    facts["baseline"] = Baseline(facts["baseline"]["exposure_s"], references)
+    facts["baseline"] = Baseline(
+        facts["baseline"]["exposure_s"], references, tuple(facts["baseline"]["notes"])
+    )
     facts["readout"] = ImageReadings(**arrays, **facts["readout"])
     facts["timing"] = Timing.parse(facts["timing"], "a campaign's batch")
     facts["notes"] = tuple(facts["notes"])

@@ -47,6 +47,14 @@ def test_a_slow_panel_is_waited_for(tmp_path, mask, typed_ms, true_ms):
     assert bool(checks["notes"]) == (typed_ms < true_ms)
 
 
+def test_settling_is_proved_again_for_an_exposure_far_shorter_than_the_plain_beams(tmp_path, mask):
+    slms = {name: {"settle_ms": 0} for name in PANELS}
+    simulation = {"settling_ms": 8, "light": {"photons_per_pixel_s": 2e5}}
+    result = measured(mask, small_bench(tmp_path, slms=slms, simulation=simulation), exposure_s=0.004)
+    assert misfit(result, mask) < 0.02
+    assert "input had not settled" in result.provenance["checks"]["notes"][-1]
+
+
 def test_a_panel_that_never_settles_is_refused(tmp_path, mask):
     with pytest.raises(LabctlError, match="input"):
         measured(mask, small_bench(tmp_path, simulation={"settling_ms": 5000}))
@@ -75,10 +83,10 @@ class MirroredSlm(SimSlm):
         super().show(np.ascontiguousarray(levels[:, ::-1]))
 
 
-@pytest.mark.parametrize(("slm", "plane"), [("input", "input"), ("slm2", "layer 2")])
+@pytest.mark.parametrize(("slm", "plane"), [("input", "input panel"), ("slm2", "layer 2 on slm2")])
 def test_a_mirrored_panel_is_named(tmp_path, mask, slm, plane):
     config = small_bench(tmp_path, slms={slm: {"driver": f"{__name__}:MirroredSlm"}})
-    with pytest.raises(LabctlError, match=f"The {plane} on {slm} is mirrored"):
+    with pytest.raises(LabctlError, match=f"The {plane} is mirrored"):
         measured(mask, config)
 
 
