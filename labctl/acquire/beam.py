@@ -111,6 +111,11 @@ class PlainBeam:
         return self.change(after, before) > SIGNIFICANT
 
     @property
+    def noise_share(self) -> float:
+        """By which share two pictures of the plain beam differ."""
+        return self._noise(FINE_SIDE) / length(shrunk(self.picture, FINE_SIDE))
+
+    @property
     def counts_per_s(self) -> float:
         """The light of the whole beam, as it would be with a fully bright input."""
         return float(self.picture.sum()) / self.exposure_s / self.amplitude**2

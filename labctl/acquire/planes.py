@@ -1,5 +1,6 @@
 """Trying one plane: whether the camera sees its patterns, whether it has settled, and where its foci fall."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import ndimage
 from labctl.acquire.beam import FINE_SIDE, PlainBeam
 from labctl.acquire.imager import Picture
 from labctl.acquire.patterns import MARK_RAD, smooth_noise, zone_area, zones
-from labctl.acquire.pictures import shrunk
+from labctl.acquire.pictures import shrunk, unexplained_share
 from labctl.acquire.settling import PatternTrace
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import Pattern, Timing
@@ -36,6 +37,7 @@ class PlaneTrial:
         follows: Whether each zone plate changed the picture.
         share_left: How much of a faint pattern was still in the frame after it.
         settled: Whether that is little enough, or no more than the noise.
+        strength: How much the faint pattern changed the picture, beyond the noise, as a share of it.
         focus_step_px: From the first plate's focus to the second's, in (rows, columns) of the sensor. It is
             None if the plates gave no foci, as behind a printed layer.
     """
@@ -43,6 +45,7 @@ class PlaneTrial:
     follows: bool
     share_left: float
     settled: bool
+    strength: float
     focus_step_px: NDArray[np.float64] | None
 
 
@@ -81,6 +84,7 @@ def try_plane(beam: PlainBeam, plane: int, timing: Timing, settled: Timing | Non
         follows=beam.differ(first, beam.picture) and beam.differ(second, first),
         share_left=trace.share_left(flat),
         settled=trace.has_settled(flat),
+        strength=_strength(beam, faint),
         focus_step_px=_focus_step(beam, plane, first, second),
     )
 
@@ -88,6 +92,11 @@ def try_plane(beam: PlainBeam, plane: int, timing: Timing, settled: Timing | Non
 def _shown_area(config: BenchConfig, plane: int) -> float:
     largest = (MAX_ZONE_SHARE * min(config.neurons)) ** 2
     return min(max(zone_area(config, plane), MIN_ZONE_AREA), largest)
+
+
+def _strength(beam: PlainBeam, faint: Picture) -> float:
+    change = unexplained_share(shrunk(faint, FINE_SIDE), shrunk(beam.picture, FINE_SIDE))
+    return math.sqrt(max(0, change**2 - beam.noise_share**2))
 
 
 def _focus_step(beam: PlainBeam, plane: int, first: Picture, second: Picture) -> NDArray[np.float64] | None:

@@ -48,7 +48,7 @@ def test_a_lasting_fault_is_refused_with_the_likely_device(config, mask, device,
 @pytest.mark.parametrize("length", [1, 6, 30])
 @pytest.mark.parametrize(("device", "kind"), [("camera", "frozen"), ("slm1", "blank"), ("input", "lagging")])
 def test_what_a_passing_fault_spoilt_is_taken_again(config, mask, device, kind, length):
-    result = measure_with_fault(mask, config, IMAGES, 4, (device, kind, length, 0.5))
+    result = measure_with_fault(mask, config, IMAGES, 10, (device, kind, length, 0.5))
     assert result.provenance["checks"]["doubted_images"] >= length
     assert misfit(result, mask) < 0.02
 

@@ -49,7 +49,7 @@ def test_no_fault_is_stored_as_an_accuracy(tmp_path, seed):
         for each in stored:
             if not healthy[mask.name].explains(each.bench_accuracy):
                 wrong.append((trial, mask.name, fault, image, each.bench_accuracy))
-    print(healthy, tally)
+    print(healthy, tally, *wrong, sep="\n")
     assert wrong == []
 
 
