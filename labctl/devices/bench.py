@@ -46,7 +46,6 @@ class Bench:
         self.config = config.in_workspace()
         self.devices = OpenDevices(self.config, remote=remote)
         self.context = self.devices.context
-        self.rack = self.devices
         assert self.devices.camera, "every bench file has a camera"
         self.camera = self.devices.camera
         self.shutter: Shutter = self.devices.shutter or NoShutter()
