@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.acquire.corrections import Corrections, calibrate_command, level_called
+from labctl.acquire.corrections import Corrections, level_called, no_twin_error
 from labctl.acquire.light import require_laser_on, shutter_open
 from labctl.api.adaptation_images import with_training_images
 from labctl.api.benches import BenchLike, opened
@@ -245,7 +245,7 @@ def twin_corrections(bench: BenchControl, config: BenchConfig) -> Corrections:
     """Returns all of an open bench's corrections, and raises LabctlError if it has no twin."""
     corrections = Corrections.of(bench)
     if corrections.level != "all":
-        raise LabctlError(f"Bench {config.name} has no twin yet. Run: {calibrate_command(config)}")
+        raise no_twin_error(config)
     return corrections
 
 

@@ -45,14 +45,9 @@ def twin_readings(corrections: Corrections, mask: Mask, split: Split) -> Reading
     """Returns the noiseless (images, classes) shares of the input light that the bench's twin expects."""
     shown_rad = corrections.layers(mask)[1]
 
-    import torch
+    from labctl_calibration.twin.table import predicted_shares
 
-    from labctl.learning.scoring import read_along
-    from labctl_calibration.twin.table import PREDICTION_SAMPLES, TwinTable, as_shown
-
-    table = TwinTable(corrections, mask.geometry, split.images.shape[1:], shown_rad, PREDICTION_SAMPLES)
-    transmission = table.transmission(torch.tensor(shown_rad))
-    return read_along(table.path, transmission, as_shown(split, table.twin).images)
+    return predicted_shares(corrections, mask.geometry, shown_rad, split)
 
 
 def _stored_readings(mask: Mask, by_split: dict[str, Readings], sample: Sample) -> Readings | None:

@@ -168,6 +168,9 @@ def test_the_interrupted_campaign_goes_on_where_it_was_moved_to(lab):
     assert (status.state, status.done, status.failed) == ("finished", 4, 0)
     rows = exported_rows("interrupted")
     assert [int(row["images"]) for row in rows] == [30] * 4
-    assert int(rows[0]["id"]) == MEASUREMENTS
+    # 0.1.0 placed a mask's 2π jumps otherwise, so the reference reads as drifted, and the step that awaited
+    # it is retaken. Its first take stays in the workspace.
+    assert int(rows[0]["retakes"]) == 1
+    assert labctl.load_measurement(MEASUREMENTS).mask == rows[0]["mask"]
     recipes = [record["origin"].get("recipe") for record in labctl.list_masks()]
     assert recipes.count("baseline") == 3
