@@ -194,6 +194,3 @@ class SimulatedTable:
         if config.laser is None:
             state = state.changed(emitting=True, power_w=None)
         return state if config.stage else state.changed(stage_m=None)
-
-
-Table = SimulatedTable
