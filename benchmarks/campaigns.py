@@ -112,7 +112,7 @@ def scale(folder, options):
                 "efficiency_weight": number % 10,
             }
             steps.append((store._insert(database, made_up, None), json.dumps(facts), number + 1))
-    with journal._transaction() as database:
+    with journal._writing() as database:
         query = "UPDATE steps SET state = 'done', seconds = 1, measurement = ?, facts = ? WHERE id = ?"
         database.executemany(query, steps)
         database.execute(

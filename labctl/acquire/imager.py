@@ -13,12 +13,11 @@ from labctl.acquire.exposure import (
     peak_fill,
     search_exposure,
 )
-from labctl.acquire.faults import darkness_fault
 from labctl.acquire.patterns import dark_input
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl, Frame, Pattern, Timing
 from labctl.devices.levels import blank_panels
-from labctl.errors import LabctlError
+from labctl.devices.protocols import Shutter
 from labctl.optics.geometry import Box
 from labctl.store.calibration import CameraFacts
 
@@ -61,7 +60,7 @@ class Imager:
         self.frames = 0
         self.flushed = 0
         # Without a shutter, dark frames are taken with a dark input.
-        self.shutter = bench.shutter
+        self.shutter: Shutter | None = bench.shutter
         self.acquisition_id = acquisition_id
         self._darks: dict[tuple[float, Box | None], Picture] = {}
 
@@ -169,7 +168,3 @@ def _patient_timing(config: BenchConfig) -> Timing:
     for name, slm in config.slms.items():
         settle_ms[name] = min(MAX_SETTLE_MS, max(PATIENT_SETTLE_MS, 3 * slm.settle_ms))
     return Timing(settle_ms=settle_ms, discard_frames=max(MAX_LAG, config.camera.discard_frames))
-
-
-def no_light_error() -> LabctlError:
-    return darkness_fault(0.25)
