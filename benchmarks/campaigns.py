@@ -94,6 +94,7 @@ def scale(folder, options):
             gap, readings = roughness / 1e5 + 0.1 * noise, rng.random((2, 1000, 10), np.float32)
             made_up = replace(
                 real,
+                uid=f"{number:032x}",
                 mask_hash=str(number),
                 bench=f"bench {number % 3}",
                 roughness=roughness,
@@ -111,13 +112,16 @@ def scale(folder, options):
                 "roughness_weight": number // 100,
                 "efficiency_weight": number % 10,
             }
-            steps.append((store._insert(database, made_up, None), json.dumps(facts), number + 1))
+            steps.append((store._insert(database, made_up, None), made_up.uid, json.dumps(facts), number + 1))
     with journal._writing() as database:
-        query = "UPDATE steps SET state = 'done', seconds = 1, measurement = ?, facts = ? WHERE id = ?"
+        query = (
+            "UPDATE steps SET state = 'done', seconds = 1, measurement = ?, measurement_uid = ?, facts = ? "
+            "WHERE id = ?"
+        )
         database.executemany(query, steps)
         database.execute(
-            "INSERT INTO checks (bench, epoch, mask, measurement, change, drifted, seconds) "
-            "SELECT bench, 0, 'm0', measurement, 0.01, 0, 1 FROM steps WHERE id % 5 = 0"
+            "INSERT INTO checks (bench, epoch, mask, measurement, measurement_uid, change, drifted, seconds) "
+            "SELECT bench, 0, 'm0', measurement, measurement_uid, 0.01, 0, 1 FROM steps WHERE id % 5 = 0"
         )
     print(f"{options.measurements:,} measurements take {store.database_path().stat().st_size / 1e6:.0f} MB")
     print("| Command | Seconds | Processor seconds | Peak GB |\n|---|---|---|---|")

@@ -31,7 +31,7 @@ def rates(bench: BenchControl, frames: int) -> list[float]:
     photometer = Photometer(bench, config.geometry(), Corrections.of(bench))
     digits = load_dataset("demo").train.images
     images = digits[np.arange(frames) % len(digits)]
-    exposure_s = min(0.05, photometer.longest_s)
+    exposure_s = photometer.imager.within_range(0.05)
     list(photometer.read(images[:10], exposure_s))
     found = []
     for _ in range(ROUNDS):

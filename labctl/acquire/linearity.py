@@ -56,7 +56,7 @@ def require_linear(beam: PlainBeam) -> Linearity:
 
 def _measure(beam: PlainBeam) -> Linearity:
     imager = beam.imager
-    bright = beam.again >= BRIGHT_SHARE * max(0, np.quantile(beam.again, 0.999))
+    bright = beam.again >= BRIGHT_SHARE * max(0.0, float(np.quantile(beam.again, 0.999)))
     asked_s = sorted({imager.within_range(factor * beam.exposure_s) for factor in (1, *EXPOSURE_FACTORS)})
     darks = [imager.dark(exposure_s, count=1)[beam.crop.slices] for exposure_s in asked_s]
     frames: list[Frame] = []

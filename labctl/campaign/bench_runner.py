@@ -3,10 +3,11 @@
 import time
 from collections import Counter
 
+from labctl.acquire.watch import TableWatch
 from labctl.campaign.bench_work import BenchWork
 from labctl.campaign.context import RunContext, bench_title, one_line, raise_if_storage_failed
 from labctl.campaign.schedule import BenchSchedule, BenchTask
-from labctl.campaign.stability import BeamWatch
+from labctl.campaign.stability import require_light
 from labctl.campaign.training import TrainingQueue
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
@@ -33,8 +34,8 @@ class BenchRunner:
         self._context = context
         self._config = config
         self._title = bench_title(config.name, config.simulated)
-        self._beam = BeamWatch()
-        self._schedule = BenchSchedule(context, BenchWork(context, config, self._beam), trainings)
+        self._watch = TableWatch()
+        self._schedule = BenchSchedule(context, BenchWork(context, config, self._watch), trainings)
         self._failures: Counter[str] = Counter()
         self._paused_at_s: float | None = None
 
@@ -117,7 +118,7 @@ class BenchRunner:
 
     def _require_available(self, bench: BenchControl) -> None:
         try:
-            self._beam.require_light(bench)
+            require_light(bench, self._watch)
         except SAFETY_STOPS:
             raise
         except LabctlError as error:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labctl.acquire.corrections import Corrections, level_called
+from labctl.acquire.watch import TableWatch
 from labctl.api.adapting import adapt, twin_accuracy, twin_corrections
 from labctl.api.calibrating import calibrate
 from labctl.api.twin_model import model_sample
@@ -26,7 +27,7 @@ from labctl.campaign.entries import (
 from labctl.campaign.journal import Journal
 from labctl.campaign.links import linked_measurements
 from labctl.campaign.predictors import mask_facts
-from labctl.campaign.stability import BeamWatch, reference_change
+from labctl.campaign.stability import reference_change
 from labctl.campaign.status import status_of
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
@@ -71,13 +72,13 @@ class BenchWork:
     bench or the mask cannot be used, and may then be called again.
     """
 
-    def __init__(self, context: RunContext, config: BenchConfig, beam: BeamWatch) -> None:
+    def __init__(self, context: RunContext, config: BenchConfig, watch: TableWatch) -> None:
         self.config = config
         self.title = bench_title(config.name, config.simulated)
         self._context = context
         self._journal = context.journal
         self._options = context.options
-        self._beam = beam
+        self._watch = watch
 
     def complete_calibration(self, bench: BenchControl) -> None:
         """Runs the calibration steps that the bench lacks."""
@@ -236,7 +237,7 @@ class BenchWork:
             batch_images=self._options.batch_images,
             interval_width=interval_width,
             store=_JournalBatches(self._journal, batch_key, f"{self.config.name}/{label}/{conditions}"),
-            inspect_beam=self._beam.require_unshaded,
+            inspect_proof=self._watch.require_same_table,
         )
         measured = measure_sample(bench, corrections, mask, sample, loop, advance)
         measurement = measured.measurement

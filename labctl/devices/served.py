@@ -82,8 +82,11 @@ class ServiceSlot:
                 if not self.take():
                     return True
                 self.release()
+        except PermissionError:
+            # Another user's service may be running, and only its record can tell.
+            return self.record() is not None
         except OSError:
-            # No service can run from a workspace that cannot be written to.
+            # No service can run from a disk that cannot be written to.
             return False
         return False
 

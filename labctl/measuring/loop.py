@@ -10,9 +10,9 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.acquire.beam import PlainBeam
 from labctl.acquire.corrections import Corrections
 from labctl.acquire.light import require_laser_on, shutter_open
+from labctl.acquire.proof import TableProof
 from labctl.devices.control import BenchControl
 from labctl.measuring.gap import paired_interval
 from labctl.measuring.images import Sample
@@ -48,7 +48,7 @@ class LoopOptions:
         batch_images: How many images share their dark frames and are kept together. None means all.
         interval_width: Stops after the first batch at which the gap's 95 % interval is this narrow.
         store: Where batches are kept.
-        inspect_beam: May refuse the plain beam before the mask goes up.
+        inspect_proof: May refuse the table before the mask goes up.
     """
 
     exposure_s: float | None = None
@@ -56,7 +56,7 @@ class LoopOptions:
     batch_images: int | None = None
     interval_width: float | None = None
     store: BatchStore | None = None
-    inspect_beam: Callable[[PlainBeam], None] | None = None
+    inspect_proof: Callable[[TableProof], None] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +90,7 @@ def measure_sample(
     believed = photometer.imager.timing
     require_laser_on(bench, corrections.config)
     with shutter_open(bench):
-        shown = show_on_proved_table(photometer, layers, mask.name, options.inspect_beam)
+        shown = show_on_proved_table(photometer, layers, mask.name, options.inspect_proof)
         status = bench.status()
         batches = _batches_to_go_on_from(options.store, photometer)
         while not _is_enough(batches, sample, options.interval_width):

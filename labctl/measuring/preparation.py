@@ -14,7 +14,7 @@ from labctl.acquire.faults import TableFault, darkness_fault, saturation_fault
 from labctl.acquire.imager import Imager, Picture
 from labctl.acquire.orientation import judge_orientation
 from labctl.acquire.pictures import unexplained_share
-from labctl.acquire.proof import prove_table, require_still_shown, show_layers
+from labctl.acquire.proof import TableProof, prove_table, require_still_shown, show_layers
 from labctl.acquire.references import ReadImages, Reading, References
 from labctl.acquire.settling import PatternTrace, wait_until_settled
 from labctl.devices.control import Pattern, Timing
@@ -70,7 +70,7 @@ def show_on_proved_table(
     photometer: Photometer,
     layers: Sequence[Pattern],
     label: str | None,
-    inspect_beam: Callable[[PlainBeam], None] | None = None,
+    inspect_proof: Callable[[TableProof], None] | None = None,
 ) -> ShownMask:
     """Proves the table, measures its drift, and then shows a mask's layers, once.
 
@@ -78,7 +78,7 @@ def show_on_proved_table(
         photometer: Its timing is lengthened if the table turns out to need that.
         layers: The pattern of each layer that an SLM shows, in the beam's order.
         label: What the bench is to call them.
-        inspect_beam: May refuse the plain beam, for a caller who has seen it before.
+        inspect_proof: May refuse the table, for a caller who has seen it before.
 
     Raises:
         TableFault: A device does not follow its patterns, or the registration is mirrored or turned.
@@ -88,8 +88,8 @@ def show_on_proved_table(
     calibration = corrections.calibration
     calibrate = imager.config.command("calibrate")
     proof = prove_table(imager)
-    if inspect_beam:
-        inspect_beam(proof.beam)
+    if inspect_proof:
+        inspect_proof(proof)
     notes = list(proof.notes)
     # Whoever asks for no corrections on a registered table wants it as it is typed, right or wrong.
     if corrections.level != "none" or not calibration.layout:

@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from labctl.devices.protocols import DeviceError, SwitchedOff
+from labctl.devices.served import ServiceSlot
 from labctl.errors import LabctlError
 from labctl.service.connection import connect
 from labctl.service.hosting import serve_bench, serve_device
@@ -150,3 +151,13 @@ def test_on_the_lasers_own_pc_the_coordinator_hears_of_it(
         with pytest.raises(DeviceError, match="switched off"):
             next(bench.acquire([None], 0.001))
         monkeypatch.setenv("LABCTL_HOME", str(home))
+
+
+def test_it_reaches_a_service_whose_workspace_it_may_only_read(table, serve_blocked, monkeypatch):
+    def refuse(slot):
+        raise PermissionError
+
+    with serve_blocked(table.write(*PATIENT)):
+        monkeypatch.setattr(ServiceSlot, "turn", refuse)
+        (result,) = switch_off()
+    assert (result.simulated, result.problem, set(result.darkened)) == (False, None, {"shutter", "laser"})
