@@ -21,11 +21,12 @@ from labctl.acquire.corrections import Corrections
 from labctl.acquire.light import shutter_open
 from labctl.learning.losses import cross_entropy
 from labctl.measuring.deploy import show_mask
-from labctl.measuring.exposure import set_exposure
 from labctl.measuring.photometer import Photometer
+from labctl.measuring.preparation import show_on_proved_table, take_baseline
 from labctl.optics.wrapping import fit_to_stroke
 from labctl.store.calibration import Calibration
 from labctl.store.mask import Mask
+from labctl.store.origin import Origin
 from tests.calibration.tables import offset_error_px, response_error_rad
 
 IMAGES = 3000
@@ -98,7 +99,7 @@ def case(name):
 
 def found_on(bench):
     with labctl.connect(bench) as control:
-        return Calibration.from_document(control.calibration())
+        return Calibration.in_use_on(control)
 
 
 def other_masks():
@@ -144,13 +145,13 @@ def nominal_in_loop():
                     "in-loop",
                     network.phase_rad.detach().numpy(),
                     parent.geometry,
-                    {},
+                    Origin(),
                     parent.held_out,
                     parent.readings,
                 )
 
-            show_mask(control, corrections, current())
-            exposure_s = set_exposure(photometer, parent.held_out.validation).exposure_s
+            proof = show_on_proved_table(photometer, corrections.layers(current())[0], None)
+            exposure_s = take_baseline(photometer, proof, parent.held_out.validation).exposure_s
             for step in range(steps):
                 batch = train.take(rng.choice(len(train), NOMINAL_BATCH))
                 show_mask(control, corrections, current())
@@ -168,7 +169,7 @@ def nominal_in_loop():
                 optimiser.step()
                 for layer, stroke in zip(network.phase_rad.detach(), strokes, strict=True):
                     layer.clamp_(0, abs(stroke))
-            return [photometer.frames, labctl.measure(current(), control, images=1000).bench_accuracy]
+            return [photometer.imager.frames, labctl.measure(current(), control, images=1000).bench_accuracy]
 
     frames, reached = remembered("nominal-in-loop", run)
     print(f"In the loop through the nominal model: {with_interval(reached, 1000)} after {frames:,} frames")
