@@ -35,7 +35,7 @@ class Procedure:
         self, bench: BenchControl, effort: float, progress: Progress, acquisition_id: str = ""
     ) -> None:
         self.results: list[StepResult] = []
-        self.current = Calibration.from_document(bench.calibration())
+        self.current = Calibration.in_use_on(bench)
         self._bench, self._progress, self._acquisition_id = bench, progress, acquisition_id
         self._status = bench.status()
         self._optics = OpticalSteps(self._status.config, effort, progress)

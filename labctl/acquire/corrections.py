@@ -102,7 +102,7 @@ class Corrections:
     @classmethod
     def of(cls, bench: BenchControl, asked: Level = "all") -> Self:
         """Returns the corrections of an open bench's current calibration."""
-        return cls(bench.status(), Calibration.from_document(bench.calibration()), asked)
+        return cls(bench.status(), Calibration.in_use_on(bench), asked)
 
     def layers(self, mask: Mask) -> tuple[list[Pattern], Plane]:
         """Returns the patterns, and the (layers, rows, columns) phases that they put in the beam.
@@ -121,15 +121,17 @@ class Corrections:
     def _require_own_table(self, mask: Mask, origin: AdaptedOrigin) -> None:
         config = self.config
         adapt_again = config.command("adapt", "--mask", origin.parent)
-        if origin.table != self.table:
+        same_bench = origin.bench.casefold() == config.name.casefold()
+        has_twin = "twin" in self.calibration.results
+        if origin.table != self.table or not (same_bench or has_twin):
             table = f"the table of bench {origin.bench}, and works only there"
-            if origin.bench.casefold() == config.name.casefold():
+            if same_bench:
                 table = f"bench {origin.bench} when it had other optics or devices"
             raise LabctlError(
                 f"Mask {mask.name} was adapted to {table}. Use its parent, {origin.parent}, or adapt that "
                 "to this table."
             )
-        if "twin" not in self.calibration.results:
+        if not has_twin:
             raise LabctlError(
                 f"Mask {mask.name} needs a whole calibration, which bench {config.name} no longer has. "
                 f"Run `{calibrate_command(config)}`, or bring back the one that the mask was adapted with: "

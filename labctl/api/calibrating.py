@@ -100,7 +100,7 @@ def check_drift(bench: BenchLike = None, acquisition_id: str = "") -> float:
 
     config = config_of(bench)
     with opened(bench, config) as control:
-        calibration = Calibration.from_document(control.calibration())
+        calibration = Calibration.in_use_on(control)
         if not calibration.reference:
             raise no_twin_error(config, "calibrated reference frames")
         require_laser_on(control, config)

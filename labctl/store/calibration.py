@@ -106,13 +106,20 @@ class Calibration(Settings):
         try:
             calibration = cls.parse(_upgraded(json.loads(document)), "")
         except (ValueError, LabctlError) as error:
-            raise LabctlError(
-                f"{source} is damaged, or from a newer labctl ({error}). Upgrade labctl, or clear the "
-                "bench's calibration and calibrate again."
-            ) from error
+            raise LabctlError(f"{source} is damaged, or from a newer labctl ({error}).") from error
         # This fills the cached property.
         vars(calibration)["document"] = document
         return calibration
+
+    @classmethod
+    def in_use_on(cls, bench: BenchControl) -> Self:
+        """Returns an open bench's calibration, and raises LabctlError, with a way out, if it is damaged."""
+        document = bench.calibration()
+        try:
+            return cls.from_document(document)
+        except LabctlError as error:
+            clear = bench.status().config.command("calibrations", "clear")
+            raise LabctlError(f"{error} Upgrade labctl, or run `{clear}` and calibrate again.") from error
 
     def adopt_on(self, bench: BenchControl) -> None:
         """Makes this the calibration that every client of the bench uses."""

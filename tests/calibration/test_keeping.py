@@ -37,6 +37,15 @@ def test_released_calibrations_open_with_every_parameter(released):
             assert twin.get_parameter(name).tolist() == value
 
 
+def test_a_released_adapted_mask_outlasts_a_new_calibration_of_its_unchanged_table(released):
+    with Bench(labctl.load_bench("table.toml")) as bench:
+        before = labctl.measure("adapted", bench)
+        labctl.calibrate(bench, ["registration", "response", "twin"])
+        after = labctl.measure("adapted", bench)
+    assert after.calibration != before.calibration
+    assert after.bench_accuracy > before.bench_accuracy - 0.1
+
+
 def test_a_new_field_changes_no_id(released):
     class Later(Calibration):
         lens_mm: float = 100

@@ -32,7 +32,8 @@ def test_the_bare_table_is_near_chance_and_calibrating_and_adapting_close_the_ga
         assert accuracy("b", bench) > 0.78
     assert (parent.corrections, parent.calibration) == ("all", adapted.calibration)
     assert 0.4 < parent.bench_accuracy < child.bench_accuracy - 0.15
-    assert (child.adapted, child.sim_accuracy) == (True, parent.sim_accuracy)
+    assert (child.compared_with, child.parent_accuracy) == ("twin", parent.sim_accuracy)
+    assert child.sim_accuracy == pytest.approx(child.bench_accuracy, abs=0.08)
     assert adapted.frames == 0 < looped.frames
     origin = labctl.load_mask("a").origin
     assert (origin.parent, origin.calibration) == ("m", adapted.calibration)
@@ -185,7 +186,7 @@ def test_the_commands_share_one_calibration_through_the_service(run_labctl, tmp_
     assert adapted["calibration"] in printed
     assert measured["bench_accuracy"] == pytest.approx(adapted["predicted_accuracy"], abs=0.08)
     assert measured["bench_accuracy"] > 0.7
-    assert list(measured["causes"]) == ["adaptation", "noise", "unexplained"]
+    assert list(measured["causes"]) == ["recalibration", "noise", "unexplained"]
     assert list_results()[-1].id in run_labctl("calibrations", "list").stdout
 
 
