@@ -21,6 +21,7 @@ from labctl.devices.bench_file import preset_names
 from labctl.store.masks import mask_path
 from tests.calibration.conftest import calibrated, calibrated_home  # noqa: F401
 from tests.calibration.tables import true_response
+from tests.manual.outputs import check_output
 from tests.measuring.tables import toml_text
 
 ROOT = Path(__file__).parents[2]
@@ -97,6 +98,7 @@ def test_the_commands_of_a_page(page, lab):
                 Path("table.toml").unlink()
             result = CliRunner().invoke(app, smaller(words), catch_exceptions=False)
             assert result.exit_code == 0, f"{words}\n{result.output}"
+            check_output(words, result.stdout)
             # The reader's own edits, which leave no real driver in the file.
             Path("table.toml").write_text(lab)
 

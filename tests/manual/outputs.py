@@ -1,0 +1,72 @@
+"""What each command of the manual must print. Figures are compared with what the workspace has stored."""
+
+import re
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+import labctl
+
+# By a command's first words. Each pattern must be found, and {--name} stands for that option's value.
+PATTERNS = {
+    "adapt": [r"{--mask} adapted to bench small \(SIMULATED\)", r"The twin predicts +[6-9]\d\.\d%"],
+    "align": [r"Stopped after [1-9]\d* frames?"],
+    "bench use": [r"simulated bench small", r"table\.toml"],
+    "calibrate": [r"small \(SIMULATED\): calibration [0-9a-f]{12}", r"-(camera|response)-\w+ .* yes"],
+    "campaign export": [r"Wrote 4 measurements to results\.csv"],
+    "campaign report": [r"small \(simulated\), demo, corrections: all", r"Wrote report.report\.html"],
+    "campaign resume": [r"quick is finished", r"small \(SIMULATED\) +4 of 4 +0"],
+    "campaign run": [r"Trainings +4\b", r"Measurements +4,|small \(SIMULATED\) +4 of 4 +0"],
+    "campaign status": [r"quick is finished", r"small \(SIMULATED\) +4 of 4 +0"],
+    "deploy": [r"mask {--mask} on bench small \(SIMULATED\)", r"\b10 validation images"],
+    "doctor": [r"small \(SIMULATED\)", r"ok +camera", r"ok +light"],
+    "init": [r"Wrote \w+\.toml", r"labctl doctor --bench \w+\.toml"],
+    "laser on": [r"simulated bench small is on, set to 1 mW"],
+    "masks export": [r"Wrote run42"],
+    "masks import": [r"Imported {--name}: 2 x 48 x 48 neurons", r"532 nm, pitch 36 µm"],
+    "masks list": [r"run42 +robust +demo +2x48x48", r"run43 +robust"],
+    "masks show": [r"Mask run43", r"Recipe +robust"],
+    "measure": [r"mask {--mask} on bench small \(SIMULATED\)", r"\b100 test images"],
+    "measurements list": [r"run42 .* 10 demo validation", r"run42 .* 100 demo test"],
+    "measurements show": [r"Measurement 2: mask run42"],
+    "recipes": [r"\nbaseline +steps=", r"\nrobust "],
+    "status": [r"small \(simulated\) at tcp://127\.0\.0\.1", r"Showing +run42"],
+    "train": [r"Mask {--name}: \w+ on (demo|cells)"],
+}
+
+
+def check_output(words, printed):
+    """Asserts that `labctl` with these words has printed what it did. A new command needs its patterns."""
+    command = " ".join(words[:2])
+    if command not in PATTERNS:
+        command = words[0]
+    assert command in PATTERNS, f"Say in {__file__} what {words} must print."
+    options = dict(pairwise(words))
+    for pattern in PATTERNS[command]:
+        pattern = re.sub(r"\{(--\w+)\}", lambda match: re.escape(options[match[1]]), pattern)
+        assert re.search(pattern, printed), f"{words} printed no {pattern!r}:\n{printed}"
+    for file in re.findall(r"(?:^Wrote|measurements to) (\S+\.\w+)", printed, re.MULTILINE):
+        assert Path(file).stat().st_size > 0
+    if command in ("deploy", "measure", "measurements show"):
+        _check_measurement(printed)
+    if command in ("train", "masks import"):
+        _check_accuracy(options["--name"], printed)
+
+
+def _check_measurement(printed):
+    stored = labctl.load_measurement(int(re.search(r"Measurement (\d+):", printed)[1]))
+    in_model = np.mean(stored.sim_readings.argmax(axis=1) == stored.labels)
+    on_bench = np.mean(stored.bench_readings.argmax(axis=1) == stored.labels)
+    assert re.search(rf"Model accuracy +{in_model:.1%}", printed), printed
+    assert re.search(rf"Bench accuracy +{on_bench:.1%}", printed), printed
+    assert re.search(rf"Gap +{100 * (in_model - on_bench):.1f} points", printed), printed
+
+
+def _check_accuracy(name, printed):
+    mask = labctl.load_mask(name)
+    if mask.held_out is None:
+        assert "Accuracy" not in printed
+        return
+    accuracy = np.mean(mask.readings["test"].argmax(axis=1) == mask.held_out.test.labels)
+    assert re.search(rf"Accuracy:? +{accuracy:.2%}", printed), printed
