@@ -130,7 +130,7 @@ def test_an_adapted_mask_is_refused_once_its_table_is_rebuilt_and_not_before(cal
     with Bench(calibrated) as bench:
         first = labctl.adapt("m", bench, name="a", effort=0.02).calibration
         mask = labctl.load_mask("a")
-        assert labctl.calibrate(bench, ["twin"], effort=0.2).calibration.id != first
+        assert labctl.calibrate(bench, ["twin"]).calibration.id != first
         Corrections.of(bench).layers(mask)
         with pytest.raises(LabctlError, match="does not work with --corrections response"):
             Corrections.of(bench, "response").layers(mask)
