@@ -9,12 +9,12 @@ from torch import nn
 from torch.nn import functional
 
 from labctl import Network
-from labctl.optics.kernels import Hop
+from labctl.optics.system import OpticalSystem
 
 
 def least_padding(geometry):
     """The zeros a side that labctl itself needs. Peers run fastest, and still right, with just these."""
-    hop = Hop.all_of(geometry)[0]
+    hop = OpticalSystem.of(geometry).kernels()[0]
     length = len(hop.spectrum(0) if hop.separable else hop.spectrum_2d())
     return math.ceil((length - geometry.shape[0]) / 2)
 
@@ -76,7 +76,7 @@ class LightRidge(Peer):
             padding,
             geometry.distances_m[0],
         )
-        kernel = "Fresnel" if Hop.all_of(geometry)[0].separable else "Sommerfeld"
+        kernel = "Fresnel" if OpticalSystem.of(geometry).kernels()[0].separable else "Sommerfeld"
         with contextlib.redirect_stdout(io.StringIO()):
             layers = [
                 DiffractLayer_Raw(

@@ -22,7 +22,6 @@ from labctl.devices.control import BenchControl
 from labctl.displayed import Displayed
 from labctl.errors import LabctlError
 from labctl.files import home
-from labctl.learning.accuracy import accuracy
 from labctl.learning.datasets import Dataset, Split
 from labctl.measuring.images import draw_sample
 from labctl.measuring.photometer import Photometer
@@ -254,4 +253,4 @@ def twin_accuracy(corrections: Corrections, mask: Mask, split: Split) -> float:
     from labctl_calibration.twin.table import predicted_readings, with_noise
 
     readings = predicted_readings(corrections, mask.geometry, corrections.layers(mask)[1], split)
-    return accuracy(with_noise(readings, corrections, mask.geometry), split.labels)
+    return mask.geometry.head.accuracy(with_noise(readings, corrections, mask.geometry), split.labels)

@@ -17,7 +17,6 @@ from labctl.devices.config import BenchConfig
 from labctl.displayed import Displayed
 from labctl.errors import LabctlError, reporting_memory
 from labctl.files import home
-from labctl.learning.accuracy import accuracy
 from labctl.learning.datasets import Dataset
 from labctl.learning.datasets.loading import DEMO, as_dataset
 from labctl.learning.recipes import Recipe, get_recipe
@@ -141,7 +140,7 @@ def train(
         **mask.scores,
         seconds=time.perf_counter() - started_s,
         test_images=len(data.test),
-        validation_accuracy=accuracy(mask.readings["validation"], data.validation.labels),
+        validation_accuracy=geometry.head.accuracy(mask.readings["validation"], data.validation.labels),
         roughness_before_two_pi=mask.origin.roughness_before_two_pi,
         dataset=data.name,
         recipe=recipe.name,

@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 import unicodedata
-from collections.abc import Iterator
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -299,10 +298,20 @@ class BenchConfig(Settings):
         """Whether the bench has a `[simulation]` table, and so no real device."""
         return self.simulation is not None
 
-    def regions(self) -> Iterator[Region]:
-        """Yields the planes that lie on panels, in the beam's order. Printed layers are left out."""
-        yield self.input
-        yield from (layer for layer in self.layers if isinstance(layer, Region))
+    @property
+    def planes(self) -> tuple[Region | FixedLayer, ...]:
+        """The input and then the layers, printed ones included. Everything numbers the planes like this."""
+        return (self.input, *self.layers)
+
+    @property
+    def regions(self) -> dict[int, Region]:
+        """The planes that lie on panels, by their number among all the `planes`."""
+        return {number: plane for number, plane in enumerate(self.planes) if isinstance(plane, Region)}
+
+    @property
+    def has_print(self) -> bool:
+        """Whether any layer is printed."""
+        return len(self.regions) < len(self.planes)
 
     def pixels_per_neuron(self, region: Region) -> float:
         """Returns how many panel pixels one neuron of a plane spans. It need not be a whole number."""

@@ -90,7 +90,7 @@ class BasisBatches:
 
 
 def choose_batches(path: LightPath, train: Split, recipe: Recipe, device: str) -> Batches:
-    quadratic = path.geometry.readout == "intensity"
+    quadratic = path.system.has_quadratic_readings
     if recipe.method == "basis" and not quadratic:
         raise LabctlError("The basis method needs detectors that sum intensity. Use method=direct.")
     if recipe.method == "direct" or not quadratic:

@@ -9,6 +9,7 @@ from labctl.errors import LabctlError
 from labctl.learning.scoring import transmission_of
 from labctl.optics.geometry import Geometry
 from labctl.optics.light_path import LightPath
+from labctl.optics.system import OpticalSystem
 
 HOW_TO_STORE_PHASES = (
     "To store the phases alone, save labctl.Network(network.geometry, network.phase_rad.numpy(force=True))."
@@ -65,7 +66,7 @@ class Network(nn.Module):
         transmission = transmission_of(self.phase_rad)
         key = (images.shape[1:], transmission.dtype, transmission.device)
         if key not in self._paths:
-            self._paths[key] = LightPath(self.geometry, *key)
+            self._paths[key] = LightPath(OpticalSystem.of(self.geometry), *key)
         dtype = transmission.dtype if images.is_complex() else self.phase_rad.dtype
         return self._paths[key].readings(transmission, images.to(dtype))
 

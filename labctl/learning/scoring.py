@@ -8,6 +8,7 @@ from torch import Tensor
 from labctl.learning.quadratic import detector_powers, quadratic_forms
 from labctl.optics.geometry import Geometry
 from labctl.optics.light_path import LightPath
+from labctl.optics.system import OpticalSystem
 
 MAX_BASIS_BYTES = 2 << 30
 BATCH_BYTES = 16 << 20
@@ -21,7 +22,7 @@ def read_detectors(
     phase_rad: NDArray[np.float32], geometry: Geometry, images: NDArray[np.uint8], device: str = "cpu"
 ) -> NDArray[np.float32]:
     """(images, classes): the share of each image's light that each detector reads."""
-    path = LightPath(geometry, images.shape[1:], device=device)
+    path = LightPath(OpticalSystem.of(geometry), images.shape[1:], device=device)
     transmission = transmission_of(torch.tensor(phase_rad, dtype=torch.float32, device=device))
     return read_along(path, transmission, images)
 
@@ -34,7 +35,7 @@ def read_along(path: LightPath, transmission: Tensor, images: NDArray[np.uint8])
         basis = torch.nn.functional.one_hot(lit, images[0].size).view(-1, *images.shape[1:])
         forms = quadratic_forms(path.detector_fields(transmission, basis))
 
-    readings = np.empty((len(images), path.geometry.classes), np.float32)
+    readings = np.empty((len(images), len(path.system.output.detectors)), np.float32)
     size = max(1, BATCH_BYTES // max(4 * images[:1].size, path.bytes_per_field if forms is None else 1))
     for start in range(0, len(images), size):
         batch = torch.tensor(images[start : start + size], device=device) / 255
@@ -48,8 +49,8 @@ def read_along(path: LightPath, transmission: Tensor, images: NDArray[np.uint8])
 
 def _basis_is_cheaper(path: LightPath, pixels: int, images: int) -> bool:
     """One field for each pixel that is ever lit, against one for each image."""
-    form_elements = path.geometry.classes * pixels**2
-    if path.geometry.readout != "intensity" or not pixels:
+    form_elements = len(path.system.output.detectors) * pixels**2
+    if not path.system.has_quadratic_readings or not pixels:
         return False
     if pixels * path.bytes_per_field + 4 * form_elements > MAX_BASIS_BYTES:
         return False

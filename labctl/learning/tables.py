@@ -12,6 +12,7 @@ from labctl.learning.recipes import Recipe
 from labctl.learning.scoring import transmission_of
 from labctl.optics.geometry import Geometry
 from labctl.optics.light_path import LightPath
+from labctl.optics.system import OpticalSystem
 
 # Faults grow to their full strength over this share of the steps: a flat mask learns little under them.
 RAMP_SHARE = 0.3
@@ -35,12 +36,12 @@ class NominalTable:
     def __init__(
         self, geometry: Geometry, image_shape: tuple[int, ...], recipe: Recipe, device: str = "cpu"
     ) -> None:
-        self.path = LightPath(geometry, image_shape, device=device)
+        self.path = LightPath(OpticalSystem.of(geometry), image_shape, device=device)
         self._recipe, self._device = recipe, device
 
     def first_phase(self, rng: np.random.Generator) -> Tensor:
-        geometry = self.path.geometry
-        phase = rng.uniform(0, math.tau, (geometry.layers, *geometry.shape)) * (
+        system = self.path.system
+        phase = rng.uniform(0, math.tau, (len(system.layers), *system.input.shape)) * (
             self._recipe.start == "random"
         )
         if self._recipe.imperfection and self._recipe.start == "random":

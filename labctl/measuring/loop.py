@@ -21,6 +21,7 @@ from labctl.measuring.preparation import reader, show_on_proved_table, take_base
 from labctl.measuring.readout import counted_from, dark_allowance, joined, read_images
 from labctl.measuring.run import Run, packed, unpacked
 from labctl.measuring.scoring import scored
+from labctl.optics.heads import Head
 from labctl.store.mask import Mask
 from labctl.store.measurement import Measurement
 
@@ -93,7 +94,7 @@ def measure_sample(
         shown = show_on_proved_table(photometer, layers, mask.name, options.inspect_proof)
         status = bench.status()
         batches = _batches_to_go_on_from(options.store, photometer)
-        while not _is_enough(batches, sample, options.interval_width):
+        while not _is_enough(batches, mask.geometry.head, sample, options.interval_width):
             done = sum(len(batch.readout.exposures_s) for batch in batches)
             advance(done)
             if batches:
@@ -156,17 +157,19 @@ def _still_holds(batch: Run, photometer: Photometer) -> bool:
     return references.check(lambda images, _: read(images, batch.timing))
 
 
-def _is_enough(batches: list[Run], sample: Sample, interval_width: float | None) -> bool:
+def _is_enough(batches: list[Run], head: Head, sample: Sample, interval_width: float | None) -> bool:
     if not batches:
         return False
-    predictions = _whole_run(batches).readout.counts_per_s.argmax(axis=1)
-    done = len(predictions)
+    readings = _whole_run(batches).readout.counts_per_s
+    done = len(readings)
     if done == len(sample.split):
         return True
     if interval_width is None:
         return False
     labels = sample.split.labels[:done]
-    low, high = paired_interval(sample.sim_readings[:done].argmax(axis=1) == labels, predictions == labels)
+    low, high = paired_interval(
+        head.is_right(sample.sim_readings[:done], labels), head.is_right(readings, labels)
+    )
     return high - low <= interval_width
 
 

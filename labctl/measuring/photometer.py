@@ -14,8 +14,9 @@ from labctl.acquire.references import Reading
 from labctl.devices.control import BenchControl, Frame, Pattern, Timing
 from labctl.errors import LabctlError
 from labctl.measuring.detectors import DetectorMap
-from labctl.optics.encoding import input_amplitude
+from labctl.optics.encoding import amplitude_on
 from labctl.optics.geometry import Geometry
+from labctl.optics.system import OpticalSystem
 
 DARK_FRAMES = 8
 NEURONS_RESIZED_AT_ONCE = 1 << 20
@@ -70,7 +71,7 @@ class Photometer:
         self.imager = Imager(bench, timing, acquisition_id, config)
         self.detectors = DetectorMap(geometry, corrections.layout.camera, self.imager.status.camera_shape)
         self.corrections = corrections
-        self._geometry = geometry
+        self._system = OpticalSystem.of(geometry)
         self._darks: dict[float, DarkLevel] = {}
 
     @property
@@ -86,7 +87,7 @@ class Photometer:
             self._darks[exposure_s] = self._dark_level(exposure_s)
         dark = self._darks[exposure_s]
         patterns = self._patterns(images)
-        if self._geometry.readout == "intensity":
+        if self._system.output.readout == "intensity":
             for frame in self.imager.raw(patterns, exposure_s, timing, regions=self.detectors.boxes):
                 light = self.detectors.readings(frame.counts - dark.box_sums)
                 yield _reading(frame, dark, light, light, sum(frame.saturated))
@@ -134,9 +135,9 @@ class Photometer:
         )
 
     def _patterns(self, images: NDArray[np.uint8]) -> Iterator[Pattern]:
-        step = max(1, NEURONS_RESIZED_AT_ONCE // math.prod(self._geometry.shape))
+        step = max(1, NEURONS_RESIZED_AT_ONCE // math.prod(self._system.input.shape))
         for start in range(0, len(images), step):
-            amplitudes = input_amplitude(images[start : start + step], self._geometry)
+            amplitudes = amplitude_on(self._system.input, images[start : start + step])
             yield from map(self.corrections.input_pattern, amplitudes)
 
 

@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from labctl.acquire.corrections import Corrections
 from labctl.devices.control import BenchStatus
-from labctl.learning.accuracy import accuracy, balanced_accuracy
 from labctl.learning.roughness import roughness
 from labctl.measuring.gap import paired_interval
 from labctl.measuring.images import Sample
 from labctl.measuring.run import Run
 from labctl.measuring.twin_sample import TwinSample
+from labctl.optics.heads import Head
 from labctl.store.mask import Mask
 from labctl.store.measurement import Measurement
 from labctl.version import __version__
@@ -44,8 +44,9 @@ def scored(
         raise ValueError(f"Mask {mask.name} is adapted, so its sample must come from model_sample.")
     labels = sample.split.labels
     readout = run.readout
-    sim_right = sample.sim_readings.argmax(axis=1) == labels
-    bench_right = readout.counts_per_s.argmax(axis=1) == labels
+    head = mask.geometry.head
+    sim_right = head.is_right(sample.sim_readings, labels)
+    bench_right = head.is_right(readout.counts_per_s, labels)
     sim_accuracy = float(sim_right.mean())
     bench_accuracy = float(bench_right.mean())
     efficiency, sim_contrast = _light_on_right_detector(sample.sim_readings, labels)
@@ -68,9 +69,9 @@ def scored(
         bench_accuracy=bench_accuracy,
         gap=sim_accuracy - bench_accuracy,
         gap_interval=paired_interval(sim_right, bench_right),
-        parent_accuracy=_parent_accuracy(sample),
-        sim_balanced_accuracy=balanced_accuracy(sample.sim_readings, labels),
-        bench_balanced_accuracy=balanced_accuracy(readout.counts_per_s, labels),
+        parent_accuracy=_parent_accuracy(head, sample),
+        sim_balanced_accuracy=head.balanced_accuracy(sample.sim_readings, labels),
+        bench_balanced_accuracy=head.balanced_accuracy(readout.counts_per_s, labels),
         roughness=float(roughness(mask.phase_rad)),
         displayed_roughness=float(roughness(displayed_rad)),
         efficiency=efficiency,
@@ -88,6 +89,7 @@ def scored(
             "bench": status.config.portable(),
             **status.model_dump(mode="json", include={"identities", "shown", "saturation_level"}),
             "geometry": mask.geometry.model_dump(mode="json"),
+            "head": head.name,
             "origin": mask.origin.document(),
             "twin_calibration": twin_calibration,
             "images_sha256": sample.content_hash,
@@ -109,12 +111,12 @@ def scored(
     )
 
 
-def _parent_accuracy(sample: Sample) -> float | None:
+def _parent_accuracy(head: Head, sample: Sample) -> float | None:
     if not isinstance(sample, TwinSample) or sample.parent_readings is None:
         return None
     labels = sample.split.labels
     # A run that stops early is scored on its first images.
-    return accuracy(sample.parent_readings[: len(labels)], labels)
+    return head.accuracy(sample.parent_readings[: len(labels)], labels)
 
 
 def _light_on_right_detector(readings: NDArray[np.float32], labels: NDArray[np.int64]) -> tuple[float, float]:

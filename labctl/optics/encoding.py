@@ -5,14 +5,15 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from labctl.optics.geometry import Geometry
+from labctl.optics.system import InputPlane, OpticalSystem
 
 
-def resize_matrices(geometry: Geometry, image_shape: tuple[int, ...]) -> list[NDArray[np.float32]]:
-    """`rows, columns` such that the input amplitude is `rows @ image @ columns.T`."""
+def resize_matrices(plane: InputPlane, image_shape: tuple[int, ...]) -> list[NDArray[np.float32]]:
+    """Returns `rows, columns` such that the input amplitude is `rows @ image @ columns.T`."""
     matrices = []
-    targets = geometry.input_shape or geometry.shape
-    for source, target, side in zip(image_shape, targets, geometry.shape, strict=True):
-        if geometry.resize == "nearest":
+    targets = plane.lit_shape or plane.shape
+    for source, target, side in zip(image_shape, targets, plane.shape, strict=True):
+        if plane.resize == "nearest":
             weights = np.eye(source)[np.arange(target) * source // target]
         else:
             centres = (np.arange(target) + 0.5) * source / target - 0.5
@@ -26,9 +27,14 @@ def resize_matrices(geometry: Geometry, image_shape: tuple[int, ...]) -> list[ND
 
 
 def input_amplitude(images: NDArray[np.uint8], geometry: Geometry) -> NDArray[np.float32]:
-    """(..., height, width) grey images as amplitudes from 0 to 1 on the mask's grid."""
+    """Returns (..., height, width) grey images as amplitudes from 0 to 1 on a network's input plane."""
+    return amplitude_on(OpticalSystem.of(geometry).input, images)
+
+
+def amplitude_on(plane: InputPlane, images: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """Returns (..., height, width) grey images as (..., rows, columns) amplitudes from 0 to 1."""
     # Sparse, since a dense product leaves BLAS threads spinning on the cores that the bench needs.
-    rows, columns = map(csr_array, resize_matrices(geometry, images.shape[-2:]))
+    rows, columns = map(csr_array, resize_matrices(plane, images.shape[-2:]))
     scaled = images.reshape(-1, *images.shape[-2:]) / np.float32(255)
     resized = np.array([rows @ (columns @ image.T).T for image in scaled], np.float32)
-    return resized.reshape(*images.shape[:-2], *geometry.shape)
+    return resized.reshape(*images.shape[:-2], *plane.shape)

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
+from labctl.optics.heads import DEFAULT_HEAD, Head
 from labctl.settings import Settings
 
 MAX_SIDE = 4096
@@ -16,6 +17,8 @@ Sampling = Literal["band-limited", "transfer-function", "impulse-response", "pix
 
 
 class Box(NamedTuple):
+    """A rectangle of whole neurons or pixels."""
+
     top: int
     left: int
     height: int
@@ -23,9 +26,11 @@ class Box(NamedTuple):
 
     @property
     def slices(self) -> tuple[slice, slice]:
+        """The rows and the columns, to index an array with."""
         return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
 
     def lies_within(self, shape: tuple[int, int]) -> bool:
+        """Returns whether it is not empty and fits in (rows, columns)."""
         return (
             0 <= self.top < self.top + self.height <= shape[0]
             and 0 <= self.left < self.left + self.width <= shape[1]
@@ -53,21 +58,37 @@ def default_detectors(shape: tuple[int, int], classes: int) -> tuple[Box, ...]:
 
 
 class Geometry(Settings):
+    """Everything about a network but its phases. Lengths are in metres, and pairs are (rows, columns).
+
+    Attributes:
+        wavelength_m: Of the laser.
+        pitch_m: The width of a neuron.
+        shape: The neurons of every plane.
+        distances_m: From the input to the first mask, and so on to the detectors. Zero joins two planes.
+        detectors: The top, left, height and width, in neurons, of each class's detector.
+        propagation: "rayleigh-sommerfeld", or the approximation "fresnel" or "fraunhofer".
+        input_shape: The image is resized to this and centred on the plane. None fills the plane.
+        resize: "bilinear" or "nearest".
+        readout: Whether a detector sums "intensity" or averages "amplitude".
+        sampling: Only "band-limited" is free space. Other simulators sample a formula on a padded grid, and
+            their networks learn the aliasing that results. The other values reproduce such networks.
+        padding: The zeros on each side of that grid, in neurons.
+
+    `Geometry.parse` and `changed` raise LabctlError for values that do not fit together. `geometry_for`
+    makes one whose detectors follow its size.
+    """
+
     wavelength_m: PositiveFloat = 532e-9
     pitch_m: PositiveFloat = 36e-6
     shape: tuple[Side, Side] = (200, 200)
-    # Input to first mask, ..., last mask to detectors. Zero means that two planes coincide.
     distances_m: tuple[NonNegativeFloat, ...] = Field((0.2794,) * 4, min_length=2, max_length=MAX_LAYERS + 1)
     detectors: tuple[Box, ...] = Field(
         default_detectors((200, 200), 10), min_length=2, max_length=MAX_CLASSES
     )
     propagation: Propagation = "rayleigh-sommerfeld"
-    # The image is resized to this and centred on the mask. None fills the mask.
     input_shape: tuple[Side, Side] | None = None
     resize: Literal["bilinear", "nearest"] = "bilinear"
     readout: Literal["intensity", "amplitude"] = "intensity"
-    # Other simulators sample a formula on a grid with `padding` zeros a side, and their networks learn the
-    # resulting aliasing. Only "band-limited" is free space; the others exist to reproduce such networks.
     sampling: Sampling = "band-limited"
     padding: Annotated[NonNegativeInt, Field(le=MAX_SIDE)] = 0
 
@@ -87,9 +108,16 @@ class Geometry(Settings):
         return self
 
     @property
+    def head(self) -> Head:
+        """What turns the detectors' readings into a class."""
+        return DEFAULT_HEAD
+
+    @property
     def layers(self) -> int:
+        """How many phase masks there are."""
         return len(self.distances_m) - 1
 
     @property
     def classes(self) -> int:
+        """How many classes there are, each with its detector."""
         return len(self.detectors)

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from scipy import fft, special
 
 from labctl.errors import LabctlError
-from labctl.optics.geometry import Geometry, Propagation, Sampling
+from labctl.optics.elements.element import Kernel
+from labctl.optics.geometry import Propagation, Sampling
 
 Complex = NDArray[np.complex128]
 
@@ -22,7 +23,9 @@ SEPARABLE_WITHIN_RAD = 0.02
 
 
 @dataclass(frozen=True)
-class Hop:
+class FreeSpaceKernel:
+    """Free space over `distance_m`, on a plane of `shape` samples that lie `pitch_m` apart."""
+
     wavelength_m: float
     pitch_m: float
     shape: tuple[int, int]
@@ -30,14 +33,6 @@ class Hop:
     propagation: Propagation = "rayleigh-sommerfeld"
     sampling: Sampling = "band-limited"
     padding: int = 0
-
-    @classmethod
-    def all_of(cls, geometry: Geometry) -> list["Hop"]:
-        g = geometry
-        return [
-            cls(g.wavelength_m, g.pitch_m, g.shape, distance, g.propagation, g.sampling, g.padding)
-            for distance in g.distances_m
-        ]
 
     @property
     def separable(self) -> bool:
@@ -53,17 +48,19 @@ class Hop:
 
     @property
     def is_convolution(self) -> bool:
+        """Whether it has a spectrum, as all but a Fraunhofer hop have."""
         return self.propagation != "fraunhofer" or self.distance_m == 0
 
     def spectrum(self, axis: int) -> Complex:
-        """For one axis of a separable convolution."""
+        """Returns the spectrum of one axis of a separable convolution."""
         return self._spectrum((self.shape[axis],))
 
     def spectrum_2d(self) -> Complex:
+        """Returns the spectrum of a convolution, over both axes."""
         return self._spectrum(self.shape)
 
     def matrix(self, axis: int) -> Complex:
-        """For one axis of a separable hop: the field goes to `matrix(0) @ field @ matrix(1).T`."""
+        """Returns one axis of a separable hop: the field goes to `matrix(0) @ field @ matrix(1).T`."""
         index = np.arange(self.shape[axis])
         if not self.is_convolution:
             return self._fraunhofer_matrix(len(index))
@@ -154,6 +151,11 @@ class Hop:
         phase = math.pi * (x[:, None] ** 2 - 2 * np.outer(x, x)) / scale
         matrix: Complex = self.pitch_m / np.sqrt(1j * scale) * np.exp(1j * phase)
         return matrix
+
+
+def as_convolution(kernel: Kernel) -> FreeSpaceKernel | None:
+    """Returns the kernel if it has a spectrum, and None if it must be applied as matrices."""
+    return kernel if isinstance(kernel, FreeSpaceKernel) and kernel.is_convolution else None
 
 
 def _offsets(length: int) -> NDArray[np.int64]:

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from labctl.errors import LabctlError
 from labctl.optics.encoding import resize_matrices
-from labctl.optics.geometry import Geometry
-from labctl.optics.kernels import Hop
 from labctl.optics.propagation import image_propagator, propagator
+from labctl.optics.system import OpticalSystem
 
 # Fields go through in chunks that stay in the processor's cache.
 CHUNK_PIXELS_PER_THREAD = 120_000
@@ -23,20 +23,24 @@ MAX_KEPT_BYTES = 2 << 30
 
 
 class LightPath:
+    """Carries (count, height, width) images of one size through a system's masks to its detectors."""
+
     def __init__(
         self,
-        geometry: Geometry,
+        system: OpticalSystem,
         image_shape: tuple[int, ...],
         dtype: torch.dtype = torch.complex64,
         device: torch.device | str = "cpu",
     ) -> None:
-        self.geometry = geometry
+        if not system.is_linear:
+            raise LabctlError("The model's light path takes linear optics alone.")
+        self.system = system
         self._like = like = torch.empty(0, dtype=dtype, device=device)
-        first, *between, last = Hop.all_of(geometry)
-        resize = resize_matrices(geometry, image_shape)
+        first, *between, last = system.kernels()
+        resize = resize_matrices(system.input, image_shape)
         self._resize_grams = [like.real.new_tensor(matrix.T @ matrix) for matrix in resize]
 
-        spans = [[np.arange(span.start, span.stop) for span in box.slices] for box in geometry.detectors]
+        spans = [[np.arange(span.start, span.stop) for span in box.slices] for box in system.output.detectors]
         rows, columns = (np.unique(np.concatenate(axis)) for axis in zip(*spans, strict=True))
         self._block_shape = (len(rows), len(columns))
         pixels = [
@@ -80,7 +84,7 @@ class LightPath:
     def readings(self, transmission: Tensor, images: Tensor) -> Tensor:
         """(count, classes): the share of each image's light that each detector reads."""
         fields = self.detector_fields(transmission, images)
-        if self.geometry.readout == "amplitude":
+        if self.system.output.readout == "amplitude":
             # Squared and scaled to be comparable with a power; the order of the classes is unchanged.
             power = (fields.abs().sum(-1) / self._areas).square() * self._areas.mean()
         else:
@@ -90,7 +94,7 @@ class LightPath:
     def _chunks(self, count: int) -> Iterator[slice]:
         on_cpu = self._like.device.type == "cpu"
         pixels = CHUNK_PIXELS_PER_THREAD * torch.get_num_threads() if on_cpu else CHUNK_PIXELS_ON_GPU
-        size = max(1, pixels // math.prod(self.geometry.shape))
+        size = max(1, pixels // math.prod(self.system.input.shape))
         return (slice(start, start + size) for start in range(0, count, size))
 
     def _through_masks(self, transmission: Tensor, field: Tensor, arriving: Tensor | None) -> Tensor:
@@ -120,7 +124,7 @@ class LightPath:
         for chunk in self._chunks(len(images)):
             count = len(images[chunk])
             if arriving is None:
-                kept = images.new_empty(len(transmission), count, *self.geometry.shape)
+                kept = images.new_empty(len(transmission), count, *self.system.input.shape)
                 self._through_masks(transmission, images[chunk], kept)
             else:
                 kept = arriving[:, chunk]
@@ -137,7 +141,7 @@ class LightPath:
 
     def _borrow(self, count: int, borrower: object) -> Tensor | None:
         """Room for `count` fields at every mask, reused from step to step: fresh pages are slow."""
-        shape = (self.geometry.layers, count, *self.geometry.shape)
+        shape = (len(self.system.layers), count, *self.system.input.shape)
         size = math.prod(shape)
         if size * self._like.element_size() > MAX_KEPT_BYTES:
             return None

@@ -9,7 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from labctl.optics.kernels import Hop
+from labctl.optics.elements.element import Kernel
+from labctl.optics.kernels import as_convolution
 
 Index = NDArray[np.int64]
 
@@ -111,17 +112,18 @@ class _Chain:
         return self.first.transposed(self.second.transposed(field))
 
 
-def propagator(hop: Hop, like: Tensor, kept: tuple[Index, Index] | None = None) -> LinearMap:
+def propagator(hop: Kernel, like: Tensor, kept: tuple[Index, Index] | None = None) -> LinearMap:
     """The cheapest form of a hop, for fields of `like`'s type, giving only the rows and columns `kept`."""
-    if not hop.separable:
+    convolution = as_convolution(hop)
+    if convolution and not hop.separable:
         block = (torch.from_numpy(kept[0][:, None]), torch.from_numpy(kept[1])) if kept else None
-        return _convolution(hop.spectrum_2d(), hop.shape, block, like)
+        return _convolution(convolution.spectrum_2d(), hop.shape, block, like)
     rows, columns = (_axis_map(hop, axis, kept[axis] if kept else None, like) for axis in (0, 1))
     rows_kept = len(kept[0]) if kept else hop.shape[0]
     return _Separable(rows, columns, rows.cost * hop.shape[1] + columns.cost * rows_kept)
 
 
-def image_propagator(hop: Hop, resize: list[NDArray[np.float32]], like: Tensor) -> LinearMap:
+def image_propagator(hop: Kernel, resize: list[NDArray[np.float32]], like: Tensor) -> LinearMap:
     """From an image to the plane after the hop. Where it can, the resize folds into the hop."""
     folded = [hop.matrix(axis) @ resize[axis] if hop.separable else resize[axis] for axis in (0, 1)]
     rows, columns = (_Matrix(like.new_tensor(matrix)) for matrix in folded)
@@ -129,10 +131,10 @@ def image_propagator(hop: Hop, resize: list[NDArray[np.float32]], like: Tensor) 
     return both if hop.separable else _Chain(both, propagator(hop, like))
 
 
-def _axis_map(hop: Hop, axis: int, kept: Index | None, like: Tensor) -> LinearMap:
+def _axis_map(hop: Kernel, axis: int, kept: Index | None, like: Tensor) -> LinearMap:
     side = hop.shape[axis]
-    if hop.is_convolution:
-        spectrum = hop.spectrum(axis)
+    if convolution := as_convolution(hop):
+        spectrum = convolution.spectrum(axis)
         if _fft_cost(len(spectrum)) < side * (side if kept is None else len(kept)):
             return _convolution(spectrum, (side,), None if kept is None else (torch.from_numpy(kept),), like)
     return _Matrix(like.new_tensor(hop.matrix(axis)[slice(None) if kept is None else kept]))

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from labctl.displayed import Displayed
 from labctl.errors import LabctlError
-from labctl.learning.accuracy import accuracy, balanced_accuracy
 from labctl.learning.datasets import Dataset, Split
 from labctl.learning.roughness import displayed_roughness, roughness
 from labctl.optics.geometry import Geometry
@@ -101,7 +100,7 @@ class Mask(Displayed):
         readings = self._test_readings
         if self.held_out and readings is not None:
             labels = self.held_out.test.labels
-            scores["accuracy"] = accuracy(readings, labels)
+            scores["accuracy"] = self.geometry.head.accuracy(readings, labels)
             scores["efficiency"] = float(readings[np.arange(len(labels)), labels].mean())
         elif isinstance(self.origin, AdaptedOrigin):
             scores["accuracy"] = self.origin.predicted_accuracy
@@ -112,14 +111,14 @@ class Mask(Displayed):
         """The mean of the classes' own accuracies on the test images. None if unknown or they are even."""
         if self.held_out is None or self._test_readings is None:
             return None
-        return balanced_accuracy(self._test_readings, self.held_out.test.labels)
+        return self.geometry.head.balanced_accuracy(self._test_readings, self.held_out.test.labels)
 
     @property
     def parent_accuracy(self) -> float | None:
         """For an adapted mask, the test accuracy in the nominal model of the mask that it was made from."""
         if not self.adapted or self.held_out is None or "test" not in self.readings:
             return None
-        return accuracy(self.readings["test"], self.held_out.test.labels)
+        return self.geometry.head.accuracy(self.readings["test"], self.held_out.test.labels)
 
     @property
     def figures(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labctl.displayed import Displayed
+from labctl.optics.heads import DEFAULT_HEAD, HEADS, Head
 
 # At this relative change of the reference frames, a layer has moved by about a tenth of a neuron.
 DRIFT_LIMIT = 0.06
@@ -96,14 +97,19 @@ class Measurement(MeasurementSummary, Displayed):
         return dict(self.provenance.get("checks", {}))
 
     @property
+    def head(self) -> Head:
+        """What turned the readings into classes."""
+        return HEADS[self.provenance.get("head", DEFAULT_HEAD.name)]
+
+    @property
     def sim_predictions(self) -> NDArray[np.intp]:
         """The (images,) classes that the model gives."""
-        return np.asarray(self.sim_readings.argmax(axis=1))
+        return self.head.classify(self.sim_readings)
 
     @property
     def bench_predictions(self) -> NDArray[np.intp]:
         """The (images,) classes that the bench gives."""
-        return np.asarray(self.bench_readings.argmax(axis=1))
+        return self.head.classify(self.bench_readings)
 
     @property
     def agreement(self) -> float:

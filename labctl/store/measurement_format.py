@@ -7,7 +7,7 @@ import sqlite3
 
 import numpy as np
 
-from labctl.learning.accuracy import balanced_accuracy
+from labctl.optics.heads import DEFAULT_HEAD
 from labctl.store.database import Format
 
 # The bulk lives apart from the rows, so that listing never reads it, and is stored once however many
@@ -77,7 +77,9 @@ def _balanced(parts: dict[str, bytes], readings: str) -> float | None:
     # One damaged measurement must not keep the others from opening.
     if readings not in parts or "labels" not in parts:
         return None
-    return balanced_accuracy(np.load(io.BytesIO(parts[readings])), np.load(io.BytesIO(parts["labels"])))
+    return DEFAULT_HEAD.balanced_accuracy(
+        np.load(io.BytesIO(parts[readings])), np.load(io.BytesIO(parts["labels"]))
+    )
 
 
 MEASUREMENTS = Format(contents="measurements", version=2, schema=SCHEMA, migrations={1: _from_version_1})

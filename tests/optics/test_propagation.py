@@ -6,15 +6,16 @@ import torch
 from scipy.special import fresnel
 
 from labctl import Geometry, LabctlError
-from labctl.optics.kernels import Hop
+from labctl.optics.kernels import FreeSpaceKernel
 from labctl.optics.propagation import propagator
+from labctl.optics.system import OpticalSystem
 
 WAVELENGTH = 532e-9
 
 
 def propagate(field, pitch, distance, propagation="rayleigh-sommerfeld"):
     field = torch.tensor(field, dtype=torch.complex128)[None]
-    hop = Hop(WAVELENGTH, pitch, tuple(field.shape[1:]), distance, propagation)
+    hop = FreeSpaceKernel(WAVELENGTH, pitch, tuple(field.shape[1:]), distance, propagation)
     return propagator(hop, field)(field)[0].numpy()
 
 
@@ -82,7 +83,7 @@ def test_wide_angles_agree_with_the_rayleigh_sommerfeld_integral(pitch_in_waves,
     x, fine = axis(40, pitch), axis(160, pitch / 8)
     r = np.sqrt((x[:, None, None] - fine) ** 2 + (x[20] - fine[:, None]) ** 2 + z**2)
     integrand = source(fine) * z / (math.tau * r**2) * (1 / r - 1j * k) * np.exp(1j * k * r)
-    assert not Hop(WAVELENGTH, pitch, (40, 40), z).separable or distance_in_waves == 400
+    assert not FreeSpaceKernel(WAVELENGTH, pitch, (40, 40), z).separable or distance_in_waves == 400
     assert relative_error(propagate(source(x), pitch, z)[20], integrand.sum((1, 2)) * (pitch / 8) ** 2) < 5e-3
 
 
@@ -100,7 +101,7 @@ def test_fraunhofer_too_near_for_the_sampling_is_refused_with_the_least_distance
 
 
 def test_the_default_geometry_is_separable_within_its_error_bound():
-    hop = Hop.all_of(Geometry())[0]
+    hop = OpticalSystem.of(Geometry()).kernels()[0]
     assert hop.separable
     assert relative_error(np.outer(hop.spectrum(0), hop.spectrum(1)), hop.spectrum_2d()) < 2e-3
 

@@ -8,7 +8,7 @@ from labctl.devices.bench_file import load_bench
 from labctl.devices.levels import layer_pattern
 from labctl.devices.registration import to_sensor
 from labctl.errors import LabctlError
-from labctl.optics.kernels import Hop
+from labctl.optics.system import OpticalSystem
 from labctl_drivers.sim import panels
 from labctl_drivers.sim.grid import SampleGrid
 from labctl_drivers.sim.mount import Mount
@@ -48,7 +48,7 @@ def brute_force(config, amplitude, phases_rad, widths_px=(0, 0), form="gaussian"
 
 def model(config, amplitude, phases):
     field = amplitude
-    for hop, phase in zip(Hop.all_of(config.geometry()), [*phases, 0], strict=True):
+    for hop, phase in zip(OpticalSystem.of(config.geometry()).kernels(), [*phases, 0], strict=True):
         field = hop.matrix(0) @ field @ hop.matrix(1).T * np.exp(1j * phase)
     return np.abs(field) ** 2
 

@@ -97,7 +97,7 @@ class LightRidge(Peer):
 
 def _misfit(geometry: Geometry, stored: list[Array]) -> float:
     """The largest relative difference between a stored kernel and ours, after the best complex scale."""
-    from labctl.optics.kernels import Hop
+    from labctl.optics.system import OpticalSystem
 
     offsets = np.arange(1 - geometry.shape[0], geometry.shape[0])
 
@@ -105,7 +105,7 @@ def _misfit(geometry: Geometry, stored: list[Array]) -> float:
         return kernel.take(offsets, 0, mode="wrap").take(offsets, 1, mode="wrap").astype(np.complex128)
 
     misfits = []
-    for hop, kernel in zip(Hop.all_of(geometry), stored, strict=False):
+    for hop, kernel in zip(OpticalSystem.of(geometry).kernels(), stored, strict=False):
         ours = within_reach(np.fft.ifft2(hop.spectrum_2d()))
         theirs = within_reach(kernel)
         scale = np.vdot(ours, theirs) / np.vdot(ours, ours)
