@@ -1,9 +1,16 @@
 """The hook by which a result shows itself in Jupyter."""
 
-from importlib import import_module
+from collections.abc import Callable
+from typing import ClassVar
 
 
 class Displayed:
+    """A result that Jupyter shows as tables and pictures.
+
+    The views lie above every result that they show, so the `labctl` package sets `render`.
+    """
+
+    render: ClassVar[Callable[["Displayed"], str]]
+
     def _repr_html_(self) -> str:
-        # By name, since the views lie above every result that they show.
-        return str(import_module("labctl.views.notebook").html(self))
+        return Displayed.render(self)

@@ -11,7 +11,6 @@ from labctl.acquire.faults import darkness_fault, saturation_fault
 from labctl.acquire.imager import MAX_LAG, Imager, Picture
 from labctl.acquire.patterns import even_input
 from labctl.acquire.pictures import length, shrunk, unexplained
-from labctl.devices.config import Region
 from labctl.devices.control import Frame, Pattern, Timing
 from labctl.devices.levels import input_pattern, layer_pattern
 from labctl.optics.geometry import Box
@@ -54,8 +53,7 @@ class PlainBeam:
     def __init__(self, imager: Imager, longest_s: float = LONGEST_EXPOSURE_S) -> None:
         self.imager = imager
         self.config = imager.config
-        regions = (self.config.input, *self.config.layers)
-        self.planes = [plane for plane, region in enumerate(regions) if isinstance(region, Region)]
+        self.planes = list(self.config.panel_planes)
         self.amplitude = 1.0
         # A video output that holds frames back would go on showing older patterns.
         self.show(times=1 + MAX_LAG)

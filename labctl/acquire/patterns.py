@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
 from labctl.acquire.light import shutter_open
-from labctl.devices.config import BenchConfig, Region
+from labctl.devices.bench_optics import bench_system
+from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl, Pattern
 from labctl.devices.levels import blank_panels, input_pattern, layer_pattern
 from labctl.errors import LabctlError
@@ -26,9 +27,14 @@ def even_input(config: BenchConfig, amplitude: float) -> Pattern:
 
 def dark_input(config: BenchConfig) -> Pattern:
     """Returns a dark input. It covers the whole panel if that shows no layer, wherever the plane has been."""
-    if any(isinstance(layer, Region) and layer.slm == config.input.slm for layer in config.layers):
+    if config.input.slm in layer_slms(config):
         return even_input(config, 0)
     return next(panel for panel in blank_panels(config) if panel.slm == config.input.slm)
+
+
+def layer_slms(config: BenchConfig) -> list[str]:
+    """Returns the name of each SLM that shows a layer, in the order in which the light meets them."""
+    return list(dict.fromkeys(region.slm for region in config.regions()[1:]))
 
 
 def plane_name(config: BenchConfig, plane: int) -> str:
@@ -40,9 +46,7 @@ def plane_name(config: BenchConfig, plane: int) -> str:
 
 def plane_slm(config: BenchConfig, plane: int) -> str:
     """Returns the name of the SLM that shows a modulated plane."""
-    region = config.layers[plane - 1] if plane else config.input
-    assert isinstance(region, Region)
-    return region.slm
+    return config.panel_planes[plane].slm
 
 
 def neuron_offsets(config: BenchConfig) -> NDArray[np.float64]:
@@ -66,7 +70,9 @@ def marked_plane(config: BenchConfig, plane: int, marked: NDArray[np.bool_]) -> 
 
 def zone_area(config: BenchConfig, plane: int) -> float:
     """Returns the squared radius, in neurons, of the first Fresnel zone of a plane that the camera sees."""
-    return config.wavelength_nm * sum(config.distances_mm[plane:]) / config.neuron_pitch_um**2
+    system = bench_system(config)
+    distance_m = sum(hop.free_space_m("A zone plate") for hop in system.hops[plane:])
+    return system.wavelength_m * distance_m / system.planes[plane].pitch_m ** 2
 
 
 def zones(config: BenchConfig, area: float, centre: ArrayLike) -> NDArray[np.bool_]:
@@ -104,7 +110,6 @@ def plain_beam(bench: BenchControl, put_back: bool = True) -> Iterator[None]:
 def _put_back(
     bench: BenchControl, shown: dict[str, tuple[str, ...]], label: str | None, config: BenchConfig
 ) -> None:
-    layer_slms = {region.slm for region in config.regions() if region is not config.input}
     complete = True
     for slm, pattern_ids in shown.items():
         for pattern_id in pattern_ids:
@@ -112,6 +117,6 @@ def _put_back(
                 bench.show([pattern_id])
             except LabctlError:
                 # The bench does not keep an image that came with an acquisition.
-                complete = complete and slm not in layer_slms
+                complete = complete and slm not in layer_slms(config)
     if complete and label:
         bench.show([], label)

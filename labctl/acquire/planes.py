@@ -100,8 +100,7 @@ def _strength(beam: PlainBeam, faint: Picture) -> float:
 
 
 def _focus_step(beam: PlainBeam, plane: int, first: Picture, second: Picture) -> NDArray[np.float64] | None:
-    has_print = len(beam.planes) <= len(beam.config.layers)
-    if has_print or _shown_area(beam.config, plane) != zone_area(beam.config, plane):
+    if beam.config.has_print or _shown_area(beam.config, plane) != zone_area(beam.config, plane):
         return None
     plain_peak = _smooth(beam.picture).max()
     foci = []

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from labctl.acquire.faults import TableFault
 from labctl.acquire.imager import MAX_LAG, Imager
+from labctl.acquire.patterns import layer_slms
 from labctl.acquire.pictures import length, unexplained, unexplained_share
-from labctl.devices.config import Region
 from labctl.devices.control import Timing
 
 # Each reference comes after itself and after the other, so its noise includes what a last image leaves.
@@ -176,11 +176,11 @@ class References:
                 f"Different images came to give the same readings, so {input_slm} or the camera has frozen "
                 "or gone blank. Check both."
             )
-        layer_slms = dict.fromkeys(layer.slm for layer in config.layers if isinstance(layer, Region))
         change = unexplained_share(one.counts, self.first[0].counts)
+        slms = ", ".join(layer_slms(config)) or "a print"
         return (
             f"The references' readings changed by {change:.0%} during the measurement. A layer may have lost "
-            f"its mask ({', '.join(layer_slms) or 'a print'}), the beam or the camera may be partly covered, "
+            f"its mask ({slms}), the beam or the camera may be partly covered, "
             "or the table has moved."
         )
 

@@ -12,7 +12,7 @@ from labctl.api.training import geometry_for
 from labctl.campaign.benches import load_benches
 from labctl.campaign.entries import CampaignPoint
 from labctl.campaign.file import AxisValues, CampaignFile, blaming, require_few_enough
-from labctl.devices.config import BenchConfig, FixedLayer
+from labctl.devices.config import BenchConfig
 from labctl.errors import LabctlError
 from labctl.learning.datasets import load_dataset
 from labctl.learning.datasets.catalogue import RELEASES, SELECTIONS
@@ -167,7 +167,7 @@ class _Planner:
 
     def _make_geometry(self, bench: str, source: str) -> Geometry:
         config = self._plan.benches[bench]
-        if any(isinstance(layer, FixedLayer) for layer in config.layers):
+        if config.has_print:
             raise LabctlError(f"Bench {bench} has a printed layer, so it can only measure that mask.")
         outline = self._outline(source)
         geometry = geometry_for(outline.classes, config, image_shape=outline.image_shape)

@@ -41,9 +41,7 @@ def init(
         "distance_mm": distance_mm,
     }
     config = write_bench_file(file, like, **{key: value for key, value in given.items() if value is not None})
-    first = (
-        "It is simulated, so it works as it is. Try" if config.simulated else "Fill in your devices, then run"
-    )
+    first = "It is simulated. Try" if config.simulated else "Fill in your devices, then run"
     print(f"Wrote {file}. {first}: {labctl_command('doctor', '--bench', str(file))}")
 
 

@@ -304,14 +304,18 @@ class BenchConfig(Settings):
         return (self.input, *self.layers)
 
     @property
-    def regions(self) -> dict[int, Region]:
-        """The planes that lie on panels, by their number among all the `planes`."""
+    def panel_planes(self) -> dict[int, Region]:
+        """The planes that an SLM shows, by their number among all the `planes`."""
         return {number: plane for number, plane in enumerate(self.planes) if isinstance(plane, Region)}
 
     @property
     def has_print(self) -> bool:
         """Whether any layer is printed."""
-        return len(self.regions) < len(self.planes)
+        return len(self.panel_planes) < len(self.planes)
+
+    def regions(self) -> list[Region]:
+        """Returns the parts of the panels that are in the beam. `panel_planes` has their numbers."""
+        return list(self.panel_planes.values())
 
     def pixels_per_neuron(self, region: Region) -> float:
         """Returns how many panel pixels one neuron of a plane spans. It need not be a whole number."""

@@ -10,13 +10,15 @@ from labctl.acquire.beam import PlainBeam
 from labctl.acquire.exposure import hot_pixels, peak_fill, search_exposure
 from labctl.acquire.faults import TableFault, saturation_fault
 from labctl.acquire.imager import Imager
-from labctl.acquire.patterns import even_input, plain_beam
+from labctl.acquire.patterns import even_input, neuron_offsets, plain_beam
 from labctl.acquire.proof import prove_table
-from labctl.devices.config import BenchConfig, FixedLayer
+from labctl.devices.bench_optics import bench_system
+from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl, Frame, Pattern, Timing
 from labctl.devices.levels import layer_pattern
 from labctl.devices.protocols import Stage
 from labctl.errors import LabctlError
+from labctl.optics.system import OpticalSystem
 from labctl.progress import Progress, no_progress
 from labctl.store.calibration import Calibration
 
@@ -75,7 +77,7 @@ def find_focus(
                 bench, Calibration.from_document(bench.calibration()).timing or Timing.typed(config)
             )
             spot = _Spot(prove_table(imager).beam, lens)
-            position_m, scan = _search(spot, stage, low_m, high_m, _depth_m(config), progress)
+            position_m, scan = _search(spot, stage, low_m, high_m, _depth_m(bench_system(config)), progress)
             # From below, as in the scans, so that backlash is the same.
             stage.move_to(max(low_m, position_m - (high_m - low_m) / 100))
             stage.move_to(position_m)
@@ -159,19 +161,22 @@ def _search(
 
 
 def _lens(config: BenchConfig) -> Pattern:
-    if any(isinstance(layer, FixedLayer) for layer in config.layers):
+    if config.has_print:
         raise LabctlError(
             "A printed layer scatters the plain beam that focusing needs. Take it out of the beam and out of "
             "a copy of the bench file, and focus with that."
         )
-    if not (distance_m := config.distances_mm[-1] / 1e3):
+    system = bench_system(config)
+    distance_m = system.hops[-1].free_space_m("The search for the focus")
+    if not distance_m:
         raise LabctlError("The last of distances_mm is 0, so no lens on the last layer can mark the plane.")
-    rows, columns = ((np.arange(n) - (n - 1) / 2) * config.neuron_pitch_um / 1e6 for n in config.neurons)
-    extra_m = np.sqrt(rows[:, None] ** 2 + columns**2 + distance_m**2) - distance_m
-    return layer_pattern(config, len(config.layers) - 1, -math.tau * extra_m / (config.wavelength_nm / 1e9))
+    radii_squared = np.square(neuron_offsets(config) * system.layers[-1].pitch_m).sum(axis=-1)
+    extra_m = np.sqrt(radii_squared + distance_m**2) - distance_m
+    return layer_pattern(config, len(config.layers) - 1, -math.tau * extra_m / system.wavelength_m)
 
 
-def _depth_m(config: BenchConfig) -> float:
+def _depth_m(system: OpticalSystem) -> float:
     """The lens's depth of focus."""
-    aperture = max(config.neurons) * config.neuron_pitch_um / 1e6 / 2 / (config.distances_mm[-1] / 1e3)
-    return config.wavelength_nm / 1e9 / aperture**2
+    layer = system.layers[-1]
+    aperture = max(layer.shape) * layer.pitch_m / 2 / system.hops[-1].length_m
+    return system.wavelength_m / aperture**2

@@ -37,8 +37,8 @@ def require_fit(mask: Mask, config: BenchConfig) -> None:
         if layer.print_hash not in (None, mask.layer_hash(index)):
             raise LabctlError(
                 f"Layer {index + 1} of bench {config.name} is the printed mask {layer.print_hash}, but that "
-                f"layer of {mask.name} is {mask.layer_hash(index)}. Use the mask that was printed, or mount a "
-                "print of this one and put its hash in the bench file."
+                f"layer of {mask.name} is {mask.layer_hash(index)}. Use the mask that was printed, or mount "
+                "a print of this one and put its hash in the bench file."
             )
     # An adapted mask's model is its twin, whatever its parent was trained in.
     if not mask.adapted:

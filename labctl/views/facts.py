@@ -300,7 +300,7 @@ def _with_unit(value: float, quality: str) -> str:
 def _planes(done: "Calibrated") -> Iterable[dict[str, str]]:
     calibration = done.calibration
     assert calibration.timing
-    for index, region in enumerate(done.config.regions()):
+    for index, region in done.config.panel_planes.items():
         name = f"layer {index}" if index else "input"
         row = {
             "Plane": f"{name} on {region.slm}",

@@ -13,6 +13,7 @@ from labctl.diagnostics.alignment import LABEL_PREFIX
 from labctl.errors import LabctlError
 from labctl.measuring.detectors import DetectorMap
 from labctl.optics.geometry import Geometry
+from labctl.optics.heads import DEFAULT_HEAD
 from labctl.store.calibration import Calibration
 from labctl.store.catalogue import mask_path, read_record
 
@@ -70,6 +71,7 @@ class Scene:
             "saturated": int(tally[top] - np.count_nonzero(frame.counts[self._hot] >= top)),
             "histogram": np.add.reduceat(tally, edges).tolist(),
             "shares": shares,
+            "winner": int(DEFAULT_HEAD.classify(np.array([shares]))[0]) if shares else -1,
             **self._spot(frame, dark),
         }
 

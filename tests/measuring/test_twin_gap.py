@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 
 import labctl
 from labctl.cli.main import app
-from labctl.learning.accuracy import balanced_accuracy
 from labctl.learning.scoring import read_detectors
+from labctl.optics.heads import DEFAULT_HEAD
 from tests.released.archive import unpack_released
 
 BENCH = "table.toml"
@@ -106,8 +106,8 @@ def test_the_twin_predicts_a_loss_that_the_nominal_model_does_not(lab):
 def test_balanced_accuracy_counts_every_class_alike():
     labels = np.repeat([0, 1, 2], [8, 2, 1])
     always_first = np.tile([3.0, 2, 1, 0], (11, 1))
-    assert balanced_accuracy(always_first, labels) == pytest.approx(1 / 3)
-    assert balanced_accuracy(np.eye(2)[[0, 0, 0]], np.array([0, 0, 1])) is None
+    assert DEFAULT_HEAD.balanced_accuracy(always_first, labels) == pytest.approx(1 / 3)
+    assert DEFAULT_HEAD.balanced_accuracy(np.eye(2)[[0, 0, 0]], np.array([0, 0, 1])) is None
 
 
 def test_uneven_classes_are_shown_with_their_balanced_accuracy(lab):

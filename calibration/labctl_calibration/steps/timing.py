@@ -13,7 +13,6 @@ from labctl.acquire.imager import Imager, Picture
 from labctl.acquire.lag import measure_lag
 from labctl.acquire.patterns import even_input, smooth_noise
 from labctl.acquire.settling import PatternTrace
-from labctl.devices.config import Region
 from labctl.devices.control import Pattern, Timing
 from labctl.devices.levels import drive_pattern, input_pattern
 from labctl.errors import LabctlError
@@ -48,8 +47,8 @@ def calibrate_timing(imager: Imager, calibration: Calibration) -> Outcome:
     patient = imager.patient.changed(discard_frames=lag)
     earlier = calibration.timing or Timing.typed(config)
     settle_ms, arrays, before, after = dict(earlier.settle_ms), {}, 0.0, 0.0
-    for index, plane in enumerate((config.input, *config.layers)):
-        if not isinstance(plane, Region) or plane.slm in arrays:
+    for index, plane in config.panel_planes.items():
+        if plane.slm in arrays:
             continue
         trial = _trial(imager, camera, exposure_s, patient, index, plane.slm)
 

@@ -176,7 +176,7 @@ class ConvolutionHop:
         self.entry_chirps = [np.ones(count, np.complex128) for count in source.shape]
         self.exit_chirps = [np.ones(count, np.complex128) for count in target.shape]
         rows, columns = map(max, source.shape, target.shape)
-        self._kernel = kernels.Hop(wavelength_m, source.pitch_m, (rows, columns), distance_m)
+        self._kernel = kernels.FreeSpaceKernel(wavelength_m, source.pitch_m, (rows, columns), distance_m)
         # A short hop's kernel is computed on a grid four times as wide as the plane, a long hop's twice.
         spread = wavelength_m * distance_m / (2 * source.pitch_m**2)
         widening = 2 if spread > 1.5 * max(rows, columns) else 4

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
+from labctl.devices.bench_optics import bench_system
 from labctl.devices.config import BenchConfig, Region
 from labctl_drivers.sim import panels
 from labctl_drivers.sim.grid import ComplexSamples, RowColumn, SampleGrid, cells_to_cover
@@ -28,13 +29,14 @@ class SimulatedOptics:
 
     def __init__(self, config: BenchConfig, simulation: Simulation) -> None:
         self._simulation = simulation
-        self._neuron_m = neuron_m = config.neuron_pitch_um / 1e6
-        self._plane_m = config.neurons[0] * neuron_m, config.neurons[1] * neuron_m
+        system = bench_system(config)
+        self._neuron_m = neuron_m = system.input.pitch_m
+        self._plane_m = system.input.shape[0] * neuron_m, system.input.shape[1] * neuron_m
         margin_m = 2 * simulation.stop_margin_neurons * neuron_m
         self._stop_m = self._plane_m[0] + margin_m, self._plane_m[1] + margin_m
-        errors = simulation.random("distances").uniform(-1, 1, len(config.distances_mm))
-        scales = (1 + simulation.distance_error * errors) / 1e3
-        self._distances_m: list[float] = (scales * config.distances_mm).tolist()
+        distances_m = [hop.free_space_m("The simulator") for hop in system.hops]
+        errors = simulation.random("distances").uniform(-1, 1, len(distances_m))
+        self._distances_m: list[float] = ((1 + simulation.distance_error * errors) * distances_m).tolist()
 
         if config.input.kind == "phase":
             self._input = panels.phase_cells(config, simulation, config.input, "input")
@@ -45,7 +47,7 @@ class SimulatedOptics:
 
         coarsest_m = min(cells.pitch_m for cells in self._layers) / simulation.samples_per_pixel
         limit_m = coarsest_m if simulation.square_pixels else None
-        self._planner = HopPlanner(config.wavelength_nm / 1e9, neuron_m, limit_m, LineThreads())
+        self._planner = HopPlanner(system.wavelength_m, neuron_m, limit_m, LineThreads())
         # The first grid lies on the input's pixels, wherever they are, so that they need no resampling.
         pitch_m = self._input.pitch_m
         # A pitch typed to a few digits must not double the samples.

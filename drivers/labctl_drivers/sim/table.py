@@ -162,7 +162,7 @@ class SimulatedTable:
         simulation = self.simulation
         if simulation.flicker_rad:
             # An exposure catches the ripple at one instant. A long real one would average some away.
-            planes = len(self._bench.config.distances_mm)
+            planes = len(self._bench.config.planes)
             flicker = np.sin(self._noise("flicker").uniform(0, math.tau, planes))
             if flicker.tolist() != self._flicker:
                 self._flicker = flicker.tolist()

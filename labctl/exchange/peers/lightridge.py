@@ -97,6 +97,7 @@ class LightRidge(Peer):
 
 def _misfit(geometry: Geometry, stored: list[Array]) -> float:
     """The largest relative difference between a stored kernel and ours, after the best complex scale."""
+    from labctl.optics.kernels import FreeSpaceKernel
     from labctl.optics.system import OpticalSystem
 
     offsets = np.arange(1 - geometry.shape[0], geometry.shape[0])
@@ -106,6 +107,7 @@ def _misfit(geometry: Geometry, stored: list[Array]) -> float:
 
     misfits = []
     for hop, kernel in zip(OpticalSystem.of(geometry).kernels(), stored, strict=False):
+        assert isinstance(hop, FreeSpaceKernel)
         ours = within_reach(np.fft.ifft2(hop.spectrum_2d()))
         theirs = within_reach(kernel)
         scale = np.vdot(ours, theirs) / np.vdot(ours, ours)

@@ -20,11 +20,11 @@ const QUANTITIES = {
   peak: { better: Math.max, read: ({ peak_per_ms: value }) => [value, value === null ? "no light" : "counts/ms"] },
   winner: {
     better: Math.max,
-    read: (frame) => (winnerOf(frame) < 0 ? [null, "no reading"] : [100 * Math.max(...frame.shares), `% on ${names[winnerOf(frame)]}`]),
+    read: (frame) => (winnerOf(frame) < 0 ? [null, "no reading"] : [100 * frame.shares[winnerOf(frame)], `% on ${names[winnerOf(frame)]}`]),
   },
 };
 
-const winnerOf = ({ shares, spot }) => (spot ? shares.indexOf(Math.max(...shares)) : -1);
+const winnerOf = ({ winner, spot }) => (spot ? winner : -1);
 const large = (value) => (value < 1e5 ? value.toFixed(value < 100 ? 1 : 0) : `${threeDigits(value / 1e3)}k`);
 
 export function setClasses(classNames) {
