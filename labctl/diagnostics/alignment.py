@@ -13,7 +13,7 @@ from labctl.devices.config import BenchConfig
 from labctl.devices.control import Frame, Pattern
 from labctl.errors import LabctlError, did_you_mean
 
-Target = Literal["spot", "cross", "beam"]
+AlignmentPattern = Literal["spot", "cross", "beam"]
 # Marks the bench's label, so that those who watch know that nothing is being measured.
 LABEL_PREFIX = "aligning: "
 FRAMES_PER_S = 40
@@ -31,8 +31,10 @@ def target_pattern(config: BenchConfig, target: str, plane: int) -> tuple[list[P
     Raises:
         LabctlError: There is no such target or plane.
     """
-    if (target := target.lower()) not in get_args(Target):
-        raise LabctlError(f"No pattern is called {target!r}.{did_you_mean(target, get_args(Target))}")
+    if (target := target.lower()) not in get_args(AlignmentPattern):
+        raise LabctlError(
+            f"No pattern is called {target!r}.{did_you_mean(target, get_args(AlignmentPattern))}"
+        )
     if not 0 <= plane <= len(config.layers):
         raise LabctlError(f"The plane is 0 for the input, or 1 to {len(config.layers)}, not {plane}.")
     if target == "beam":

@@ -12,7 +12,7 @@ from torch import Tensor
 from labctl.optics.elements.element import Kernel
 from labctl.optics.kernels import as_convolution
 
-Index = NDArray[np.int64]
+KeptLines = NDArray[np.int64]
 
 # One FFT convolution of length L costs about as much as this many times L·log2(L) multiply-adds of a matrix.
 FFT_COST = 6
@@ -112,7 +112,7 @@ class _Chain:
         return self.first.transposed(self.second.transposed(field))
 
 
-def propagator(hop: Kernel, like: Tensor, kept: tuple[Index, Index] | None = None) -> LinearMap:
+def propagator(hop: Kernel, like: Tensor, kept: tuple[KeptLines, KeptLines] | None = None) -> LinearMap:
     """The cheapest form of a hop, for fields of `like`'s type, giving only the rows and columns `kept`."""
     convolution = as_convolution(hop)
     if convolution and not hop.separable:
@@ -131,7 +131,7 @@ def image_propagator(hop: Kernel, resize: list[NDArray[np.float32]], like: Tenso
     return both if hop.separable else _Chain(both, propagator(hop, like))
 
 
-def _axis_map(hop: Kernel, axis: int, kept: Index | None, like: Tensor) -> LinearMap:
+def _axis_map(hop: Kernel, axis: int, kept: KeptLines | None, like: Tensor) -> LinearMap:
     side = hop.shape[axis]
     if convolution := as_convolution(hop):
         spectrum = convolution.spectrum(axis)

@@ -48,11 +48,11 @@ def explain_gap(
     for done, (cause, readings) in enumerate(
         zip(causes, _readings(corrections, mask, split), strict=True), 1
     ):
-        accuracies[cause] = np.mean(readings.argmax(axis=1) == split.labels)
+        accuracies[cause] = mask.geometry.head.accuracy(readings, split.labels)
         progress("Explaining", done, len(causes))
     noisy = with_noise(readings, corrections, mask.geometry, measurement.exposure_s)
     accuracies |= {
-        "noise": np.mean(noisy.argmax(axis=1) == split.labels),
+        "noise": mask.geometry.head.accuracy(noisy, split.labels),
         "unexplained": measurement.bench_accuracy,
     }
     return dict(

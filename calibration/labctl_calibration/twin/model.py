@@ -10,11 +10,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from labctl.acquire.probes import window_of
+from labctl.devices.bench_optics import bench_system
 from labctl.devices.config import BenchConfig
 from labctl.devices.layout import Layout
 from labctl.errors import LabctlError
 from labctl.learning.scoring import transmission_of
-from labctl.optics.kernels import Hop
+from labctl.optics.kernels import FreeSpaceKernel
 from labctl.store.twin_parameters import (
     HIGHEST_DEGREE,
     ORDER_WEIGHTS,
@@ -54,6 +55,8 @@ class Twin(nn.Module):
         super().__init__()
         self.config, self.window = config, window_of(config.neurons)
         self._layout, planes = layout, len(layout.planes)
+        self.system = bench_system(config)
+        self._typed_distances_m = [hop.free_space_m("The twin") for hop in self.system.hops]
         self.responses = Responses(config)
         self.shift = nn.Parameter(torch.tensor([plane.shift for plane in layout.planes]).float())
         self.rotation_rad = nn.Parameter(torch.tensor([math.radians(p.rotation_deg) for p in layout.planes]))
@@ -90,9 +93,9 @@ class Twin(nn.Module):
 
         Returns the magnification, by which the caller must multiply the camera's pixels a neuron.
         """
-        sides_m = np.array(self.config.neurons) * self.config.neuron_pitch_um / 1e6
+        sides_m = np.array(self.config.neurons) * self.system.layers[-1].pitch_m
         # A lens of one dioptre as coefficients of √5 P₂, down the plane and across it.
-        per_dioptre = math.pi * sides_m**2 / (6 * math.sqrt(5) * self.config.wavelength_nm / 1e9)
+        per_dioptre = math.pi * sides_m**2 / (6 * math.sqrt(5) * self.system.wavelength_m)
         defocus = np.array([float(self.wavefront[-1, 2, 0]), float(self.wavefront[-1, 0, 2])])
         dioptres = float(defocus @ per_dioptre / (per_dioptre @ per_dioptre))
         magnification = 1 + self.distances_m[-1] * dioptres
@@ -118,7 +121,7 @@ class Twin(nn.Module):
     @property
     def distances_m(self) -> list[float]:
         errors = self.distance_error.tolist()
-        return [mm / 1e3 * (1 + error) for mm, error in zip(self.config.distances_mm, errors, strict=True)]
+        return [typed * (1 + error) for typed, error in zip(self._typed_distances_m, errors, strict=True)]
 
     def shape(self, samples: float) -> tuple[int, int]:
         return round(self.window[0] * samples), round(self.window[1] * samples)
@@ -213,18 +216,19 @@ class Twin(nn.Module):
         return banded(at, self.config.neurons[axis], CROSSTALK_REACH, blurred_pixel)
 
     def _transfer(self, plane: int, samples: float) -> Tensor:
-        config, shape = self.config, self.shape(samples)
-        wavelength_m, distance_m = config.wavelength_nm / 1e9, config.distances_mm[plane] / 1e3
-        pitch_m = config.neuron_pitch_um / 1e6 * self.window[0] / shape[0]
+        shape = self.shape(samples)
+        wavelength_m = self.system.wavelength_m
+        distance_m = self._typed_distances_m[plane]
+        pitch_m = self.system.planes[plane].pitch_m * self.window[0] / shape[0]
         if (distance_m, samples) not in self._spectra:
             # Padding by the steepest ray's move is enough, where that is less than the plane is wide.
             move = distance_m * wavelength_m / (2 * pitch_m**2)
-            hop = Hop(wavelength_m, pitch_m, shape, distance_m)
+            hop = FreeSpaceKernel(wavelength_m, pitch_m, shape, distance_m)
             if move < min(shape) and wavelength_m < pitch_m / 2:
                 padding = (
                     fft.next_fast_len(math.ceil(max(shape) + move + 8), real=True) - max(shape) + 1
                 ) // 2
-                hop = Hop(
+                hop = FreeSpaceKernel(
                     wavelength_m, pitch_m, shape, distance_m, sampling="transfer-function", padding=padding
                 )
             self._spectra[distance_m, samples] = torch.tensor(hop.spectrum_2d(), dtype=torch.complex64)

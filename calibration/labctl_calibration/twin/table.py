@@ -12,8 +12,8 @@ from labctl.acquire.corrections import Corrections
 from labctl.learning.datasets import Split
 from labctl.learning.scoring import read_along
 from labctl.optics.geometry import Geometry
-from labctl.optics.kernels import Hop
 from labctl.optics.light_path import LightPath
+from labctl.optics.system import OpticalSystem
 from labctl_calibration.twin.model import Detail, Twin
 from labctl_calibration.twin.sampling import centres, looked_up
 
@@ -38,7 +38,7 @@ class LitPath(LightPath):
             input_shape=[side * samples for side in lit_shape],
             # The few rays that only the finer grid holds are not worth a kernel that is not separable.
             propagation="fresnel"
-            if all(hop.separable for hop in Hop.all_of(geometry))
+            if all(hop.separable for hop in OpticalSystem.of(geometry).kernels())
             else "rayleigh-sommerfeld",
             sampling="band-limited",
         )
@@ -48,7 +48,7 @@ class LitPath(LightPath):
             side = max(finer.shape)
             padding = (fft.next_fast_len(math.ceil(side + move)) - side + 1) // 2
             finer = finer.changed(sampling="transfer-function", padding=padding)
-        super().__init__(finer, image_shape)
+        super().__init__(OpticalSystem.of(finer), image_shape)
         axes = (centres(count, count / side) for count, side in zip(image_shape, lit_shape, strict=True))
         self._beam = twin.fixed_optics(0, list(axes), stop=False)
 
