@@ -79,14 +79,6 @@ class Journal(JournalReader):
         """Returns a journal for each campaign's folder. It opens none, so any of them may be damaged."""
         return [cls(path.parent) for path in sorted(home().glob("campaigns/*/journal.sqlite"))]
 
-    @classmethod
-    def all(cls) -> list[Self]:
-        journals = [journal for journal in cls.in_workspace() if journal.exists()]
-        return sorted(journals, key=lambda journal: journal.campaign().created)
-
-    def rows(self, query: str) -> list[sqlite3.Row]:
-        return self._rows(query)
-
     def is_readable_campaign(self) -> bool:
         """Returns whether a campaign exists here, and raises StorageError if its file has been cut short."""
         if not self.path.exists():

@@ -55,9 +55,6 @@ class CampaignStatus(Displayed):
     failures: list[str]
 
 
-Status = CampaignStatus
-
-
 @dataclass(frozen=True)
 class CampaignListing:
     """The campaigns of a workspace, oldest first, and one line for each journal that cannot be read."""
