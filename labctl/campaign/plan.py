@@ -167,11 +167,7 @@ class _Planner:
 
     def _make_geometry(self, bench: str, source: str) -> Geometry:
         config = self._plan.benches[bench]
-<<<<<<< ours
         if config.has_print:
-=======
-        if _has_printed_layer(config):
->>>>>>> theirs
             raise LabctlError(f"Bench {bench} has a printed layer, so it can only measure that mask.")
         outline = self._outline(source)
         geometry = geometry_for(outline.classes, config, image_shape=outline.image_shape)
@@ -212,7 +208,7 @@ class _Planner:
 
     def _check_calibration(self, bench: str, step: str, purpose: str) -> None:
         config = self._plan.benches[bench]
-        if _has_printed_layer(config):
+        if config.has_print:
             raise no_twin_error(config, lacking=step)
         # A service at an address may have been calibrated from another workspace.
         if self._file.options.calibrate or config.service.address:
@@ -231,10 +227,6 @@ class _Planner:
             return [CampaignPoint(bench, name, level)]
         candidates = dict.fromkeys(CampaignPoint(bench, point.mask, level, point.dataset) for point in own)
         return list(candidates)[:REFERENCE_CANDIDATES]
-
-
-def _has_printed_layer(config: BenchConfig) -> bool:
-    return any(isinstance(layer, FixedLayer) for layer in config.layers)
 
 
 def _name_stem(dataset: str) -> str:
