@@ -32,7 +32,7 @@ LIKENESS = 0.4
 
 @dataclass(frozen=True)
 class Texture:
-    """Of a layer's drive: its correlation length in neurons, and the share of the levels that it spans."""
+    """A random drive for a layer: its correlation length in neurons, and the share of the levels it spans."""
 
     width: float
     span: float
@@ -42,7 +42,7 @@ class Texture:
 
 @dataclass(frozen=True, eq=False)
 class Probes:
-    """Along the table's axes. Drives and amplitudes run from 0 to 255."""
+    """Random scenes and their frames, along the table's axes. Drives and amplitudes run from 0 to 255."""
 
     drives: NDArray[np.uint8]  # (scenes, layers, rows, columns)
     amplitudes: NDArray[np.uint8]  # (scenes, inputs, rows, columns)
@@ -57,7 +57,7 @@ class Probes:
 
 
 def window_of(neurons: tuple[int, int]) -> tuple[int, int]:
-    """The twin's grid: quick to transform, with as many neurons beyond one edge as beyond the other."""
+    """Returns the twin's grid, which is quick to transform and has an even margin around the plane."""
 
     def widened(side: int) -> int:
         length = side + 2 * MARGIN
@@ -177,7 +177,8 @@ class _View:
         def warped(values: NDArray[Any], method: int, outside: float) -> NDArray[np.float32]:
             if self._size_px > 1.2:
                 values = cv2.GaussianBlur(values, (0, 0), math.sqrt((self._size_px**2 - 1) / 12))
-            flags, size = method | cv2.WARP_INVERSE_MAP, self._neurons[::-1]
+            flags = method | cv2.WARP_INVERSE_MAP
+            size = self._neurons[::-1]
             return np.asarray(cv2.warpAffine(values, self._matrix, size, flags=flags, borderValue=(outside,)))
 
         unknown = warped(saturated.astype(np.float32), cv2.INTER_LINEAR, 1) > 0.02

@@ -12,8 +12,9 @@ from labctl.acquire.imager import MAX_SETTLE_MS, Imager, Picture
 from labctl.acquire.pictures import TINY, length, shrunk, unexplained
 from labctl.devices.control import Timing
 
-# Twice what a calibrated timing leaves at the most.
-MAX_SHARE_LEFT = 0.04
+# A panel's settling time is how long it takes until this share of its last pattern is left.
+SETTLED_SHARE = 0.02
+MAX_SHARE_LEFT = 2 * SETTLED_SHARE
 SIGMAS = 4
 SHORTEST_LONGER_WAIT_MS = 20
 # The first wait that passes may only just do so.

@@ -40,7 +40,8 @@ def align(
         LabctlError: The laser is off, or the mask does not fit the bench.
     """
     require_exposure(exposure_s)
-    level, config = level_called(corrections), config_of(bench)
+    level = level_called(corrections)
+    config = config_of(bench)
     if mask is not None:
         if pattern is not None or plane is not None:
             raise LabctlError("Give a mask, or a pattern and a plane, not both.")
@@ -50,7 +51,8 @@ def align(
         if mask is None:
             patterns, name = target_pattern(applied.config, pattern or "spot", 1 if plane is None else plane)
         else:
-            patterns, name = applied.layers(mask)[0], mask.name
+            patterns = applied.layers(mask)[0]
+            name = mask.name
             if mask.held_out:
                 image = input_amplitude(mask.held_out.validation.images[:1], mask.geometry)[0]
                 patterns.append(applied.input_pattern(image))

@@ -20,7 +20,8 @@ from labctl.store.measurement import Measurement
 # Each mask's recipe, and its steps at full effort.
 NETWORKS = {"demo-rough": ("baseline", 60), "demo-smooth": ("robust", 250)}
 BASIS_SIZE = (24, 56)
-CHECK_IMAGES, TEST_IMAGES = 200, 1000
+CHECK_IMAGES = 200
+TEST_IMAGES = 1000
 
 
 @dataclass(frozen=True)
@@ -53,14 +54,16 @@ def demo(
         Both measurements, and the name under which the better mask is stored.
     """
     require_picture_path(picture := Path(picture), overwrite=overwrite)
-    digits, masks = load_dataset("demo"), []
+    digits = load_dataset("demo")
+    masks = []
     for name, (recipe_name, steps) in NETWORKS.items():
         recipe = get_recipe(recipe_name, steps=max(1, round(effort * steps)), basis_size=BASIS_SIZE)
         with trained_mask(name, digits, recipe, Geometry(), 0, "auto", progress) as mask:
             masks.append(_store_beside_others(mask))
 
     checked, tested = (max(10, round(effort * count)) for count in (CHECK_IMAGES, TEST_IMAGES))
-    rows, validation_accuracy = [], {}
+    rows = []
+    validation_accuracy = {}
     with connect("sim") as bench:
         for mask in masks:
             check = deploy(mask, bench, images=min(checked, len(digits.validation)), progress=progress)

@@ -57,12 +57,14 @@ def find_focus(
     Raises:
         LabctlError: There is no focus in that range, or the table fails a check. The stage goes back.
     """
-    config, stage = bench.status().config, bench.stage
+    config = bench.status().config
+    stage = bench.stage
     if not stage:
         raise LabctlError(f"Bench {config.name} has no [stage] to move the camera with.")
     lens = _lens(config)
     nearest_m, farthest_m = stage.travel_m
-    low_m, high_m = nearest_m if from_m is None else from_m, farthest_m if to_m is None else to_m
+    low_m = nearest_m if from_m is None else from_m
+    high_m = farthest_m if to_m is None else to_m
     if not nearest_m <= low_m < high_m <= farthest_m:
         raise LabctlError(
             f"The search from {low_m * 1e3:g} to {high_m * 1e3:g} mm must run upwards within the stage's "
@@ -154,7 +156,8 @@ def _search(
             )
         if positions_m[1] - positions_m[0] < depth_m / 2:
             break
-        low_m, high_m = positions_m[max(best - 1, 0)], positions_m[min(best + 1, POSITIONS_A_SCAN - 1)]
+        low_m = positions_m[max(best - 1, 0)]
+        high_m = positions_m[min(best + 1, POSITIONS_A_SCAN - 1)]
     # The peak is symmetric but its top may be flat, where the spot is smaller than a pixel.
     weights = np.maximum(sharpness - max(sharpness[0], sharpness[-1], sharpness[best] / 2), 0)
     return float(np.average(positions_m, weights=weights) if weights.any() else positions_m[best]), scan

@@ -20,7 +20,13 @@ BOX_BUDGET = 2000
 
 
 class DetectorMap:
-    """Each detector's reading is a weighted sum of the sums over `boxes`."""
+    """Where a network's detectors lie on a sensor of (rows, columns) pixels.
+
+    Each detector's reading is a weighted sum of the sums over `boxes`, which all lie within `crop`.
+
+    Raises:
+        LabctlError: A detector lies off the sensor, or is far smaller than a pixel.
+    """
 
     def __init__(self, geometry: Geometry, registration: Registration, sensor_shape: tuple[int, int]) -> None:
         # (classes, 4, 2): the (row, column) of each detector's corners, in order around it.
@@ -50,7 +56,8 @@ class DetectorMap:
         self.areas_px *= registration.pixels_per_neuron**2
         self._weights *= (self.areas_px / self.readings(self.box_pixels))[self._labels]
 
-        top, left = int(tops.min()), int(lefts.min())
+        top = int(tops.min())
+        left = int(lefts.min())
         self.crop = Box(top, left, int((tops + heights).max()) - top, int((lefts + widths).max()) - left)
         self._in_crop = [box._replace(top=box.top - top, left=box.left - left).slices for box in self.boxes]
         self.inside = np.zeros((self.crop.height, self.crop.width), bool)
@@ -58,16 +65,19 @@ class DetectorMap:
             self.inside[slices] = True
 
     def box_sums(self, cropped: NDArray[Any]) -> NDArray[np.float64]:
-        """What the service would answer for `boxes`, from the `crop` of a frame."""
+        """Returns what the service would answer for `boxes`, from the `crop` of a frame."""
         return np.array([cropped[slices].sum(dtype=np.float64) for slices in self._in_crop])
 
     def readings(self, box_sums: NDArray[Any]) -> NDArray[np.float64]:
+        """Returns each detector's reading, from the sum over each of `boxes`."""
         return np.bincount(self._labels, self._weights * box_sums).astype(np.float64, copy=False)
 
 
 def _corners(detector: Box) -> list[tuple[float, float]]:
-    top, left = detector.top - 0.5, detector.left - 0.5
-    bottom, right = top + detector.height, left + detector.width
+    top = detector.top - 0.5
+    left = detector.left - 0.5
+    bottom = top + detector.height
+    right = left + detector.width
     return [(top, left), (top, right), (bottom, right), (bottom, left)]
 
 
@@ -76,7 +86,8 @@ def _require_on_sensor(corners_px: NDArray[np.float64], sensor_shape: tuple[int,
     beyond = (np.abs(corners_px + 0.5 - half) > half + 1e-6).any(axis=(1, 2))
     if beyond.any():
         label = int(beyond.argmax())
-        (top, left), (bottom, right) = corners_px[label].min(axis=0), corners_px[label].max(axis=0)
+        top, left = corners_px[label].min(axis=0)
+        bottom, right = corners_px[label].max(axis=0)
         raise LabctlError(
             f"Detector {label} lies off the {sensor_shape[0]} x {sensor_shape[1]} sensor, at rows {top:.0f} "
             f"to {bottom:.0f} and columns {left:.0f} to {right:.0f}. Move the camera, or correct "

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from labctl.acquire.settling import SETTLED_SHARE
 from labctl.store.calibration import Calibration
 from labctl.store.calibrations import StepResult
-from labctl_calibration.steps.timing import SETTLED_SHARE
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -12,14 +12,13 @@ from labctl.acquire.beam import PlainBeam
 from labctl.acquire.imager import Imager, Picture
 from labctl.acquire.lag import measure_lag
 from labctl.acquire.patterns import even_input, smooth_noise
-from labctl.acquire.settling import PatternTrace
+from labctl.acquire.settling import SETTLED_SHARE, PatternTrace
 from labctl.devices.control import Pattern, Timing
 from labctl.devices.levels import drive_pattern, input_pattern
 from labctl.errors import LabctlError
 from labctl.store.calibration import Calibration, CameraFacts
 from labctl_calibration.steps.outcome import Outcome
 
-SETTLED_SHARE = 0.02
 MARGIN = 1.18
 SHORTEST_WAIT_MS = 1.0
 REFINEMENTS = 2
