@@ -1,29 +1,45 @@
-"""From images, through the masks, to the field on each detector, with a hand-written adjoint."""
+"""From images, through the masks, to the field on each detector."""
 
 import math
-import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from labctl.errors import LabctlError
 from labctl.optics.encoding import resize_matrices
-from labctl.optics.propagation import image_propagator, propagator
+from labctl.optics.kernels import FreeSpaceKernel, as_convolution
+from labctl.optics.propagation import KeptLines
 from labctl.optics.system import OpticalSystem
+from labctl.optics.torch_light import TorchLight
 
-# Fields go through in chunks that stay in the processor's cache.
-CHUNK_PIXELS_PER_THREAD = 120_000
-CHUNK_PIXELS_ON_GPU = 16_000_000
-# Past this, the fields at the masks are computed again for the backward pass instead of being kept.
-MAX_KEPT_BYTES = 2 << 30
+# Without gradients, the output plane's fields are held only this much at a time.
+BLOCK_BYTES = 32 << 20
+# The fused kernel's time for each sample of a hop, in complex multiply-adds of a matrix product.
+FUSED_COST = 40
 
 
 class LightPath:
-    """Carries (count, height, width) images of one size through a system's masks to its detectors."""
+    """Carries (count, height, width) images of one size through a system's masks to its detectors.
+
+    On the processor, in single precision and through free space, the fused kernel does the work. Otherwise
+    torch does.
+
+    Args:
+        system: The optics.
+        image_shape: The height and width of the images.
+        dtype: The complex type to compute in.
+        device: The torch device to compute on.
+
+    Attributes:
+        cost: Of one field's forward pass, in complex multiply-adds of a matrix product.
+
+    Raises:
+        LabctlError: The system is not linear.
+    """
 
     def __init__(
         self,
@@ -36,53 +52,67 @@ class LightPath:
             raise LabctlError("The model's light path takes linear optics alone.")
         self.system = system
         self._like = like = torch.empty(0, dtype=dtype, device=device)
-        first, *between, last = system.kernels()
         resize = resize_matrices(system.input, image_shape)
         self._resize_grams = [like.real.new_tensor(matrix.T @ matrix) for matrix in resize]
 
+        # Only the block of rows and columns that cross a detector is computed.
         spans = [[np.arange(span.start, span.stop) for span in box.slices] for box in system.output.detectors]
         rows, columns = (np.unique(np.concatenate(axis)) for axis in zip(*spans, strict=True))
-        self._block_shape = (len(rows), len(columns))
+        self._block_pixels = len(rows) * len(columns)
         pixels = [
             (np.searchsorted(rows, down)[:, None] * len(columns) + np.searchsorted(columns, across)).ravel()
             for down, across in spans
         ]
         # Small detectors are filled up with a pixel one past the block, which is always dark.
-        largest, dark = max(map(len, pixels)), len(rows) * len(columns)
-        filled = [np.pad(own, (0, largest - len(own)), constant_values=dark) for own in pixels]
+        largest = max(map(len, pixels))
+        filled = [np.pad(own, (0, largest - len(own)), constant_values=self._block_pixels) for own in pixels]
         self._detector_pixels = torch.from_numpy(np.stack(filled)).to(device)
         self._areas = like.real.new_tensor([len(own) for own in pixels])
+        self._areas_differ = min(map(len, pixels)) < largest
 
-        shared = {hop: propagator(hop, like) for hop in set(between)}
-        self._to_mask = [image_propagator(first, resize, like), *(shared[hop] for hop in between)]
-        self._to_detectors = propagator(last, like, (rows, columns))
-        self._spare_memory: list[Tensor] = []
+        kernels = system.kernels()
+        convolutions = list(filter(None, map(as_convolution, kernels)))
+        self._light: Callable[[Tensor, Tensor], Tensor]
+        if like.device.type == "cpu" and dtype == torch.complex64 and len(convolutions) == len(kernels):
+            self._light = _fused_light(convolutions, resize, (rows, columns))
+            self.cost: float = FUSED_COST * math.prod(system.input.shape) * (len(kernels) - 0.75)
+        else:
+            self._light = light = TorchLight(kernels, resize, (rows, columns), like)
+            self.cost = light.cost
         _keep_freed_memory()
 
     @property
-    def cost(self) -> float:
-        """Of one field's forward pass, in complex multiply-adds."""
-        return sum(hop.cost for hop in self._to_mask) + self._to_detectors.cost
-
-    @property
     def bytes_per_field(self) -> int:
+        """The size of what `detector_fields` returns for one image."""
         return self._detector_pixels.numel() * self._like.element_size()
 
     def detector_fields(self, transmission: Tensor, images: Tensor) -> Tensor:
-        """(layers, rows, columns) complex and (count, height, width) real, to (count, classes, pixels)."""
-        images = images.to(self._like.dtype)
-        if torch.is_grad_enabled() and (transmission.requires_grad or images.requires_grad):
-            fields: Tensor = _Propagate.apply(self, transmission, images)  # type: ignore[no-untyped-call]
-            return fields
-        return self._forward(transmission, images, None)
+        """Returns the complex (count, classes, pixels) field on each detector. A small one ends in zeros.
+
+        Args:
+            transmission: The masks' complex (layers, rows, columns) transmissions.
+            images: The (count, height, width) amplitudes, or complex fields. Both may have gradients.
+        """
+        size = max(1, BLOCK_BYTES // (self._block_pixels * self._like.element_size()))
+        has_gradient = torch.is_grad_enabled() and (transmission.requires_grad or images.requires_grad)
+        if has_gradient or len(images) <= size:
+            return self._on_detectors(self._light(images, transmission))
+        fields = self._like.new_empty(len(images), *self._detector_pixels.shape)
+        for some, theirs in zip(torch.split(images, size), torch.split(fields, size), strict=True):
+            theirs.copy_(self._on_detectors(self._light(some, transmission)))
+        return fields
 
     def input_power(self, images: Tensor) -> Tensor:
+        """Returns the power of each of the (count, height, width) images, once it is resized."""
         rows, columns = self._resize_grams
         products = (images @ columns.to(images.dtype)) * (rows.to(images.dtype) @ images).conj()
         return products.real.sum((-2, -1)).clamp_min(1e-12)
 
     def readings(self, transmission: Tensor, images: Tensor) -> Tensor:
-        """(count, classes): the share of each image's light that each detector reads."""
+        """Returns the (count, classes) share of each image's light that each detector reads.
+
+        The arguments are those of `detector_fields`.
+        """
         fields = self.detector_fields(transmission, images)
         if self.system.output.readout == "amplitude":
             # Squared and scaled to be comparable with a power; the order of the classes is unchanged.
@@ -91,81 +121,30 @@ class LightPath:
             power = torch.view_as_real(fields).flatten(-2).square().sum(-1)
         return power / self.input_power(images)[:, None]
 
-    def _chunks(self, count: int) -> Iterator[slice]:
-        on_cpu = self._like.device.type == "cpu"
-        pixels = CHUNK_PIXELS_PER_THREAD * torch.get_num_threads() if on_cpu else CHUNK_PIXELS_ON_GPU
-        size = max(1, pixels // math.prod(self.system.input.shape))
-        return (slice(start, start + size) for start in range(0, count, size))
-
-    def _through_masks(self, transmission: Tensor, field: Tensor, arriving: Tensor | None) -> Tensor:
-        """Fills `arriving`, if given, with the field before each mask."""
-        for layer, hop in enumerate(self._to_mask):
-            field = hop(field)
-            if arriving is not None:
-                arriving[layer] = field
-            field = field.mul_(transmission[layer])
-        return field
-
-    def _forward(self, transmission: Tensor, images: Tensor, arriving: Tensor | None) -> Tensor:
-        fields = images.new_empty(len(images), *self._detector_pixels.shape)
-        for chunk in self._chunks(len(images)):
-            kept = None if arriving is None else arriving[:, chunk]
-            block = self._to_detectors(self._through_masks(transmission, images[chunk], kept))
-            with_dark = torch.nn.functional.pad(block.flatten(1), (0, 1))
-            torch.index_select(with_dark, 1, self._detector_pixels.flatten(), out=fields[chunk].flatten(1))
-        return fields
-
-    def _backward(
-        self, transmission: Tensor, images: Tensor, arriving: Tensor | None, gradient: Tensor, to_images: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        """Sends the conjugate of the gradient back through the transposes, as light would go."""
-        for_masks = torch.zeros_like(transmission)
-        for_images = torch.empty_like(images) if to_images else None
-        for chunk in self._chunks(len(images)):
-            count = len(images[chunk])
-            if arriving is None:
-                kept = images.new_empty(len(transmission), count, *self.system.input.shape)
-                self._through_masks(transmission, images[chunk], kept)
-            else:
-                kept = arriving[:, chunk]
-            block = images.new_zeros(count, math.prod(self._block_shape) + 1)
-            block.index_add_(1, self._detector_pixels.flatten(), gradient[chunk].flatten(1).conj_physical())
-            field = self._to_detectors.transposed(block[:, :-1].view(count, *self._block_shape))
-            for layer in reversed(range(len(transmission))):
-                for_masks[layer] += (kept[layer] * field).sum(0)
-                if layer or to_images:
-                    field = self._to_mask[layer].transposed(field.mul_(transmission[layer]))
-            if for_images is not None:
-                for_images[chunk] = field.conj()
-        return for_masks.conj_physical_(), for_images
-
-    def _borrow(self, count: int, borrower: object) -> Tensor | None:
-        """Room for `count` fields at every mask, reused from step to step: fresh pages are slow."""
-        shape = (len(self.system.layers), count, *self.system.input.shape)
-        size = math.prod(shape)
-        if size * self._like.element_size() > MAX_KEPT_BYTES:
-            return None
-        memory = self._spare_memory.pop() if self._spare_memory else self._like
-        if len(memory) < size:
-            memory = self._like.new_empty(size)
-        weakref.finalize(borrower, self._spare_memory.append, memory)
-        return memory[:size].view(shape)
+    def _on_detectors(self, block: Tensor) -> Tensor:
+        pixels = block.flatten(1)
+        if self._areas_differ:
+            pixels = torch.nn.functional.pad(pixels, (0, 1))
+        chosen = self._detector_pixels.flatten().expand(len(block), -1)
+        return pixels.gather(1, chosen).view(len(block), *self._detector_pixels.shape)
 
 
-class _Propagate(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, path: LightPath, transmission: Tensor, images: Tensor) -> Tensor:
-        ctx.save_for_backward(transmission, images)
-        ctx.path, ctx.arriving = path, path._borrow(len(images), ctx)
-        return path._forward(transmission, images, ctx.arriving)
+def _fused_light(
+    kernels: Sequence[FreeSpaceKernel], resize: list[NDArray[np.float32]], kept: tuple[KeptLines, KeptLines]
+) -> Callable[[Tensor, Tensor], Tensor]:
+    """Returns what `TorchLight` does with these arguments, done by the fused kernel."""
+    # Imported here, so that work on a GPU never loads numba.
+    from labctl.optics.fused.hops import hop_steps
+    from labctl.optics.fused.steps import Matrix, Screen, Step, selection
+    from labctl.optics.fused_light import FusedLight
 
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor, Tensor | None]:
-        for_masks, for_images = ctx.path._backward(
-            *ctx.saved_tensors, ctx.arriving, gradient, ctx.needs_input_grad[2]
-        )
-        return None, for_masks, for_images
+    shared = {kernel: hop_steps(kernel) for kernel in set(kernels)}
+    steps: list[Step] = [Matrix(axis, resize[axis]) for axis in (0, 1)]
+    for kernel in kernels[:-1]:
+        steps += [*shared[kernel], Screen()]
+    steps += shared[kernels[-1]]
+    steps += [selection(axis, kernels[-1].shape[axis], kept[axis]) for axis in (0, 1)]
+    return FusedLight((resize[0].shape[1], resize[1].shape[1]), steps)
 
 
 @cache

@@ -1,4 +1,7 @@
+import copy
+import gc
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -7,7 +10,7 @@ import torch
 from labctl import Geometry, LabctlError, Network, geometry_for, load_dataset
 from labctl.learning import scoring
 from labctl.learning.quadratic import detector_powers
-from labctl.optics import light_path
+from labctl.optics import fused_light, light_path, torch_light
 from labctl.optics.geometry import default_detectors
 from tests.optics.plain_model import plain_readings
 
@@ -52,9 +55,9 @@ def test_readings_and_gradients_equal_a_plain_fft_model(geometry):
 )
 @pytest.mark.parametrize("keep_fields", [True, False])
 def test_the_adjoint_passes_gradcheck(changes, keep_fields, monkeypatch):
-    monkeypatch.setattr(light_path, "CHUNK_PIXELS_PER_THREAD", 70)
+    monkeypatch.setattr(torch_light, "CHUNK_PIXELS_PER_THREAD", 70)
     if not keep_fields:
-        monkeypatch.setattr(light_path, "MAX_KEPT_BYTES", 0)
+        monkeypatch.setattr(torch_light, "MAX_KEPT_BYTES", 0)
     geometry = Geometry(**{"shape": (7, 8), "distances_m": (0.01, 0.02, 0.01), "detectors": UNEVEN} | changes)
     network = random_network(geometry).double()
     torch.manual_seed(0)
@@ -64,6 +67,66 @@ def test_the_adjoint_passes_gradcheck(changes, keep_fields, monkeypatch):
         return torch.func.functional_call(network, {"phase_rad": phase}, images)
 
     assert torch.autograd.gradcheck(readings, (network.phase_rad, images), fast_mode=True, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"readout": "amplitude", "distances_m": (0, 0.02, 0)},
+        {"pitch_m": 0.6e-6, "distances_m": (2e-6, 3e-6, 2e-6)},
+        {"sampling": "transfer-function", "input_shape": (9, 20)},
+        {"sampling": "impulse-response", "padding": 3, "distances_m": (0.1, 0.1)},
+        {"sampling": "pixel-integrated", "propagation": "fresnel", "padding": 5},
+        {"propagation": "fraunhofer", "distances_m": (0.2, 0.3)},
+    ],
+    ids=["plain", "touching", "wide-angle", "circular", "impulse", "integrated", "fraunhofer"],
+)
+@pytest.mark.parametrize("little_memory", [False, True])
+@pytest.mark.parametrize("image_type", [torch.float64, torch.complex128])
+def test_single_precision_equals_torch_in_double_precision(changes, little_memory, image_type, monkeypatch):
+    if little_memory:
+        monkeypatch.setattr(fused_light, "MAX_KEPT_BYTES", 0)
+        monkeypatch.setattr(fused_light, "RECOMPUTED_BYTES", 60_000)
+        monkeypatch.setattr(light_path, "BLOCK_BYTES", 1)
+    plain = {"shape": (23, 37), "distances_m": (0.01, 0.02, 0.01), "detectors": UNEVEN}
+    network = random_network(Geometry(**plain | changes))
+    torch.manual_seed(0)
+    images = torch.rand(5, 11, 7, dtype=image_type, requires_grad=True)
+    weights = torch.rand(5, 3)
+    results = []
+    for dtype in (torch.float32, torch.float64):
+        readings = network.to(dtype)(images)
+        gradients = torch.autograd.grad((readings * weights).sum(), (network.phase_rad, images))
+        with torch.no_grad():
+            results.append([readings, network(images), *gradients])
+    for single, double in zip(*results, strict=True):
+        assert (single - double).norm() < 1e-5 * double.norm()
+
+
+def test_fixed_masks_still_give_the_images_a_gradient():
+    network = random_network(geometry_for(10, shape=(32, 32), distances_m=(0.03,) * 3))
+    images = torch.rand(2, 9, 9, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    expected = torch.autograd.grad(network(images)[:, 0].sum(), images)[0]
+    network.requires_grad_(False)
+    assert torch.equal(torch.autograd.grad(network(images)[:, 0].sum(), images)[0], expected)
+
+
+def test_another_device_goes_through_torch():
+    network = random_network(geometry_for(10, shape=(32, 32), distances_m=(0.03,) * 3)).to("meta")
+    network(torch.empty(4, 9, 9, device="meta")).sum().backward()
+    assert network.phase_rad.grad.shape == (2, 32, 32)
+
+
+def test_a_network_that_has_run_can_be_copied():
+    network = random_network(geometry_for(10, shape=(32, 32), distances_m=(0.03,) * 3))
+    images = torch.rand(2, 9, 9, generator=torch.Generator().manual_seed(0))
+    expected = network(images).detach()
+    copies = [copy.deepcopy(network), pickle.loads(pickle.dumps(network))]
+    del network
+    gc.collect()
+    for each in copies:
+        assert torch.equal(each(images), expected)
 
 
 def test_two_forward_passes_before_one_backward_do_not_share_memory():
