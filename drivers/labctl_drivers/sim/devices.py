@@ -11,7 +11,6 @@ from labctl.devices.protocols import DeviceError, DeviceSetup, Levels
 from labctl.settings import Settings
 from labctl.version import __version__
 from labctl_drivers.sharing import shared
-from labctl_drivers.sim.table import SimulatedTable
 
 STAGE_SPEED_M_PER_S = 0.01
 
@@ -22,11 +21,14 @@ class _SimDevice:
     simulated = True
 
     def __init__(self, setup: DeviceSetup[DeviceConfig]) -> None:
+        # Imported only now, because the propagation kernel takes a while to load.
+        from labctl_drivers.sim.table import SimulatedTable
+
         setup.options(Settings)
         self._clock = setup.bench.clock
         self._resources = ExitStack()
         create = partial(SimulatedTable, setup.bench)
-        table = shared(setup.bench, "simulated table", create, release=SimulatedTable.close)
+        table = shared(setup.bench, "simulated table", create, release=lambda table: None)
         self._table = self._resources.enter_context(table)
         self._closed = False
 
@@ -72,9 +74,10 @@ class SimCamera(_SimDevice):
         self.exposure_range_s = settings.shortest_exposure_ms / 1e3, settings.longest_exposure_ms / 1e3
         self._exposure_s = self.exposure_range_s[0]
         darkness = np.zeros(self.shape, np.float32)
-        noise = self._table.simulation.random("queued frames")
+        sensor = self._table.sensor
+        random = self._table.simulation.random("queued frames")
         self._queue = deque(
-            self._table.sensor.read_out(darkness, 0, noise) for _ in range(settings.queued_frames)
+            sensor.read_out(darkness, 0, sensor.draw_noise(random)) for _ in range(settings.queued_frames)
         )
 
     def set_exposure(self, exposure_s: float) -> float:

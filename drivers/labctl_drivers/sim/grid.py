@@ -1,7 +1,8 @@
 """Sampled planes, and the one-axis weights that carry values from one sampling to another."""
 
 import math
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,11 @@ from scipy.special import ndtr
 ComplexSamples = NDArray[np.complex64]
 RowColumn = tuple[float, float]
 Positions = NDArray[np.float64]
+# A factor for each row of a plane, and one for each column. Their outer product multiplies the plane.
+AxisFactors = Sequence[NDArray[Any]]
 
+# The most threads that compute one frame. More would mostly wait for one another.
+THREADS = min(4, os.cpu_count() or 1)
 LANCZOS_LOBES = 4
 # In standard deviations: the exponential form has 1e-5 of its weight beyond.
 CROSSTALK_REACH = 8
@@ -42,10 +47,11 @@ def cells_to_cover(width: float) -> int:
     return max(1, math.ceil(width - 1e-6))
 
 
-def apply(weights: list[csr_array], values: NDArray[Any]) -> NDArray[Any]:
-    """Returns `rows @ values @ columns.T`, where `weights` holds the sparse matrices `rows` and `columns`."""
-    rows, columns = weights
-    result: NDArray[Any] = (columns @ (rows @ values).T).T
+def phasor(phase_rad: NDArray[np.float32]) -> ComplexSamples:
+    """Returns exp(i `phase_rad`), many times sooner than NumPy's complex exponential does."""
+    result = np.empty(phase_rad.shape, np.complex64)
+    np.cos(phase_rad, out=result.real)
+    np.sin(phase_rad, out=result.imag)
     return result
 
 

@@ -1,17 +1,21 @@
 """The beam's path from the input to the camera's plane."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from scipy import ndimage
 
 from labctl.devices.bench_optics import bench_system
 from labctl.devices.config import BenchConfig, Region
+from labctl.optics.fused.path import FusedPath, PackedScreen
+from labctl.optics.fused.steps import Screen, Step, selection
 from labctl_drivers.sim import panels
-from labctl_drivers.sim.grid import ComplexSamples, RowColumn, SampleGrid, cells_to_cover
-from labctl_drivers.sim.hops import HopPlanner, LineThreads, SimulatedHop, require_memory
+from labctl_drivers.sim.grid import THREADS, RowColumn, SampleGrid, cells_to_cover
+from labctl_drivers.sim.hops import HopPlanner, SimulatedHop, require_memory
 from labctl_drivers.sim.mount import Mount
-from labctl_drivers.sim.panels import PanelCells, PrintedCells, RealSamples
+from labctl_drivers.sim.panels import Moment, PanelCells, PrintedCells, RealSamples
 from labctl_drivers.sim.printed import printed_phases
 from labctl_drivers.sim.screen import PhaseScreen
 from labctl_drivers.sim.settings import Simulation
@@ -47,7 +51,7 @@ class SimulatedOptics:
 
         coarsest_m = min(cells.pitch_m for cells in self._layers) / simulation.samples_per_pixel
         limit_m = coarsest_m if simulation.square_pixels else None
-        self._planner = HopPlanner(system.wavelength_m, neuron_m, limit_m, LineThreads())
+        self._planner = HopPlanner(system.wavelength_m, neuron_m, limit_m)
         # The first grid lies on the input's pixels, wherever they are, so that they need no resampling.
         pitch_m = self._input.pitch_m
         # A pitch typed to a few digits must not double the samples.
@@ -64,14 +68,16 @@ class SimulatedOptics:
         self._hops.append(self._last_hop(grid, 0))
         require_memory(self._first_grid, self._hops)
         self._wandered = 0.0
-        self._screens = [self._screen(index) for index in range(len(self._layers))]
-        self._lighting = panels.beam_amplitude(simulation, self._first_grid, self._plane_m)
-        moves = simulation.rotation_deg or simulation.wander_px
-        self._input_is_plain = not (moves or simulation.light.beam_radius)
-        self._phase_input = None
-        if config.input.kind == "phase":
-            lighting = self._lighting.astype(np.complex64)
-            self._phase_input = PhaseScreen(self._input, simulation, self._first_grid, lighting)
+        self._has_phase_input = config.input.kind == "phase"
+        self._input_moves = bool(simulation.rotation_deg or simulation.wander_px)
+        self._path = self._beam_path()
+        self._screens: list[PhaseScreen] = []
+        if self._has_phase_input:
+            self._add_screen(self._input, self._first_grid, aberration_rad=None)
+        for index, cells in enumerate(self._layers):
+            grid = self._hops[index].target
+            aberration_rad = panels.aberration_rad(simulation, f"layer {index + 1}", grid, self._plane_m)
+            self._add_screen(cells, grid, aberration_rad)
 
     @property
     def camera_grid(self) -> SampleGrid:
@@ -81,71 +87,94 @@ class SimulatedOptics:
     def move_camera(self, offset_m: float) -> None:
         """Puts the camera `offset_m` metres beyond the place where the bench file has it."""
         self._hops[-1] = self._last_hop(self._hops[-2].target, offset_m)
-        self._screens[-1] = self._screen(len(self._layers) - 1)
+        self._path = self._beam_path()
 
     def wander(self, share: float) -> bool:
         """Moves every plane by `share` of its drift, from -1 to 1, and returns whether that is a change."""
         if share == self._wandered:
             return False
         self._wandered = share
-        for screen in filter(None, (self._phase_input, *self._screens)):
+        for screen in self._screens:
             screen.wander(share)
         return True
 
-    def intensity(self, time_s: float, flicker: Sequence[float] = ()) -> RealSamples:
-        """Returns the intensity on `camera_grid`, as a multiple of that on the middle of the input.
+    def intensity(self, moments: Sequence[Moment], flicker: Sequence[float]) -> RealSamples:
+        """Returns the mean intensity on `camera_grid`, as a multiple of that on the middle of the input.
 
         Args:
-            time_s: The moment, on the bench's clock. Infinity means once every pixel has settled.
+            moments: The moments of the exposure, in order, with shares that add up to 1. A time of infinity
+                means once every pixel has settled.
             flicker: The ripple of the input and of each layer, from -1 to 1.
         """
-        at_input, *at_layers = flicker or [0] * len(self._hops)
-        beam = self._hops[0].carry_pixels(*self._input_field(time_s, at_input))
-        for hop, screen, ripple in zip(self._hops[1:], self._screens, at_layers, strict=True):
-            beam = hop.carry(beam, screen.at(time_s, ripple, beam.transposed))
-        intensity = np.empty(self.camera_grid.shape, np.float32, "F" if beam.transposed else "C")
-        lines = intensity.T if beam.transposed else intensity
+        first_s = moments[0].time_s
+        if len(moments) == 1:
+            return self._intensity_at(first_s, flicker)
+        moving = [cells for cells in self.cells if first_s < cells.still_from_s]
+        if moving == [self._input] and not self._has_phase_input:
+            fields = self._on_first_grid(self._input.mean_and_deviation(moments))
+            of_mean, of_deviation = self._path.intensity(fields, self._screens_at(first_s, flicker), THREADS)
+            total: RealSamples = of_mean + of_deviation
+            return total
+        total = np.zeros(self.camera_grid.shape, np.float32)
+        for moment in moments:
+            total += moment.share * self._intensity_at(moment.time_s, flicker)
+        return total
 
-        def detect(block: slice) -> None:
-            np.square(np.abs(beam.lines(block)), out=lines[block])
-
-        self._planner.threads.share(beam.count, detect)
+    def _intensity_at(self, time_s: float, flicker: Sequence[float]) -> RealSamples:
+        if self._has_phase_input:
+            fields = np.ones((1, *self._path.input_shape), np.float32)
+        else:
+            fields = self._on_first_grid(self._input.at(time_s)[None])
+        intensity: RealSamples = self._path.intensity(fields, self._screens_at(time_s, flicker), THREADS)[0]
         return intensity
 
-    def close(self) -> None:
-        """Ends the threads that compute the light."""
-        self._planner.threads.close()
+    def _screens_at(self, time_s: float, flicker: Sequence[float]) -> list[PackedScreen]:
+        ripples = flicker if self._has_phase_input else flicker[1:]
+        return [screen.at(time_s, ripple) for screen, ripple in zip(self._screens, ripples, strict=True)]
 
-    def _input_field(self, time_s: float, flicker: float) -> tuple[ComplexSamples, int]:
-        """Returns the field that leaves the input, and how many samples a side each value stands for."""
-        if self._phase_input:
-            field = self._phase_input.at(time_s, flicker)
-            return panels.through_iris(field, self._first_grid.pitch_m, 0.5 / self._neuron_m), 1
-        pixels = self._input.at(time_s)
+    def _on_first_grid(self, amplitudes: RealSamples) -> RealSamples:
+        """Returns (count, rows, columns) amplitudes of the input's pixels as the path takes them."""
+        if not self._input_moves:
+            return amplitudes
+        mount = self._input.mount
         repeats = self._repeats
-        if self._input_is_plain:
-            return pixels.astype(np.complex64), repeats
-        down, right = (repeats * self._wandered * way for way in self._input.mount.wander_px)
-        samples = pixels.repeat(repeats, axis=1).repeat(repeats, axis=0)
-        samples = self._input.mount.turned(samples, moved=(down, right), smooth=False)
-        return (samples * self._lighting).astype(np.complex64), 1
+        down, right = (repeats * self._wandered * way for way in mount.wander_px)
+        samples = amplitudes.repeat(repeats, axis=2).repeat(repeats, axis=1)
+        return np.stack([mount.turned(each, moved=(down, right), smooth=False) for each in samples])
+
+    def _beam_path(self) -> FusedPath:
+        """Returns the path from the input to the camera, with a screen for each phase plane."""
+        # Pixels that lie squarely on the grid are spread over their samples by the path, which is quicker.
+        repeats = 1 if self._input_moves else self._repeats
+        rows, columns = (count // repeats for count in self._first_grid.shape)
+        lighting = panels.beam_amplitude(self._simulation, self._first_grid, self._plane_m)
+        steps: list[Step] = []
+        for axis, count in enumerate((rows, columns)):
+            factors = lighting[axis]
+            if not self._has_phase_input:
+                factors = factors * self._hops[0].entry_chirps[axis]
+            steps.append(selection(axis, count, np.arange(count).repeat(repeats), factors))
+        if self._has_phase_input:
+            steps += [Screen(), *panels.iris(self._first_grid, 0.5 / self._neuron_m)]
+            for axis, chirp in enumerate(self._hops[0].entry_chirps):
+                steps.append(selection(axis, len(chirp), np.arange(len(chirp)), chirp))
+        for hop, next_hop in pairwise(self._hops):
+            stop = panels.stop(hop.target, self._stop_m)
+            steps += hop.steps(then=[stop[axis] * next_hop.entry_chirps[axis] for axis in (0, 1)])
+            steps.append(Screen())
+        steps += self._hops[-1].steps(then=[np.ones(count) for count in self.camera_grid.shape])
+        return FusedPath((rows, columns), steps)
 
     def _last_hop(self, source: SampleGrid, offset_m: float) -> SimulatedHop:
         window_m: RowColumn = LIT_WIDTH * self._plane_m[0], LIT_WIDTH * self._plane_m[1]
         return self._planner.hop(source, max(0.0, self._distances_m[-1] + offset_m), window_m)
 
-    def _screen(self, index: int) -> PhaseScreen:
-        before, after = self._hops[index : index + 2]
-        grid = before.target
-        rows = (before.exit_chirps[0] * after.entry_chirps[0]).astype(np.complex64)
-        columns = (before.exit_chirps[1] * after.entry_chirps[1]).astype(np.complex64)
-        factor: ComplexSamples = np.outer(rows, columns)
-        factor *= panels.stop(grid, self._stop_m)
-        aberration_rad = panels.aberration_rad(self._simulation, f"layer {index + 1}", grid, self._plane_m)
-        factor *= np.exp(1j * aberration_rad)
-        screen = PhaseScreen(self._layers[index], self._simulation, grid, factor)
-        screen.wander(self._wandered)
-        return screen
+    def _add_screen(
+        self, cells: PanelCells | PrintedCells, grid: SampleGrid, aberration_rad: RealSamples | None
+    ) -> None:
+        # Moving the camera changes no step before the last screen, so what this packs suits later paths too.
+        pack = partial(self._path.pack, len(self._screens))
+        self._screens.append(PhaseScreen(cells, self._simulation, grid, aberration_rad, pack))
 
 
 def _layer_cells(config: BenchConfig, simulation: Simulation) -> list[PanelCells | PrintedCells]:

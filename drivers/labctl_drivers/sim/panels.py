@@ -1,7 +1,9 @@
 """From grey levels to the state of a modulator's pixels, and the fixed optics around it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
@@ -10,8 +12,9 @@ from numpy.typing import NDArray
 
 from labctl.devices.config import BenchConfig, Region
 from labctl.devices.protocols import Levels
+from labctl.optics.fused.steps import Step, convolution_2d
 from labctl_drivers.sim import grid as sampling
-from labctl_drivers.sim.grid import ComplexSamples, RowColumn, SampleGrid
+from labctl_drivers.sim.grid import AxisFactors, RowColumn, SampleGrid
 from labctl_drivers.sim.mount import Mount
 from labctl_drivers.sim.settings import Simulation
 
@@ -21,6 +24,13 @@ SETTLED_SHARE = 0.02
 # The last half percent of a change is dropped, so that a frame taken later owes nothing to earlier patterns.
 DROPPED_SHARE = 0.005
 ABERRATION_ORDERS = range(2, 5)
+
+
+class Moment(NamedTuple):
+    """A time on the bench's clock, and the share of an exposure that it stands for."""
+
+    time_s: float
+    share: float
 
 
 class PanelCells:
@@ -60,15 +70,18 @@ class PanelCells:
             return np.asarray(np.clip(pixels - step * mount.whole_px[axis], 0, last))
 
         self._rows = in_the_beam(0)
-        self._columns = in_the_beam(1)
-        self.shape = len(self._rows), len(self._columns)
+        columns = in_the_beam(1)
+        self.shape = len(self._rows), len(columns)
+        # Only this span of each row is copied out of the panel, and the columns count from its start.
+        self._span = slice(columns.min(), columns.max() + 1)
+        self._columns = columns - columns.min()
         self._levels: Levels = np.zeros(self.shape, np.uint8)
         self._start = self._end = response[self._levels]
         self._changed_s = self.still_from_s = -math.inf
 
     def show(self, panel: Levels, now_s: float) -> None:
         """Starts the pixels towards the whole panel's grey levels, at the time `now_s`."""
-        levels = panel[self._rows].take(self._columns, axis=1)
+        levels = panel[self._rows, self._span].take(self._columns, axis=1)
         if not np.array_equal(levels, self._levels):
             self._start = self.at(now_s)
             self._end = self.response.take(levels, mode="clip")
@@ -80,8 +93,20 @@ class PanelCells:
         """Returns the pixels' values at a time, (rows, columns). Once still, it is always the same object."""
         if time_s >= self.still_from_s:
             return self._end
-        remaining = math.exp(-max(0.0, time_s - self._changed_s) / self._time_constant_s)
-        return self._end + remaining * (self._start - self._end)
+        return self._end + self._remaining(time_s) * (self._start - self._end)
+
+    def mean_and_deviation(self, moments: Sequence[Moment]) -> RealSamples:
+        """Returns the pixels' mean over an exposure and their signed standard deviation, (2, rows, columns).
+
+        All the pixels move in step. So if they are amplitudes, the exposure's mean intensity on any later
+        plane is exactly the sum of the intensities that these two fields give.
+        """
+        shares = [moment.share for moment in moments]
+        remaining = np.array([self._remaining(moment.time_s) for moment in moments])
+        mean = float(np.average(remaining, weights=shares))
+        deviation = math.sqrt(np.average((remaining - mean) ** 2, weights=shares))
+        change = self._start - self._end
+        return np.stack([self._end + mean * change, deviation * change])
 
     def typical_moment_s(self, start_s: float, exposure_s: float) -> float | None:
         """Returns the time at which the pixels equal their mean over an exposure.
@@ -95,6 +120,12 @@ class PanelCells:
         ratio = exposure_s / self._time_constant_s
         moment_s = start_s + self._time_constant_s * math.log(ratio / -math.expm1(-ratio))
         return moment_s if moment_s < self.still_from_s else math.inf
+
+    def _remaining(self, time_s: float) -> float:
+        """Returns the share of the last change that the pixels have yet to make."""
+        if time_s >= self.still_from_s:
+            return 0
+        return math.exp(-max(0.0, time_s - self._changed_s) / self._time_constant_s)
 
 
 @dataclass(frozen=True)
@@ -157,18 +188,16 @@ def amplitude_cells(config: BenchConfig, simulation: Simulation) -> PanelCells:
     return PanelCells(config, region, mount, response, border_px=0, settling_s=simulation.settling_ms / 1e3)
 
 
-def beam_amplitude(simulation: Simulation, grid: SampleGrid, plane_m: RowColumn) -> RealSamples:
+def beam_amplitude(simulation: Simulation, grid: SampleGrid, plane_m: RowColumn) -> AxisFactors:
     """Returns the beam's amplitude on `grid`, 1 on the axis, for a plane whose sides are `plane_m`."""
     radius_m = (simulation.light.beam_radius or math.inf) * max(plane_m) / 2
-    rows, columns = (np.exp(-np.square(grid.positions_m(axis) / radius_m)) for axis in (0, 1))
-    return np.outer(rows, columns).astype(np.float32)
+    return [np.exp(-np.square(grid.positions_m(axis) / radius_m)) for axis in (0, 1)]
 
 
-def stop(grid: SampleGrid, window_m: RowColumn) -> RealSamples:
+def stop(grid: SampleGrid, window_m: RowColumn) -> AxisFactors:
     """Returns the transmission on `grid` of a centred rectangular opening whose sides are `window_m`."""
-    rows = sampling.overlap(grid.positions_m(0) / grid.pitch_m, window_m[0] / grid.pitch_m)
-    columns = sampling.overlap(grid.positions_m(1) / grid.pitch_m, window_m[1] / grid.pitch_m)
-    return np.outer(rows, columns).astype(np.float32)
+    pitch_m = grid.pitch_m
+    return [sampling.overlap(grid.positions_m(axis) / pitch_m, window_m[axis] / pitch_m) for axis in (0, 1)]
 
 
 def aberration_rad(simulation: Simulation, name: str, grid: SampleGrid, plane_m: RowColumn) -> RealSamples:
@@ -187,16 +216,12 @@ def aberration_rad(simulation: Simulation, name: str, grid: SampleGrid, plane_m:
     return surface_rad
 
 
-def through_iris(field: ComplexSamples, pitch_m: float, highest_per_m: float) -> ComplexSamples:
-    """Returns a field as a relay images it, with a round iris in its Fourier plane.
+def iris(grid: SampleGrid, highest_per_m: float) -> list[Step]:
+    """Returns the steps of a relay that images a field on `grid`, with a round iris in its Fourier plane.
 
-    Args:
-        field: The samples, (rows, columns).
-        pitch_m: Their spacing.
-        highest_per_m: The highest spatial frequency that the iris passes, in cycles a metre.
+    `highest_per_m` is the highest spatial frequency that the iris passes, in cycles a metre.
     """
-    rows, columns = (scipy.fft.fftfreq(scipy.fft.next_fast_len(count + 32), pitch_m) for count in field.shape)
-    spectrum = scipy.fft.fft2(field, (len(rows), len(columns)))
-    spectrum *= rows[:, None] ** 2 + columns**2 <= highest_per_m**2
-    filtered: ComplexSamples = scipy.fft.ifft2(spectrum, overwrite_x=True)[: field.shape[0], : field.shape[1]]
-    return filtered
+    lengths = [scipy.fft.next_fast_len(count + 32) for count in grid.shape]
+    rows, columns = (scipy.fft.fftfreq(length, grid.pitch_m) for length in lengths)
+    passed = rows[:, None] ** 2 + columns**2 <= highest_per_m**2
+    return convolution_2d(grid.shape, passed.astype(np.complex64))

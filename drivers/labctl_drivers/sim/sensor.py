@@ -57,7 +57,6 @@ class SimulatedSensor:
     def set_grid(self, grid: SampleGrid) -> None:
         """Prepares `collect` for light that is sampled on `grid`."""
         placement = self._placement
-        self._sample_share = (grid.pitch_m / self._pitch_m) ** 2
         self._steps = -1 if placement.flip_rows else 1, -1 if placement.flip_columns else 1
         rows, columns = (math.ceil(count - 1e-6) for count in self._turned(grid.shape))
         self._canvas = rows, columns
@@ -71,35 +70,43 @@ class SimulatedSensor:
         for axis in (0, 1):
             centres = (np.arange(self.shape[axis]) - placement.centre_px[axis]) * width
             shift = (self._shift_m[axis] - grid_centre_m[axis]) / grid.pitch_m
-            self._bins.append(sampling.area_weights(centres + shift, self._canvas[axis], width))
+            # A sensor that is turned is mirrored by the same warp.
+            step = 1 if placement.rotation_deg else self._steps[axis]
+            weights = sampling.area_weights(step * (centres + shift), self._canvas[axis], width)
+            self._bins.append(weights * np.float32(1 / width))
 
     def collect(self, intensity: RealSamples) -> RealSamples:
         """Returns the mean of `intensity`, given on the grid, over each of the sensor's pixels."""
-        intensity = intensity[:: self._steps[0], :: self._steps[1]]
         if self._placement.rotation_deg:
             intensity = self._turn(intensity)
-        collected: RealSamples = sampling.apply(self._bins, intensity) * self._sample_share
+        rows, columns = self._bins
+        collected: RealSamples = np.ascontiguousarray((columns @ (rows @ intensity).T).T)
         return collected
 
-    def read_out(self, photons: RealSamples, exposure_s: float, random: np.random.Generator) -> Levels:
+    def draw_noise(self, random: np.random.Generator) -> RealSamples | None:
+        """Returns a standard normal number for each pixel, or None if the sensor has no noise."""
+        if self._settings.shot_noise or self._settings.read_noise_electrons:
+            return random.standard_normal(self.shape, np.float32)
+        return None
+
+    def read_out(self, photons: RealSamples, exposure_s: float, noise: RealSamples | None) -> Levels:
         """Returns a frame of counts, with noise, hot pixels and saturation.
 
         Args:
             photons: The mean number on each pixel during the exposure, (rows, columns).
             exposure_s: The exposure in seconds, with which the hot pixels grow.
-            random: The source of the noise.
+            noise: What `draw_noise` returned.
         """
         settings = self._settings
         electrons: NDArray[np.floating] = photons * settings.quantum_efficiency
         electrons.flat[self._hot_pixels] += self._hot_counts_per_s * exposure_s * settings.electrons_per_count
-        if settings.shot_noise or settings.read_noise_electrons:
+        if noise is not None:
             # Read noise hides the steps of Poisson's law at counts low enough for them to matter.
             shot_variance = electrons if settings.shot_noise else np.zeros_like(electrons)
-            variance = shot_variance + settings.read_noise_electrons**2
-            electrons += np.sqrt(variance) * random.standard_normal(self.shape, np.float32)
+            electrons += np.sqrt(shot_variance + settings.read_noise_electrons**2) * noise
         counts = np.rint(electrons / settings.electrons_per_count + settings.dark_level)
         dtype = np.uint8 if settings.bits <= 8 else np.uint16
-        levels: Levels = np.clip(counts, 0, self.saturation_level).astype(dtype, order="C")
+        levels: Levels = counts.clip(0, self.saturation_level, out=counts).astype(dtype)
         return levels
 
     def _turned(self, shape: tuple[int, int]) -> tuple[float, float]:
@@ -113,6 +120,7 @@ class SimulatedSensor:
         import cv2
 
         middle = (np.array(intensity.shape[::-1]) - 1) / 2
-        matrix = cv2.getRotationMatrix2D(middle.tolist(), self._placement.rotation_deg, 1)
-        matrix[:, 2] += (np.array(self._canvas[::-1]) - 1) / 2 - middle
+        turn = cv2.getRotationMatrix2D((0, 0), self._placement.rotation_deg, 1)[:, :2] * self._steps[::-1]
+        shift = (np.array(self._canvas[::-1]) - 1) / 2 - turn @ middle
+        matrix = np.column_stack([turn, shift])
         return np.asarray(cv2.warpAffine(intensity, matrix, self._canvas[::-1]), np.float32)

@@ -1,6 +1,7 @@
 """The one table behind all simulated devices. Like hardware, it is told only grey levels and states."""
 
 import math
+import sys
 import threading
 from itertools import pairwise
 from typing import Any
@@ -10,9 +11,10 @@ import numpy as np
 from labctl.devices.protocols import BenchContext, DeviceError, Levels
 from labctl.errors import LabctlError
 from labctl.files import write_atomically
+from labctl.optics.fused.compilation import load_kernel
 from labctl.settings import Settings
 from labctl_drivers.sim.optics import SimulatedOptics
-from labctl_drivers.sim.panels import RealSamples
+from labctl_drivers.sim.panels import Moment, RealSamples
 from labctl_drivers.sim.sensor import SimulatedSensor
 from labctl_drivers.sim.settings import Simulation
 
@@ -54,14 +56,14 @@ class SimulatedTable:
         np.empty(30_000_000, np.uint8)
         self.sensor = SimulatedSensor(config, self.simulation)
         self._optics = SimulatedOptics(config, self.simulation)
+        # Now, since opening has a longer deadline than a frame has.
+        load_kernel(_announce)
         self._camera_offset_m = 0.0
         self.sensor.set_grid(self._optics.camera_grid)
         self._still_light: RealSamples | None = None
-        self._flicker: list[float] = []
-
-    def close(self) -> None:
-        """Ends the threads that compute the light."""
-        self._optics.close()
+        self._flicker = [0.0] * len(config.planes)
+        self._drift_angles_rad = self.simulation.random("drift").uniform(0, math.tau, 2)
+        self._last_camera_noise: tuple[str, RealSamples | None] = "", None
 
     @property
     def emitting(self) -> bool:
@@ -110,15 +112,27 @@ class SimulatedTable:
             else:
                 photons = np.zeros(self.sensor.shape, np.float32)
         self._bench.clock.sleep(exposure_s)
-        return self.sensor.read_out(photons, exposure_s, self._noise("camera"))
+        return self.sensor.read_out(photons, exposure_s, self._camera_noise())
 
     def metered_w(self) -> float:
         """Returns the power in watts that reaches the meter from behind the shutter, with its noise."""
         error = self.simulation.light.meter_noise * float(self._noise("meter").standard_normal())
         return METER_PICK_OFF * self._beam_w(self._bench.clock.now_s()) * (1 + error)
 
+    def _noise_purpose(self, device: str) -> str:
+        return f"{device} {self._bench.acquisition_id or self._bench.clock.now_s()}"
+
     def _noise(self, device: str) -> np.random.Generator:
-        return self.simulation.random(f"{device} {self._bench.acquisition_id or self._bench.clock.now_s()}")
+        return self.simulation.random(self._noise_purpose(device))
+
+    def _camera_noise(self) -> RealSamples | None:
+        # The frames that flush a camera have the acquisition id of the one that is kept, and so its noise.
+        purpose = self._noise_purpose("camera")
+        drawn_for, noise = self._last_camera_noise
+        if drawn_for != purpose:
+            noise = self.sensor.draw_noise(self.simulation.random(purpose))
+            self._last_camera_noise = purpose, noise
+        return noise
 
     def _beam_w(self, time_s: float) -> float:
         if not (self.emitting and self.shutter_open):
@@ -128,42 +142,43 @@ class SimulatedTable:
             return self.setpoint_w
         # Two waves whose periods have no common multiple, so that the drift never repeats.
         angles_rad = math.tau * time_s / light.drift_period_s * np.array([1, math.e])
-        angles_rad += self.simulation.random("drift").uniform(0, math.tau, 2)
+        angles_rad += self._drift_angles_rad
         return self.setpoint_w * (1 + light.drift * float(np.sin(angles_rad) @ [0.75, 0.25]))
 
     def _mean_light(self, start_s: float, exposure_s: float) -> RealSamples:
         self._follow_stage()
         self._follow_time(start_s)
-        moments_s = [cells.typical_moment_s(start_s, exposure_s) for cells in self._optics.cells]
-        if None not in moments_s:
-            # What is left of a change is so small that the light is linear in it.
-            return self._light(min(moment_s for moment_s in moments_s if moment_s is not None))
-        still_from_s = max(cells.still_from_s for cells in self._optics.cells)
-        moving_s = min(max(0.0, still_from_s - start_s), exposure_s)
-        light = np.zeros(self.sensor.shape, np.float32)
-        if moving_s:
-            # The steps grow, since the pixels move fastest at first.
-            edges_s = moving_s * np.linspace(0, 1, MOMENTS_WHILE_SETTLING + 1) ** 2
-            for begin_s, end_s in pairwise(edges_s.tolist()):
-                light += self._light(start_s + (begin_s + end_s) / 2) * ((end_s - begin_s) / exposure_s)
-        if moving_s < exposure_s:
-            light += self._light(math.inf) * (1 - moving_s / exposure_s)
-        return light
-
-    def _light(self, time_s: float) -> RealSamples:
-        if time_s == math.inf and self._still_light is not None:
+        moments = self._moments(start_s, exposure_s)
+        is_still = moments[0].time_s == math.inf
+        if is_still and self._still_light is not None:
             return self._still_light
-        light = self.sensor.collect(self._optics.intensity(time_s, self._flicker))
-        if time_s == math.inf:
+        light = self.sensor.collect(self._optics.intensity(moments, self._flicker))
+        if is_still:
             self._still_light = light
         return light
+
+    def _moments(self, start_s: float, exposure_s: float) -> list[Moment]:
+        """Returns the moments whose light stands for that of a whole exposure."""
+        typical_s = [cells.typical_moment_s(start_s, exposure_s) for cells in self._optics.cells]
+        if None not in typical_s:
+            # What is left of a change is so small that the light is linear in it.
+            return [Moment(min(time_s for time_s in typical_s if time_s is not None), share=1)]
+        still_from_s = max(cells.still_from_s for cells in self._optics.cells)
+        moving_s = min(still_from_s - start_s, exposure_s)
+        # The steps grow, since the pixels move fastest at first.
+        edges_s = moving_s * np.linspace(0, 1, MOMENTS_WHILE_SETTLING + 1) ** 2
+        moments = []
+        for begin_s, end_s in pairwise(edges_s.tolist()):
+            moments.append(Moment(start_s + (begin_s + end_s) / 2, share=(end_s - begin_s) / exposure_s))
+        if moving_s < exposure_s:
+            moments.append(Moment(math.inf, share=1 - moving_s / exposure_s))
+        return moments
 
     def _follow_time(self, time_s: float) -> None:
         simulation = self.simulation
         if simulation.flicker_rad:
             # An exposure catches the ripple at one instant. A long real one would average some away.
-            planes = len(self._bench.config.planes)
-            flicker = np.sin(self._noise("flicker").uniform(0, math.tau, planes))
+            flicker = np.sin(self._noise("flicker").uniform(0, math.tau, len(self._flicker)))
             if flicker.tolist() != self._flicker:
                 self._flicker = flicker.tolist()
                 self._still_light = None
@@ -194,3 +209,9 @@ class SimulatedTable:
         if config.laser is None:
             state = state.changed(emitting=True, power_w=None)
         return state if config.stage else state.changed(stage_m=None)
+
+
+def _announce(stage: str, done: int, total: int) -> None:
+    """Tells the user why opening takes longer this once. A driver has no progress bar."""
+    if done < total:
+        print(f"{stage}. This takes some seconds.", file=sys.stderr, flush=True)
