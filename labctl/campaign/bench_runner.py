@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from contextlib import suppress
 
 from labctl.acquire.watch import TableWatch
 from labctl.campaign.bench_work import BenchWork
@@ -12,8 +13,9 @@ from labctl.campaign.training import TrainingQueue
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
 from labctl.devices.protocols import DeviceError, InterlockTripped, SwitchedOff
+from labctl.devices.switch_off_notes import ASKED, OBEYED, read_note
 from labctl.errors import LabctlError
-from labctl.service.connection import connect
+from labctl.service.connection import connect, observe
 from labctl.service.messages import BenchBusy, LeaseLost, ServiceLost, ServiceRestarted
 
 FIRST_WAIT_S = 0.25
@@ -38,6 +40,11 @@ class BenchRunner:
         self._schedule = BenchSchedule(context, BenchWork(context, config, self._watch), trainings)
         self._failures: Counter[str] = Counter()
         self._paused_at_s: float | None = None
+        # A person has started or resumed this run, and so overrules every `labctl laser off` before it.
+        self._asked_file = config.state_dir / ASKED
+        self._overruled = {None, read_note(self._asked_file), read_note(config.state_dir / OBEYED)}
+        with suppress(LabctlError), observe(config) as observer:
+            self._overruled.add(observer.status()[0].last_switch_off)
 
     def run(self) -> None:
         """Returns when the bench has no task left, or cannot go on.
@@ -116,8 +123,15 @@ class BenchRunner:
             del self._failures[task.title]
             task.give_up(one_line(error))
 
+    def _require_not_switched_off(self, bench: BenchControl) -> None:
+        """The service refuses light only to the lease that was in force, and a waiting campaign has none."""
+        for note in (bench.status().last_switch_off, read_note(self._asked_file)):
+            if note not in self._overruled:
+                raise SwitchedOff(f"The light of bench {self._config.name} was switched off by {note}.")
+
     def _require_available(self, bench: BenchControl) -> None:
         try:
+            self._require_not_switched_off(bench)
             require_light(bench, self._watch)
         except SAFETY_STOPS:
             raise

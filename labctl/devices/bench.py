@@ -213,6 +213,7 @@ class Bench:
             shown=self._displays.shown(),
             label=self._displays.shown_label(),
             interlock=self._safety.interlock,
+            last_switch_off=self._safety.last_switch_off,
             faults=self.devices.unguarded.faults(),
         )
 

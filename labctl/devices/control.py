@@ -74,6 +74,8 @@ class BenchStatus(Settings):
     label: str | None
     # What tripped the interlock, until a person clears it.
     interlock: str | None = None
+    # Who last ran `labctl laser off`, and when.
+    last_switch_off: str | None = None
     # For each device whose latest call failed, the cause.
     faults: dict[str, str] = Field(default_factory=dict)
     # The current calibration's id; or, if there is one that does not fit this table, why not.

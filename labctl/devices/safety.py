@@ -13,6 +13,7 @@ from labctl.devices.checks import check_power, checked_number
 from labctl.devices.device_set import DeviceSet
 from labctl.devices.log import log
 from labctl.devices.protocols import Device, DeviceError, InterlockTripped, Laser, Shutter, SwitchedOff
+from labctl.devices.switch_off_notes import OBEYED, leave_note, new_note, read_note
 from labctl.devices.worker import DeviceWorker
 from labctl.errors import LabctlError
 from labctl.files import write_atomically
@@ -53,6 +54,9 @@ class SafetyMonitor:
         # With no shutter only the laser can make the table safe, which a clean stop does not ask of it.
         self._laser_is_shutter = devices.laser is not None and self._config.shutter is None
         self._crash_file = devices.context.state_dir / "laser-in-use"
+        self._note_file = devices.context.state_dir / OBEYED
+        # Who last ran `labctl laser off`, and when. Unlike the state, it outlasts leases and restarts.
+        self.last_switch_off: str | None = None
         self._shutter_is_stuck = False
         self._started = False
         self._stopping = threading.Event()
@@ -68,6 +72,7 @@ class SafetyMonitor:
         self.darken(emergency=self._laser_is_shutter and self._crash_file.exists())
         if self._laser_is_shutter:
             self._crash_file.touch()
+        self.last_switch_off = read_note(self._note_file)
         if self._devices.is_whole and self._latch_file.exists():
             cause = self._latch_file.read_text("utf-8", "replace") or "an earlier trip"
             self._enter(SafetyState.LATCHED, InterlockTripped(cause))
@@ -104,7 +109,7 @@ class SafetyMonitor:
         """Raises `DeviceError`, with the table made safe, if a device is not fit for use."""
         if not self._devices.is_whole and self._state is SafetyState.SWITCHED_OFF:
             # This is how the service that coordinates the bench hears of it.
-            raise DeviceError(str(self._cause))
+            raise SwitchedOff(str(self._cause))
         with self.guard():
             worker.check()
 
@@ -199,10 +204,13 @@ class SafetyMonitor:
         Raises:
             DeviceError: One of them did not obey. The other has been tried all the same.
         """
+        note = self.last_switch_off = new_note(asker)
         if self._light_sources:
             cause = SwitchedOff(f"The light of bench {self._config.name} was switched off by {asker}.")
             self._enter(SafetyState.SWITCHED_OFF, cause)
-        _raise_together(self._cut_all_light())
+        problems = self._cut_all_light()
+        leave_note(self._note_file, note)
+        _raise_together(problems)
         return [worker.name for worker in self._light_sources]
 
     def _allows_light(self) -> bool:
@@ -228,6 +236,12 @@ class SafetyMonitor:
         if is_trip and self._enter(SafetyState.LATCHED, error):
             # The laser goes off too, or the beam would return by itself as the door closes or the key turns.
             self._log(*self._cut_all_light())
+        elif isinstance(error.__cause__, SwitchedOff):
+            # It was run on the PC that has the shutter or the laser, and holds for the whole bench.
+            try:
+                self.switch_off("`labctl laser off` on another of its PCs")
+            except DeviceError as problem:
+                self._log(problem)
         else:
             self._darken_and_log(emergency=True)
         self._log(error)

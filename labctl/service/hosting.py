@@ -9,6 +9,7 @@ from labctl.devices.bench import Bench
 from labctl.devices.config import BenchConfig
 from labctl.devices.guarded import OpenDevices
 from labctl.devices.served import ServiceRecord, ServiceSlot
+from labctl.devices.switch_off_notes import ASKED, read_note
 from labctl.errors import LabctlError, did_you_mean
 from labctl.service.link import Target
 from labctl.service.remote_device import connect_device, remote_driver
@@ -38,12 +39,8 @@ def listening(config: BenchConfig, slot: ServiceSlot, endpoint: Endpoint) -> Ite
 def serve_bench(config: BenchConfig) -> Iterator[str]:
     """Serves in the background, and yields the address. Clients of this workspace find it by themselves."""
     config = config.in_workspace()
-    with (
-        listening(config, ServiceSlot.of_bench(config), config.service) as listener,
-        Bench(config, remote_driver) as bench,
-        Service(bench, listener, config.service.timeout_s),
-    ):
-        yield listener.address
+    with _serving(config, ServiceSlot.of_bench(config), config.service, only=None) as address:
+        yield address
 
 
 @contextmanager
@@ -52,11 +49,22 @@ def serve_device(config: BenchConfig, name: str) -> Iterator[str]:
     config = config.in_workspace()
     if name not in config.devices():
         raise LabctlError(f"The bench has no device {name!r}.{did_you_mean(name, config.devices())}")
-    with (
-        listening(config, ServiceSlot.of_device(config, name), config.devices()[name]) as listener,
-        closing(OpenDevices(config, only=[name])) as devices,
-        Service(devices, listener, config.service.timeout_s),
-    ):
+    with _serving(config, ServiceSlot.of_device(config, name), config.devices()[name], only=name) as address:
+        yield address
+
+
+@contextmanager
+def _serving(config: BenchConfig, slot: ServiceSlot, endpoint: Endpoint, only: str | None) -> Iterator[str]:
+    earlier_note = read_note(config.state_dir / ASKED)
+    with ExitStack() as stack:
+        listener = stack.enter_context(listening(config, slot, endpoint))
+        served = OpenDevices(config, only=[only]) if only else Bench(config, remote_driver)
+        stack.callback(served.close)
+        service = Service(served, listener, config.service.timeout_s)
+        # Nobody answered while the devices were opening, which can take minutes.
+        if read_note(config.state_dir / ASKED) != earlier_note:
+            service.safety.switch_off("`labctl laser off`, while the service was starting")
+        stack.enter_context(service)
         yield listener.address
 
 

@@ -63,7 +63,7 @@ class Service:
 
     def __init__(self, served: Bench | OpenDevices, listener: Listener, timeout_s: float) -> None:
         self._operations = Operations(served)
-        self._safety = self._operations.devices.safety
+        self.safety = self._operations.devices.safety
         self._listener = listener
         self._timeout_s = timeout_s
         self._instance = uuid.uuid4().hex
@@ -138,8 +138,8 @@ class Service:
         body = request.body
         if isinstance(body, messages.TakeLease) and self._lease is None and request.lease:
             self._lease = Lease(request.lease, body.holder)
-            self._safety.end_switch_off()
-            self._tasks.append(Task(self._safety.forget_fault))
+            self.safety.end_switch_off()
+            self._tasks.append(Task(self.safety.forget_fault))
             log.info("%s holds the bench.", body.holder)
         lease = None
         if self._lease and self._lease.token == request.lease:
@@ -198,7 +198,7 @@ class Service:
 
     def _switch_off(self, route: bytes, request: Request, asker: str) -> None:
         try:
-            reply = encode(request.id, Value(value=self._safety.switch_off(asker)))
+            reply = encode(request.id, Value(value=self.safety.switch_off(asker)))
             log.warning("%s switched the light off.", asker)
         except Exception as error:
             reply = _encode_error(request, error)
@@ -222,7 +222,7 @@ class Service:
 
     def _darken(self, emergency: bool) -> LabctlError | None:
         try:
-            self._safety.darken(emergency)
+            self.safety.darken(emergency)
         except LabctlError as error:
             log.error("%s", error)
             return error

@@ -1,19 +1,18 @@
 """`labctl laser off`, which needs neither the lease nor a sound bench file."""
 
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from labctl.devices.bench_file import load_bench
 from labctl.devices.choice import DEFAULT_BENCH, chosen_bench, standing_choice
 from labctl.devices.config import BenchConfig
 from labctl.devices.device_set import DeviceSet
-from labctl.devices.names import is_same_file
+from labctl.devices.names import benches_folder, is_same_file, state_folder
 from labctl.devices.safety import SafetyMonitor
 from labctl.devices.served import ServiceRecord, remembered_services, running_services
+from labctl.devices.switch_off_notes import ASKED, leave_note, new_note
 from labctl.errors import LabctlError
 from labctl.service import messages
 from labctl.service.link import ServiceLink, Target
@@ -34,7 +33,8 @@ class SwitchOffResult:
     problem: str | None = None
 
 
-Attempt = Callable[[], SwitchOffResult]
+# A service to ask, or a bench whose shutter and laser this process opens itself.
+Attempt = ServiceRecord | BenchConfig
 
 
 def switch_off(bench: str | None = None) -> list[SwitchOffResult]:
@@ -51,10 +51,16 @@ def switch_off(bench: str | None = None) -> list[SwitchOffResult]:
         bench = bench or standing_choice()
     attempts = _attempts_on(bench) if bench else _asking(running_services())
     if not attempts:
-        attempts = [partial(_switch_off_directly, load_bench(DEFAULT_BENCH))]
+        attempts = [load_bench(DEFAULT_BENCH)]
     # Side by side, so that a service which does not answer holds up no other.
     with ThreadPoolExecutor(len(attempts)) as pool:
-        pending = [pool.submit(attempt) for attempt in attempts]
+        pending = [pool.submit(_make, attempt) for attempt in attempts]
+        # A campaign may be waiting for a service that is down, and a service may still be opening.
+        folders = {state_folder(attempt.name) for attempt in attempts}
+        if not bench:
+            folders.update(benches_folder().glob("*/"))
+        for folder in folders:
+            leave_note(folder / ASKED, new_note(program_name()))
     return [each.result() for each in pending]
 
 
@@ -82,7 +88,7 @@ def _attempts_on(bench: str) -> list[Attempt]:
     for device in (config.shutter, config.laser):
         if device and device.address:
             own.append(ServiceRecord.of(config, device.address, device.server_key))
-    return [*_asking(own), partial(_switch_off_directly, config)]
+    return [*_asking(own), config]
 
 
 def _file_is_gone(record: ServiceRecord) -> bool:
@@ -92,7 +98,11 @@ def _file_is_gone(record: ServiceRecord) -> bool:
 
 def _asking(records: list[ServiceRecord]) -> list[Attempt]:
     by_address = {record.service.address: record for record in records}
-    return [partial(_ask_service, record) for record in by_address.values()]
+    return list(by_address.values())
+
+
+def _make(attempt: Attempt) -> SwitchOffResult:
+    return _ask_service(attempt) if isinstance(attempt, ServiceRecord) else _switch_off_directly(attempt)
 
 
 def _ask_service(record: ServiceRecord) -> SwitchOffResult:

@@ -1,7 +1,7 @@
 """Sound measurement: order, images, early stops, retries, drift and pauses."""
 
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 import numpy as np
@@ -9,16 +9,20 @@ import pytest
 
 import labctl
 from labctl.campaign.journal import Journal
+from labctl.devices.address import Endpoint
 from labctl.devices.protocols import DeviceError, InterlockTripped
 from labctl.learning.datasets import Split
 from labctl.service.hosting import serve_bench
+from labctl.service.link import ServiceLink, Target
+from labctl.service.messages import SwitchOff
+from labctl.service.switch_off import switch_off
 from labctl.store.masks import save_mask
 from labctl.store.measurements import list_measurements, load_measurement
 from labctl_drivers.sim.devices import SimCamera, SimShutter
 from labctl_drivers.sim.table import SimulatedTable
 from tests.calibration.conftest import calibrated, calibrated_home  # noqa: F401
 from tests.campaign.rig import campaign_file, events, results, table
-from tests.measuring.tables import _toml
+from tests.measuring.tables import _toml, small_bench
 
 
 def at_image(number, action):
@@ -234,6 +238,48 @@ def test_laser_off_stops_the_bench_until_it_is_resumed(tmp_path, served, masks, 
     assert (status.state, status.failed) == ("stopped", 0)
     assert "switched off" in status.benches[0].trouble
     assert "paused" not in events()
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "another client", "no service", "from another PC"])
+def test_laser_off_during_a_pause_keeps_the_shutter_closed(tmp_path, masks, meanwhile):
+    config = small_bench(tmp_path)
+    assert config.laser is None
+    file = campaign_file(tmp_path, mask="m0", retries=0)
+    shutter_moves = []
+    set_open = SimShutter.set_open
+
+    def note_move(shutter, is_open):
+        shutter_moves.append(is_open)
+        set_open(shutter, is_open)
+
+    with ExitStack() as service, pytest.MonkeyPatch.context() as patch:
+        address = service.enter_context(serve_bench(config))
+
+        def switch_off_and_mend(line):
+            if "is paused" not in line:
+                return
+            if meanwhile == "no service":
+                service.close()
+                switch_off()
+                service.enter_context(serve_bench(config))
+            elif meanwhile == "from another PC":
+                with closing(ServiceLink(Target(Endpoint(address=address), "It", "", 10))) as link:
+                    link.ask(SwitchOff(asker="a colleague"))
+            else:
+                switch_off(config.file)
+            if meanwhile == "another client":
+                with labctl.connect(config):
+                    pass
+            patch.undo()
+            patch.setattr(SimShutter, "set_open", note_move)
+
+        unplug = at_image(10, lambda: patch.setattr(SimCamera, "capture", fail(DeviceError("unplugged"))))
+        status = labctl.run_campaign(file, progress=unplug, log=switch_off_and_mend)
+        assert not any(shutter_moves)
+        assert (status.state, status.failed) == ("stopped", 0)
+        assert "switched off" in status.benches[0].trouble
+        patch.undo()
+        assert labctl.resume_campaign("study").done == 1
 
 
 def test_benches_work_at_once(tmp_path, served, masks):

@@ -148,9 +148,24 @@ def test_on_the_lasers_own_pc_the_coordinator_hears_of_it(
         monkeypatch.setenv("LABCTL_HOME", str(tmp_path / "laser PC"))
         switch_off()
         wait_until(lambda: is_dark(table))
-        with pytest.raises(DeviceError, match="switched off"):
+        with pytest.raises(SwitchedOff):
             next(bench.acquire([None], 0.001))
+        with pytest.raises(SwitchedOff):
+            bench.shutter.set_open(True)
+        assert "another of its PCs" in bench.status().last_switch_off
         monkeypatch.setenv("LABCTL_HOME", str(home))
+
+
+def test_a_service_that_was_still_opening_obeys_once_it_is_open(table, stack):
+    config = table.write("service.timeout_s = 1")
+    table.spoil("camera.open", "hang")
+    (table.folder / "log").touch()
+    opening = in_background(lambda: stack.enter_context(serve_bench(config)))
+    wait_until(lambda: table.calls("camera.open"))
+    assert "does not answer" in switch_off()[0].problem
+    assert table.laser_on
+    table.mend("camera.open")
+    assert (opening(), table.laser_on) == ("", False)
 
 
 def test_it_reaches_a_service_whose_workspace_it_may_only_read(table, serve_blocked, monkeypatch):
