@@ -54,20 +54,35 @@ def layer_pattern(
     if response is None:
         response = typed_response(slm)
     sign = math.copysign(1, response[-1])
-    rising_rad = sign * response
-    phase = sign * phase_rad
-
-    def levels_of(shown_rad: NDArray[np.floating]) -> Levels:
-        return _rounded(np.interp(shown_rad, rising_rad, np.arange(len(rising_rad))), slm)
-
+    stroke_rad = abs(float(response[-1]))
     if as_it_is:
-        levels = to_panel(levels_of(phase))
+        levels = to_panel(_nearest_levels(phase_rad, response, slm))
     elif slm.flatness_image is None:
-        levels = to_panel(levels_of(fit_to_stroke(phase, float(rising_rad[-1]))))
+        levels = to_panel(_nearest_levels(sign * fit_to_stroke(sign * phase_rad, stroke_rad), response, slm))
     else:
-        flattened = to_panel(phase) + flatness_rad(slm, config.wavelength_nm)[box.slices]
-        levels = levels_of(fit_to_stroke(flattened, float(rising_rad[-1])))
+        flattened = to_panel(sign * phase_rad) + flatness_rad(slm, config.wavelength_nm)[box.slices]
+        levels = _nearest_levels(sign * fit_to_stroke(flattened, stroke_rad), response, slm)
     return Pattern(region.slm, levels, box.top, box.left)
+
+
+def on_layer_pixels(config: BenchConfig, layer_index: int, values: NDArray[Any]) -> NDArray[Any]:
+    """Returns the (rows, columns) values of a layer's neurons for each pixel of its part of its panel."""
+    return _panel_sampler(config, _layer_region(config, layer_index))(values)
+
+
+def pixel_pattern(
+    config: BenchConfig, layer_index: int, phase_rad: NDArray[np.floating], response: Response | None = None
+) -> Pattern:
+    """Returns the grey levels nearest to the phases, in radians, of each of a layer's pixels on its panel.
+
+    `response` is the panel's measured response. None stands for the one that the bench file states.
+    """
+    region = _layer_region(config, layer_index)
+    slm = config.slms[region.slm]
+    box = config.box(region)
+    if response is None:
+        response = typed_response(slm)
+    return Pattern(region.slm, _nearest_levels(phase_rad, response, slm), box.top, box.left)
 
 
 def drive_pattern(config: BenchConfig, layer_index: int, drive: NDArray[np.floating]) -> Pattern:
@@ -218,6 +233,11 @@ def _nearest(count: int, source_count: int, scale: float, flip: bool) -> NDArray
     """For two centred grids, the source cell under each of `count` cells, each `scale` source cells wide."""
     offsets = (np.arange(count) + 0.5 - count / 2) * (-scale if flip else scale)
     return np.clip(np.floor(offsets + source_count / 2), 0, source_count - 1).astype(np.intp)
+
+
+def _nearest_levels(phase_rad: NDArray[np.floating], response: Response, slm: SlmConfig) -> Levels:
+    sign = math.copysign(1, response[-1])
+    return _rounded(np.interp(sign * phase_rad, sign * response, np.arange(len(response))), slm)
 
 
 def _step_rad(slm: SlmConfig) -> float:
