@@ -19,10 +19,11 @@ from runs import remembered, row
 import labctl
 from labctl.acquire.corrections import LEVELS
 from labctl.devices.bench import Bench
+from labctl.store.calibration import Calibration
 from labctl.store.catalogue import mask_paths
 from tests.calibration.tables import aligned_by_hand, is_worse
 
-SEEDS = range(201, 206)
+SEEDS = range(301, 306)
 LAYERS = (1, 3)
 PIXELS_PER_NEURON = (1, 4)
 IMAGES = 300
@@ -31,6 +32,7 @@ RECIPES = ("robust", "smooth")
 
 
 def mask_for(recipe, config):
+    """Returns the name of the recipe's mask for this many layers, which is trained if it is missing."""
     name = f"{recipe}-{len(config.layers)}"
     if name not in mask_paths():
         labctl.train("mnist", recipe, name=name, bench=config, steps=300)
@@ -42,7 +44,8 @@ def right_at_each_level(config):
     right = {recipe: {} for recipe in RECIPES}
     masks = {recipe: mask_for(recipe, config) for recipe in RECIPES}
     with Bench(config) as bench:
-        labctl.calibrate(bench)
+        if "twin" not in Calibration.in_use_on(bench).results:
+            labctl.calibrate(bench)
         for recipe, level in product(RECIPES, LEVELS):
             measured = labctl.measure(masks[recipe], bench, images=IMAGES, corrections=level)
             right[recipe][level] = (measured.bench_readings.argmax(axis=1) == measured.labels).tolist()
@@ -50,6 +53,7 @@ def right_at_each_level(config):
 
 
 def compare(recipe, layers, pixels):
+    """Prints the row of one recipe on one kind of table."""
     accuracies = []
     worse = []
     for seed in SEEDS:

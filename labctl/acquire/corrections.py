@@ -13,14 +13,15 @@ from labctl.devices.control import BenchControl, BenchStatus, Pattern
 from labctl.devices.layout import Layout, Placement, resampled
 from labctl.devices.levels import Response, displayed_phase, input_encoder, layer_pattern, typed_response
 from labctl.errors import LabctlError, did_you_mean
+from labctl.optics.crosstalk import compensate_crosstalk
 from labctl.optics.wrapping import fit_to_stroke
 from labctl.store.calibration import Calibration
 from labctl.store.mask import Mask
-from labctl.store.origin import AdaptedOrigin
+from labctl.store.origin import AdaptedOrigin, TrainedOrigin
 
 Level = Literal["none", "registration", "response", "all"]
 LEVELS: tuple[Level, ...] = get_args(Level)
-Plane = NDArray[np.float32]
+PhasesRad = NDArray[np.float32]
 
 # A measured stroke this near to the typed one leaves a mask's jumps of 2π where they were.
 SAME_JUMPS_WITHIN_RAD = 1.3
@@ -65,6 +66,14 @@ def _has_print(config: BenchConfig) -> bool:
     return any(isinstance(layer, FixedLayer) for layer in config.layers)
 
 
+def _highest_level(calibration: Calibration) -> Level:
+    if "registration" not in calibration.results:
+        return "none"
+    if "response" not in calibration.results:
+        return "registration"
+    return "all" if "twin" in calibration.results else "response"
+
+
 class Corrections:
     """Turns masks and images into patterns for one bench, at one level of correction.
 
@@ -79,13 +88,13 @@ class Corrections:
                 f"Bench {config.name} cannot use its calibration: {status.calibration_set_aside}. Run "
                 f"{calibrate_command(config)}, or go without by --corrections none."
             )
-        steps = ("registration", "response", "twin")
-        known = LEVELS[next((i for i, step in enumerate(steps) if step not in calibration.results), 3)]
+        known = _highest_level(calibration)
         if asked != "all" and LEVELS.index(asked) > LEVELS.index(known):
             raise no_twin_error(config, f"{asked} calibration")
         # "all" only where the twin is among them.
         self.level = known if asked == "all" else asked
-        self.calibration, self.table = calibration, table_hash(status)
+        self.calibration = calibration
+        self.table = table_hash(status)
         self.layout = Layout.typed(status)
         self.knows_camera = bool(config.simulated or config.camera.registration or calibration.layout)
         if calibration.layout and self.level != "none":
@@ -104,14 +113,15 @@ class Corrections:
         """Returns the corrections of an open bench's current calibration."""
         return cls(bench.status(), Calibration.in_use_on(bench), asked)
 
-    def layers(self, mask: Mask) -> tuple[list[Pattern], Plane]:
+    def layers(self, mask: Mask) -> tuple[list[Pattern], PhasesRad]:
         """Returns the patterns, and the (layers, rows, columns) phases that they put in the beam.
 
         Raises LabctlError for an adapted mask, unless the table is still the one that it was adapted to.
         """
         if isinstance(mask.origin, AdaptedOrigin):
             self._require_own_table(mask, mask.origin)
-        patterns, displayed = [], np.array(mask.phase_rad)
+        patterns = []
+        displayed = np.array(mask.phase_rad)
         for index, layer in enumerate(self.config.layers):
             if not isinstance(layer, FixedLayer):
                 patterns.append(self.mask_pattern(mask, index, self.layout.planes[index + 1]))
@@ -158,9 +168,25 @@ class Corrections:
         if self._slm(index).flatness_image is not None:
             # The panel's own shape decides where the jumps fall.
             return self.layer_pattern(index, _moved(phase_rad, cells), adapted=False)
-        return self.layer_pattern(index, _moved(self._wrapped(index, phase_rad), cells), adapted=True)
+        moved_rad = _moved(self._wrapped(index, phase_rad), cells)
+        if not _trained_with_crosstalk(mask):
+            moved_rad = self._compensated(index, moved_rad)
+        return self.layer_pattern(index, moved_rad, adapted=True)
 
-    def _wrapped(self, index: int, phase_rad: Plane) -> Plane:
+    def _compensated(self, index: int, phase_rad: PhasesRad) -> PhasesRad:
+        """Makes up for a layer's crosstalk, where the twin has measured it and the responses are in use.
+
+        A panel's wrong response can happen to offset some of its crosstalk, so mending the response alone
+        can cost accuracy.
+        """
+        response = self.response(index)
+        model = self.calibration.model
+        if response is None or model is None or "twin" not in self.calibration.results:
+            return phase_rad
+        widths = model.crosstalk_widths()[index].tolist()
+        return compensate_crosstalk(phase_rad, widths, end_rad=float(response[-1]))
+
+    def _wrapped(self, index: int, phase_rad: PhasesRad) -> PhasesRad:
         """One layer's phases about the middle of the panel's stroke, with the same jumps at every level.
 
         Crosstalk makes each jump of 2π scatter light, and a robust mask is trained with that light. So the
@@ -177,7 +203,7 @@ class Corrections:
         margin_rad = (abs(end_rad) - stroke_rad) / 2
         return sign * (fit_to_stroke(sign * phase_rad, stroke_rad) + margin_rad)
 
-    def layer_pattern(self, index: int, cell_phases_rad: Plane, adapted: bool) -> Pattern:
+    def layer_pattern(self, index: int, cell_phases_rad: PhasesRad, adapted: bool) -> Pattern:
         """Returns the pattern for the (rows, columns) phases of a layer's cells, along the table's axes.
 
         Phases that are `adapted` to the panel are shown as they are, and others are wrapped into its stroke.
@@ -185,7 +211,7 @@ class Corrections:
         on_panel = self.layout.planes[index + 1].oriented(cell_phases_rad)
         return layer_pattern(self.config, index, on_panel, self.response(index), as_it_is=adapted)
 
-    def shown_phase(self, index: int, pattern: Pattern) -> Plane:
+    def shown_phase(self, index: int, pattern: Pattern) -> PhasesRad:
         """Returns the phase, in radians, that a layer's pattern gives each cell, along the table's axes."""
         on_panel = displayed_phase(self.config, index, pattern, self.response(index))
         return self.layout.planes[index + 1].from_panel(on_panel)
@@ -203,17 +229,26 @@ class Corrections:
         return self.config.slms[layer.slm]
 
     def input_pattern(self, amplitude: NDArray[np.floating]) -> Pattern:
-        """Amplitudes from 0 to 1 span what the input can show, from its darkest to its brightest."""
-        placement, curve = self.layout.planes[0], self.calibration.input_response
+        """Returns the input's pattern for (rows, columns) amplitudes on the neurons' grid.
+
+        Amplitudes from 0 to 1 span what the input can show, from its darkest to its brightest.
+        """
+        placement = self.layout.planes[0]
+        curve = self.calibration.input_response
         cells = resampled(amplitude, Placement(), placement, order=1)
         if curve and self._uses_response:
-            darkest, brightest = curve.amplitude[0], curve.amplitude[-1]
+            darkest = curve.amplitude[0]
+            brightest = curve.amplitude[-1]
             wanted = darkest + (brightest - darkest) * cells
             cells = np.interp(wanted, curve.amplitude, np.linspace(0, 1, len(curve.amplitude)))
         return self._encode(placement.oriented(cells))
 
 
-def _moved(phase_rad: Plane, cells: Placement) -> Plane:
+def _trained_with_crosstalk(mask: Mask) -> bool:
+    return isinstance(mask.origin, TrainedOrigin) and bool(mask.origin.settings.get("imperfection"))
+
+
+def _moved(phase_rad: PhasesRad, cells: Placement) -> PhasesRad:
     """Interpolates the field, so that no jump of 2π is smeared. Each cell keeps its nearest neuron's turn."""
     nearest = resampled(phase_rad, Placement(), cells, order=0)
     if nearest is phase_rad:
