@@ -10,8 +10,17 @@ from labctl.acquire.twin_change import twin_change
 from labctl.devices.adopted import table_hash
 from labctl.devices.config import BenchConfig, FixedLayer, Region, SlmConfig
 from labctl.devices.control import BenchControl, BenchStatus, Pattern
+from labctl.devices.flatness import flatness_rad
 from labctl.devices.layout import Layout, Placement, resampled
-from labctl.devices.levels import Response, displayed_phase, input_encoder, layer_pattern, typed_response
+from labctl.devices.levels import (
+    Response,
+    displayed_phase,
+    input_encoder,
+    layer_pattern,
+    on_layer_pixels,
+    pixel_pattern,
+    typed_response,
+)
 from labctl.errors import LabctlError, did_you_mean
 from labctl.optics.crosstalk import compensate_crosstalk
 from labctl.optics.wrapping import fit_to_stroke
@@ -166,12 +175,26 @@ class Corrections:
             moved_rad = resampled(phase_rad, mask.origin.placements[index], cells, order=5)
             return self.layer_pattern(index, moved_rad, adapted=True)
         if self._slm(index).flatness_image is not None:
-            # The panel's own shape decides where the jumps fall.
-            return self.layer_pattern(index, _moved(phase_rad, cells), adapted=False)
+            return self._flattened_pattern(index, phase_rad, cells)
         moved_rad = _moved(self._wrapped(index, phase_rad), cells)
         if not _trained_with_crosstalk(mask):
             moved_rad = self._compensated(index, moved_rad)
         return self.layer_pattern(index, moved_rad, adapted=True)
+
+    def _flattened_pattern(self, index: int, phase_rad: PhasesRad, cells: Placement) -> Pattern:
+        """Adds the flatness correction, and fixes the jumps of the sum before the mask is interpolated."""
+        layer = self.config.layers[index]
+        assert isinstance(layer, Region)
+        placement = self.layout.planes[index + 1]
+        nearest_rad = resampled(phase_rad, Placement(), cells, order=0)
+        rest_rad = _moved(phase_rad, cells) - nearest_rad
+        flatness = flatness_rad(self._slm(index), self.config.wavelength_nm)[self.config.box(layer).slices]
+        # The correction adds to the grey level, whichever way the panel's phase runs.
+        sign = math.copysign(1, self._end_rad(index))
+        flattened_rad = on_layer_pixels(self.config, index, placement.oriented(nearest_rad)) + sign * flatness
+        shown_rad = self._wrapped(index, flattened_rad)
+        shown_rad += on_layer_pixels(self.config, index, placement.oriented(rest_rad))
+        return pixel_pattern(self.config, index, shown_rad, self.response(index))
 
     def _compensated(self, index: int, phase_rad: PhasesRad) -> PhasesRad:
         """Makes up for a layer's crosstalk, where the twin has measured it and the responses are in use.
@@ -179,12 +202,11 @@ class Corrections:
         A panel's wrong response can happen to offset some of its crosstalk, so mending the response alone
         can cost accuracy.
         """
-        response = self.response(index)
         model = self.calibration.model
-        if response is None or model is None or "twin" not in self.calibration.results:
+        if not self._uses_response or model is None or "twin" not in self.calibration.results:
             return phase_rad
         widths = model.crosstalk_widths()[index].tolist()
-        return compensate_crosstalk(phase_rad, widths, end_rad=float(response[-1]))
+        return compensate_crosstalk(phase_rad, widths, self._end_rad(index))
 
     def _wrapped(self, index: int, phase_rad: PhasesRad) -> PhasesRad:
         """One layer's phases about the middle of the panel's stroke, with the same jumps at every level.
@@ -193,15 +215,20 @@ class Corrections:
         jumps are fixed before the mask is moved, and for the typed stroke if that is at all near the truth.
         A few phases then lie beyond the stroke, and clipping them costs far less than new jumps would.
         """
-        typed_rad = float(typed_response(self._slm(index))[-1])
-        response = self.response(index)
-        end_rad = typed_rad if response is None else float(response[-1])
-        stroke_rad = abs(typed_rad)
+        end_rad = self._end_rad(index)
+        stroke_rad = abs(float(typed_response(self._slm(index))[-1]))
         if abs(abs(end_rad) - stroke_rad) > SAME_JUMPS_WITHIN_RAD:
             stroke_rad = max(abs(end_rad), min(stroke_rad, math.tau))
         sign = math.copysign(1, end_rad)
         margin_rad = (abs(end_rad) - stroke_rad) / 2
         return sign * (fit_to_stroke(sign * phase_rad, stroke_rad) + margin_rad)
+
+    def _end_rad(self, index: int) -> float:
+        """The phase of a layer's panel at its top level, by the response that is in use."""
+        response = self.response(index)
+        if response is None:
+            response = typed_response(self._slm(index))
+        return float(response[-1])
 
     def layer_pattern(self, index: int, cell_phases_rad: PhasesRad, adapted: bool) -> Pattern:
         """Returns the pattern for the (rows, columns) phases of a layer's cells, along the table's axes.

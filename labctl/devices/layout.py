@@ -19,6 +19,8 @@ from labctl.settings import Settings
 
 
 class Placement(Settings):
+    """Where one plane lies: the whole pixels and flips that its panel can make up, and what is left."""
+
     # How far the plane's region is moved on its panel, from where the bench file has it.
     offset_px: tuple[int, int] = (0, 0)
     flip_rows: bool = False
@@ -30,61 +32,66 @@ class Placement(Settings):
     scale: float = 1
 
     def oriented(self, cells: NDArray[Any]) -> NDArray[Any]:
-        """From the table's axes to the panel's."""
+        """Returns (rows, columns) values along the panel's axes, given them along the table's."""
         cells = cells.T if self.transposed else cells
         return cells[:: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]
 
     def from_panel(self, cells: NDArray[Any]) -> NDArray[Any]:
+        """Returns (rows, columns) values along the table's axes, given them along the panel's."""
         cells = cells[:: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]
         return cells.T if self.transposed else cells
 
     @property
     def orientation(self) -> NDArray[np.float64]:
-        """Takes a step on the panel to a step along the table's axes."""
+        """The 2 x 2 matrix that takes a step on the panel to a step along the table's axes."""
         flips = np.diag(np.where([self.flip_rows, self.flip_columns], -1.0, 1.0))
         return flips[::-1] if self.transposed else flips
 
     @property
     def residual(self) -> NDArray[np.float64]:
-        """From a cell to its position, as a homogeneous matrix."""
+        """The homogeneous 3 x 3 matrix that takes a cell to its position."""
         matrix = np.eye(3)
         matrix[:2] = rotation_matrix(self.rotation_deg) @ np.c_[self.scale * np.eye(2), self.shift]
         return matrix
 
     def position_px(self, config: BenchConfig, region: Region) -> NDArray[np.float64]:
-        """Where the beam's axis meets the panel, in pixels from the middle of the bench file's region."""
+        """Returns where the beam's axis meets the panel, in pixels from the middle of the typed region."""
         steps = -self.orientation.T @ self.shift / self.scale * config.pixels_per_neuron(region)
         return np.asarray(self.offset_px + np.where([region.flip_rows, region.flip_columns], -steps, steps))
 
     def centred(self, config: BenchConfig, region: Region) -> Self:
-        """With as much of the shift as possible turned into a move on the panel."""
-        return self.at_offset(
-            config, region, within_panel(config, region, np.rint(self.position_px(config, region)))
-        )
+        """Returns the same plane, with as much of its shift as possible turned into a move on the panel."""
+        whole_px = np.rint(self.position_px(config, region))
+        return self.at_offset(config, region, within_panel(config, region, whole_px))
 
     def at_offset(self, config: BenchConfig, region: Region, offset: NDArray[np.int64]) -> Self:
-        """The same plane, with its region elsewhere on the panel."""
-        steps = (offset - self.position_px(config, region)) * np.where(
-            [region.flip_rows, region.flip_columns], -1, 1
-        )
+        """Returns the same plane, with its region moved by `offset` pixels from the bench file's place."""
+        signs = np.where([region.flip_rows, region.flip_columns], -1, 1)
+        steps = (offset - self.position_px(config, region)) * signs
         shift = self.orientation @ steps * self.scale / config.pixels_per_neuron(region)
         return self.changed(offset_px=offset.tolist(), shift=shift.tolist())
 
 
 class Layout(Settings):
+    """Where every plane of a table lies, and where its output lies on the camera."""
+
     # The input, then the layers.
     planes: tuple[Placement, ...]
     camera: Registration
 
     @classmethod
     def typed(cls, status: BenchStatus) -> Self:
-        """With no registration typed, the camera is taken to be centred, at one pixel a neuron."""
+        """Returns the layout that the bench file states.
+
+        With no registration typed, the camera is taken to be centred, at one pixel a neuron.
+        """
         rows, columns = status.camera_shape
         centred = Registration(centre_px=((rows - 1) / 2, (columns - 1) / 2), pixels_per_neuron=1)
         planes = (Placement(),) * (len(status.config.layers) + 1)
         return cls(planes=planes, camera=status.config.camera.registration or centred)
 
     def centred(self, config: BenchConfig) -> Self:
+        """Returns the same table, with every region moved as near to the beam's axis as its panel allows."""
         planes = zip(self.planes, config.regions(), strict=True)
         return self.changed(planes=[plane.centred(config, region) for plane, region in planes])
 
@@ -108,15 +115,14 @@ class Layout(Settings):
         return self.changed(planes=planes, camera=camera).centred(config)
 
     def at_offsets_of(self, other: "Layout", config: BenchConfig) -> Self:
-        planes = zip(self.planes, other.planes, config.regions(), strict=True)
-        return self.changed(
-            planes=[
-                own.at_offset(config, region, np.array(theirs.offset_px)) for own, theirs, region in planes
-            ]
-        )
+        """Returns the same table, with every region where `other` has it on its panel."""
+        planes = []
+        for own, theirs, region in zip(self.planes, other.planes, config.regions(), strict=True):
+            planes.append(own.at_offset(config, region, np.array(theirs.offset_px)))
+        return self.changed(planes=planes)
 
     def applied_to(self, config: BenchConfig) -> BenchConfig:
-        """The bench file with its regions moved."""
+        """Returns the bench's settings with its regions moved to where this layout has them."""
         moved = [
             moved_region(config, plane, placement.offset_px) if isinstance(plane, Region) else plane
             for plane, placement in zip((config.input, *config.layers), self.planes, strict=True)
@@ -125,24 +131,34 @@ class Layout(Settings):
 
 
 def rotation_matrix(angle_deg: float) -> NDArray[np.float64]:
-    cosine, sine = math.cos(math.radians(angle_deg)), math.sin(math.radians(angle_deg))
+    """Returns the 2 x 2 matrix that turns a (row, column) position by an angle in degrees."""
+    cosine = math.cos(math.radians(angle_deg))
+    sine = math.sin(math.radians(angle_deg))
     return np.array([[cosine, -sine], [sine, cosine]])
 
 
 def within_panel(config: BenchConfig, region: Region, offset_px: NDArray[Any]) -> NDArray[np.int64]:
-    """As much of a move as keeps the region on its panel."""
+    """Returns as much of a (rows, columns) move, in pixels, as keeps the region on its panel."""
     box = config.box(region)
-    corner, room = np.array(box[:2]), np.subtract(config.slms[region.slm].shape_px, box[2:])
+    corner = np.array([box.top, box.left])
+    room = np.subtract(config.slms[region.slm].shape_px, (box.height, box.width))
     return np.asarray(np.clip(corner + offset_px, 0, room) - corner, np.int64)
 
 
 def moved_region(config: BenchConfig, region: Region, offset_px: tuple[int, int]) -> Region:
+    """Returns a region that is moved on its panel by (rows, columns) pixels."""
     box = config.box(region)
     return region.model_copy(update={"top_px": box.top + offset_px[0], "left_px": box.left + offset_px[1]})
 
 
 def resampled(values: NDArray[Any], source: Placement, target: Placement, order: int) -> NDArray[Any]:
-    """Values for the cells of `source`, taken at the positions of the cells of `target`."""
+    """Returns (rows, columns) values for the cells of `source`, taken where the cells of `target` lie.
+
+    `order` is that of the interpolating spline. If the cells coincide, `values` itself is returned.
+    """
+    # Every frame's input comes this way, so the usual case does without the matrices.
+    if (source.shift, source.rotation_deg, source.scale) == (target.shift, target.rotation_deg, target.scale):
+        return values
     matrix = np.linalg.inv(source.residual) @ target.residual
     if np.allclose(matrix, np.eye(3), atol=1e-9):
         return values

@@ -13,13 +13,15 @@ PIXELS_JUDGED = 40_000
 
 
 def fit_to_stroke(phase_rad: NDArray[np.floating], stroke_rad: float) -> NDArray[np.float32]:
-    """One layer as phases in [0, stroke_rad], equal to the original up to an offset and multiples of 2π.
+    """Returns one layer's (rows, columns) phases within [0, stroke_rad], in radians.
 
-    The offset leaves the fewest jumps. A pixel keeps its own multiple of 2π where the stroke allows, and a
-    phase that a stroke short of 2π cannot reach goes to the nearer end.
+    They equal the original up to an offset and multiples of 2π. The offset leaves the fewest jumps. A pixel
+    keeps its own multiple of 2π where the stroke allows, and a phase that a stroke short of 2π cannot reach
+    goes to the nearer end.
     """
     phase = phase_rad.astype(np.float32)
-    low, high = float(phase.min()), float(phase.max())
+    low = float(phase.min())
+    high = float(phase.max())
     if high - low <= stroke_rad:
         return np.asarray(np.clip(phase + (stroke_rad - low - high) / 2, 0, stroke_rad))
 
@@ -32,7 +34,8 @@ def fit_to_stroke(phase_rad: NDArray[np.floating], stroke_rad: float) -> NDArray
         return np.clip(_wrap(phase + stroke_rad / 2 - middle, stroke_rad), 0, stroke_rad)
 
     stride = max(1, round(math.sqrt(phase.size / PIXELS_JUDGED)))
-    down, right = np.roll(phase, -1, axis=0), np.roll(phase, -1, axis=1)
+    down = np.roll(phase, -1, axis=0)
+    right = np.roll(phase, -1, axis=1)
     judged = np.stack([phase, down, right])[:, ::stride, ::stride]
     centred = stroke_rad / 2 - float(np.median(judged[0]))
 
