@@ -8,16 +8,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from labctl.optics.fused import forms as fused
+
 CHUNK_ELEMENTS = 1_000_000
 
 
 def quadratic_forms(basis_fields: Tensor) -> Tensor:
-    """Returns each detector's real matrix Q, as (classes, basis, basis).
+    """Returns each detector's real, symmetric matrix Q, as (classes, basis, basis).
 
     `basis_fields` is (basis, classes, pixels): the complex field of each basis image on each detector.
     """
-    real = torch.view_as_real(basis_fields).flatten(-2).transpose(0, 1)
-    return real @ real.mT
+    real = torch.view_as_real(basis_fields).flatten(-2)
+    forms: Tensor = _Gram.apply(real)  # type: ignore[no-untyped-call]
+    return forms
 
 
 def detector_powers(forms: Tensor, coefficients: Tensor) -> Tensor:
@@ -25,8 +28,41 @@ def detector_powers(forms: Tensor, coefficients: Tensor) -> Tensor:
 
     `forms` comes from `quadratic_forms`, and `coefficients` is (images, basis): the images in that basis.
     """
-    powers: Tensor = _Powers.apply(forms, coefficients)  # type: ignore[no-untyped-call]
+    is_fused = forms.device.type == "cpu" and forms.dtype == torch.float32
+    method = _FusedPowers if is_fused else _Powers
+    powers: Tensor = method.apply(forms, coefficients)  # type: ignore[no-untyped-call]
     return powers
+
+
+class _Gram(torch.autograd.Function):
+    """Its two factors are one tensor, so the gradient takes one product where autograd would take two."""
+
+    @staticmethod
+    def forward(ctx: Any, real: Tensor) -> Tensor:
+        by_class = real.transpose(0, 1)
+        ctx.save_for_backward(real)
+        return by_class @ by_class.mT
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        real: Tensor = ctx.saved_tensors[0]
+        return ((gradient + gradient.mT) @ real.transpose(0, 1)).transpose(0, 1)
+
+
+class _FusedPowers(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, forms: Tensor, coefficients: Tensor) -> Tensor:
+        ctx.save_for_backward(coefficients)
+        vectors = coefficients.numpy(force=True)
+        powers = fused.values_of(forms.numpy(force=True), vectors, torch.get_num_threads())
+        return torch.from_numpy(powers.clip(min=0))
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        vectors = ctx.saved_tensors[0].numpy(force=True)
+        total = fused.gradient_of(vectors, gradient.numpy(force=True), torch.get_num_threads())
+        return torch.from_numpy(total), None
 
 
 class _Powers(torch.autograd.Function):

@@ -35,8 +35,15 @@ class FusedLight:
 
         Args:
             fields: The (count, rows, columns) fields at the start, real or complex.
-            screens: The complex (rows, columns) values of each screen that is not fixed.
+            screens: The complex (rows, columns) values of each screen that is not fixed, or the one line of
+                a `LineScreen`.
+
+        Raises:
+            ValueError: An argument has the wrong shape, or a `LineScreen` requires a gradient.
         """
+        screens = list(screens)
+        if any(screen.requires_grad and screen.dim() == 1 for screen in screens):
+            raise ValueError("A LineScreen has no gradient. Detach it, or use a Screen.")
         if torch.is_grad_enabled() and any(each.requires_grad for each in (fields, *screens)):
             result: Tensor = _Carry.apply(self, fields, *screens)  # type: ignore[no-untyped-call]
             return result
@@ -85,9 +92,11 @@ class _Carry(torch.autograd.Function):
         for_fields, for_screens = adjoint
         if for_fields is not None:
             for_fields = torch.from_numpy(for_fields if fields.is_complex() else for_fields.real)
-        if not ctx.to_screens:
-            return None, for_fields, *[None] * len(ctx.screens)
-        return None, for_fields, *map(torch.from_numpy, for_screens)
+        gradients = [None, for_fields]
+        for screen in ctx.screens:
+            has_gradient = ctx.to_screens and not screen.place.is_line
+            gradients.append(torch.from_numpy(for_screens.pop(0)) if has_gradient else None)
+        return tuple(gradients)
 
 
 def _recomputed(
@@ -102,7 +111,7 @@ def _recomputed(
     size = max(1, RECOMPUTED_BYTES // path.kept_bytes)
     room = path.room_to_keep(size)
     for_fields = np.empty(fields.shape, np.complex64) if to_fields else None
-    totals = [np.zeros(screen.place.shape, np.complex64) for screen in screens]
+    totals = [np.zeros(screen.place.shape, np.complex64) for screen in screens if not screen.place.is_line]
     for start in range(0, len(fields), size):
         chunk = slice(start, start + size)
         kept = room[: len(fields[chunk])]

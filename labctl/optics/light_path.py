@@ -33,6 +33,10 @@ class LightPath:
         image_shape: The height and width of the images.
         dtype: The complex type to compute in.
         device: The torch device to compute on.
+        resize: For each axis, the real (input plane's side, image's side) matrix that draws an image on the
+            input plane. It should be mostly zeros. None resizes as the system's input says.
+        beam: The complex (rows, columns) field that lights the input plane. None is uniform. It does not
+            count in `input_power`.
 
     Attributes:
         cost: Of one field's forward pass, in complex multiply-adds of a matrix product.
@@ -47,12 +51,15 @@ class LightPath:
         image_shape: tuple[int, ...],
         dtype: torch.dtype = torch.complex64,
         device: torch.device | str = "cpu",
+        *,
+        resize: list[NDArray[np.float32]] | None = None,
+        beam: NDArray[np.complex64] | None = None,
     ) -> None:
         if not system.is_linear:
             raise LabctlError("The model's light path takes linear optics alone.")
         self.system = system
         self._like = like = torch.empty(0, dtype=dtype, device=device)
-        resize = resize_matrices(system.input, image_shape)
+        resize = resize or resize_matrices(system.input, image_shape)
         self._resize_grams = [like.real.new_tensor(matrix.T @ matrix) for matrix in resize]
 
         # Only the block of rows and columns that cross a detector is computed.
@@ -74,10 +81,10 @@ class LightPath:
         convolutions = list(filter(None, map(as_convolution, kernels)))
         self._light: Callable[[Tensor, Tensor], Tensor]
         if like.device.type == "cpu" and dtype == torch.complex64 and len(convolutions) == len(kernels):
-            self._light = _fused_light(convolutions, resize, (rows, columns))
+            self._light = _fused_light(convolutions, resize, beam, (rows, columns))
             self.cost: float = FUSED_COST * math.prod(system.input.shape) * (len(kernels) - 0.75)
         else:
-            self._light = light = TorchLight(kernels, resize, (rows, columns), like)
+            self._light = light = TorchLight(kernels, resize, beam, (rows, columns), like)
             self.cost = light.cost
         _keep_freed_memory()
 
@@ -130,7 +137,10 @@ class LightPath:
 
 
 def _fused_light(
-    kernels: Sequence[FreeSpaceKernel], resize: list[NDArray[np.float32]], kept: tuple[KeptLines, KeptLines]
+    kernels: Sequence[FreeSpaceKernel],
+    resize: list[NDArray[np.float32]],
+    beam: NDArray[np.complex64] | None,
+    kept: tuple[KeptLines, KeptLines],
 ) -> Callable[[Tensor, Tensor], Tensor]:
     """Returns what `TorchLight` does with these arguments, done by the fused kernel."""
     # Imported here, so that work on a GPU never loads numba.
@@ -140,6 +150,8 @@ def _fused_light(
 
     shared = {kernel: hop_steps(kernel) for kernel in set(kernels)}
     steps: list[Step] = [Matrix(axis, resize[axis]) for axis in (0, 1)]
+    if beam is not None:
+        steps.append(Screen(beam))
     for kernel in kernels[:-1]:
         steps += [*shared[kernel], Screen()]
     steps += shared[kernels[-1]]

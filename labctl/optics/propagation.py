@@ -19,13 +19,17 @@ FFT_COST = 6
 
 
 class LinearMap(Protocol):
+    """A linear map of the last axis, or the last two axes, of a batch of complex fields."""
+
     @property
     def cost(self) -> float:
         """In complex multiply-adds of a matrix product, for one line or one field."""
 
-    def __call__(self, field: Tensor, /) -> Tensor: ...
+    def __call__(self, field: Tensor, /) -> Tensor:
+        """Returns the mapped fields."""
 
-    def transposed(self, field: Tensor, /) -> Tensor: ...
+    def transposed(self, field: Tensor, /) -> Tensor:
+        """Returns the fields under the transposed map, which is not conjugated."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +101,23 @@ class _Separable:
 
 
 @dataclass(frozen=True)
+class _Product:
+    """With a fixed (rows, columns) screen."""
+
+    screen: Tensor
+
+    @property
+    def cost(self) -> float:
+        return self.screen.numel()
+
+    def __call__(self, field: Tensor) -> Tensor:
+        return field * self.screen
+
+    def transposed(self, field: Tensor) -> Tensor:
+        return field * self.screen
+
+
+@dataclass(frozen=True)
 class _Chain:
     first: LinearMap
     second: LinearMap
@@ -113,7 +134,7 @@ class _Chain:
 
 
 def propagator(hop: Kernel, like: Tensor, kept: tuple[KeptLines, KeptLines] | None = None) -> LinearMap:
-    """The cheapest form of a hop, for fields of `like`'s type, giving only the rows and columns `kept`."""
+    """Returns a hop's cheapest form for fields of `like`'s type. It gives the rows and columns `kept`."""
     convolution = as_convolution(hop)
     if convolution and not hop.separable:
         block = (torch.from_numpy(kept[0][:, None]), torch.from_numpy(kept[1])) if kept else None
@@ -123,12 +144,21 @@ def propagator(hop: Kernel, like: Tensor, kept: tuple[KeptLines, KeptLines] | No
     return _Separable(rows, columns, rows.cost * hop.shape[1] + columns.cost * rows_kept)
 
 
-def image_propagator(hop: Kernel, resize: list[NDArray[np.float32]], like: Tensor) -> LinearMap:
-    """From an image to the plane after the hop. Where it can, the resize folds into the hop."""
-    folded = [hop.matrix(axis) @ resize[axis] if hop.separable else resize[axis] for axis in (0, 1)]
-    rows, columns = (_Matrix(like.new_tensor(matrix)) for matrix in folded)
-    both = _Separable(rows, columns, rows.cost * resize[1].shape[1] + columns.cost * hop.shape[0])
-    return both if hop.separable else _Chain(both, propagator(hop, like))
+def image_propagator(
+    hop: Kernel, resize: list[NDArray[np.float32]], beam: NDArray[np.complex64] | None, like: Tensor
+) -> LinearMap:
+    """Returns the map from an image to the plane after the hop, for fields of `like`'s type.
+
+    The image is drawn on the plane by the matrices `resize`, and lit by the complex `beam` if there is one.
+    Where it can, the resize folds into the hop.
+    """
+    folds = hop.separable and beam is None
+    matrices = [hop.matrix(axis) @ resize[axis] if folds else resize[axis] for axis in (0, 1)]
+    rows, columns = (_Matrix(like.new_tensor(matrix)) for matrix in matrices)
+    drawn: LinearMap = _Separable(rows, columns, rows.cost * resize[1].shape[1] + columns.cost * hop.shape[0])
+    if beam is not None:
+        drawn = _Chain(drawn, _Product(like.new_tensor(beam)))
+    return drawn if folds else _Chain(drawn, propagator(hop, like))
 
 
 def _axis_map(hop: Kernel, axis: int, kept: KeptLines | None, like: Tensor) -> LinearMap:

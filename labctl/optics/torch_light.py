@@ -26,6 +26,7 @@ class TorchLight:
     Args:
         kernels: The hops, at least two.
         resize: For each axis, the matrix that takes an image to the input plane.
+        beam: The complex (rows, columns) field that lights the input plane, or None if it is uniform.
         kept: The rows and the columns of the output plane that are wanted.
         like: A tensor of the complex type and on the device to compute with.
 
@@ -37,12 +38,13 @@ class TorchLight:
         self,
         kernels: Sequence[Kernel],
         resize: list[NDArray[np.float32]],
+        beam: NDArray[np.complex64] | None,
         kept: tuple[KeptLines, KeptLines],
         like: Tensor,
     ) -> None:
         first, *between, last = kernels
         shared = {hop: propagator(hop, like) for hop in set(between)}
-        self._to_mask = [image_propagator(first, resize, like), *(shared[hop] for hop in between)]
+        self._to_mask = [image_propagator(first, resize, beam, like), *(shared[hop] for hop in between)]
         self._to_output = propagator(last, like, kept)
         self.cost = sum(hop.cost for hop in self._to_mask) + self._to_output.cost
         self._like = like

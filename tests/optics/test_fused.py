@@ -2,17 +2,20 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labctl.optics.fused import butterflies, running
+from labctl.optics.fused import butterflies, forms, running
 from labctl.optics.fused.factors import RADICES, frequency_order, quick_length
 from labctl.optics.fused.path import FusedPath
 from labctl.optics.fused.steps import (
     Convolution,
+    LineScreen,
     Matrix,
     Screen,
     Transform,
@@ -20,6 +23,7 @@ from labctl.optics.fused.steps import (
     fourier_transform,
     selection,
 )
+from labctl.optics.fused_light import FusedLight
 
 seeded = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 sides = st.one_of(st.integers(1, 70), st.sampled_from([97, 101, 127, 200, 211]))
@@ -160,6 +164,24 @@ def test_a_screen_between_transforms_is_a_spectrum_with_a_gradient():
     assert_close(gradients_of(path, [spectrum[order]], fields, gradient, 1)[1][0], expected[order])
 
 
+def test_line_screens_keep_their_numbers_when_the_axes_change_places():
+    rng = np.random.default_rng(0)
+    light = FusedLight((21, 33), [LineScreen(1), LineScreen(0), Screen(), LineScreen(0)])
+    across, down, again = (torch.tensor(noise(rng, side), dtype=torch.complex64) for side in (33, 21, 21))
+    mask = torch.tensor(noise(rng, 21, 33), dtype=torch.complex64, requires_grad=True)
+    fields = torch.tensor(noise(rng, 2, 21, 33), dtype=torch.complex64, requires_grad=True)
+    results = []
+    for result in (
+        light(fields, [across, down, mask, again]),
+        fields * across * mask * (down * again)[:, None],
+    ):
+        results.append([result.detach(), *torch.autograd.grad(result.real.sum(), (fields, mask))])
+    for found, expected in zip(*results, strict=True):
+        assert_close(found.numpy(), expected.numpy(force=True))
+    with pytest.raises(ValueError, match="no gradient"):
+        light(fields, [across.requires_grad_(), down, mask, again])
+
+
 @pytest.mark.parametrize("count", [1, 7], ids=["sharing strips", "sharing fields"])
 def test_threads_repeat_their_sums_to_the_last_bit(count, monkeypatch):
     monkeypatch.setattr(running, "LEAST_BYTES_PER_THREAD", 1)
@@ -216,3 +238,19 @@ def test_what_does_not_fit_is_refused_before_any_memory_is_touched():
 
 def test_a_quick_length_is_never_much_longer():
     assert all(least <= quick_length(least) <= 1.25 * least + 3 for least in range(1, 600))
+
+
+@seeded
+@given(st.integers(1, 12), st.integers(1, 140), st.integers(1, 400))
+def test_quadratic_forms_and_their_gradient_equal_double_precision(classes, size, count):
+    rng = np.random.default_rng([classes, size, count])
+    roots = rng.standard_normal((classes, size, 9))
+    vectors = rng.standard_normal((count, size))
+    weights = rng.standard_normal((count, classes))
+    values = forms.values_of(roots @ roots.mT, vectors)
+    gradient = forms.gradient_of(vectors, weights)
+    assert_close(values, np.square(vectors @ roots).sum(-1).T)
+    assert_close(gradient, (weights.T[:, None] * vectors.T) @ vectors)
+    with mock.patch.object(forms, "LEAST_WORK_PER_THREAD", 1):
+        assert np.array_equal(forms.values_of(roots @ roots.mT, vectors, threads=3), values)
+        assert np.array_equal(forms.gradient_of(vectors, weights, threads=3), gradient)

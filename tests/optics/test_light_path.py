@@ -12,6 +12,7 @@ from labctl.learning import scoring
 from labctl.learning.quadratic import detector_powers
 from labctl.optics import fused_light, light_path, torch_light
 from labctl.optics.geometry import default_detectors
+from labctl.optics.system import OpticalSystem
 from tests.optics.plain_model import plain_readings
 
 UNEVEN = ((0, 0, 3, 2), (2, 1, 4, 4), (5, 6, 1, 1))
@@ -102,6 +103,24 @@ def test_single_precision_equals_torch_in_double_precision(changes, little_memor
             results.append([readings, network(images), *gradients])
     for single, double in zip(*results, strict=True):
         assert (single - double).norm() < 1e-5 * double.norm()
+
+
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+def test_a_path_can_draw_and_light_its_images_itself(dtype):
+    system = OpticalSystem.of(Geometry(shape=(23, 37), distances_m=(0.01, 0.02), detectors=UNEVEN))
+    rng = np.random.default_rng(0)
+    resize = [rng.random((23, 4), np.float32), rng.random((37, 5), np.float32)]
+    beam = np.exp(6j * rng.random((23, 37))).astype(np.complex64)
+    transmission = torch.tensor(np.exp(6j * rng.random((1, 23, 37))), dtype=dtype)
+    images = torch.tensor(rng.random((2, 4, 5), np.float32), requires_grad=True)
+    drawn = torch.tensor(resize[0]) @ images @ torch.tensor(resize[1]).T * torch.tensor(beam)
+    expected = light_path.LightPath(system, (23, 37), dtype).readings(transmission, drawn)
+    found = light_path.LightPath(system, (4, 5), dtype, resize=resize, beam=beam).readings(
+        transmission, images
+    )
+    assert torch.allclose(found, expected, rtol=1e-4)
+    gradients = [torch.autograd.grad(each.sum(), images)[0] for each in (found, expected)]
+    assert (gradients[0] - gradients[1]).norm() < 1e-4 * gradients[1].norm()
 
 
 def test_fixed_masks_still_give_the_images_a_gradient():

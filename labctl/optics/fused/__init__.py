@@ -21,6 +21,9 @@ finishes a hop, applies the mask and starts the next hop: each hop costs one pas
 
 **One compilation.** `program.py` translates the steps into a table of simple instructions, and one compiled
 function (`interpreter.py`) carries out any such table. A new geometry is only a new table.
+`compilation.py` keeps the machine code in the user's cache folder.
+
+`forms.py` uses the same vectors for the detectors' quadratic forms.
 
 To compute as on a processor without AVX-512, set `NUMBA_CPU_NAME=haswell` and `NUMBA_CPU_FEATURES=+avx2,+fma`
 in the environment before Python starts.

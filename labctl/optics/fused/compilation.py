@@ -1,91 +1,128 @@
-"""Compiles the interpreter, once for each processor and version, and keeps it in the user's cache folder."""
+"""Loads machine code from the user's cache folder, and compiles it if it is not there.
 
+Only compiling imports numba, which takes a third of a second and 80 MB.
+"""
+
+import ctypes
 import hashlib
+import importlib.util
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-import numba
+import llvmlite
+import numpy as np
 import platformdirs
 from filelock import FileLock
-from numba.core import event
+from llvmlite import binding as llvm
+from numpy.typing import DTypeLike
 
-from labctl.optics.fused import butterflies, factors, instructions, interpreter, lanes, processor
+from labctl.optics.fused import processor
+from labctl.optics.fused.instructions import INSTRUCTION, PLACE, SWEEP
 from labctl.progress import Progress, no_progress
 
 STAGE = "Compiling for this processor, once"
-# numba itself notices a change only in the file of the function that it is given.
-COMPILED_MODULES = (butterflies, factors, instructions, interpreter, lanes, processor)
+# The files of this package that shape the machine code.
+INLINED = ("butterflies", "factors", "instructions", "lanes", "object_code", "processor")
+CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 _lock = threading.Lock()
-_loaded: list[Callable[..., None]] = []
 
 
-def load_kernel(progress: Progress = no_progress) -> Callable[..., None]:
-    """Returns the compiled `interpreter.run_sweeps`, which releases Python's lock while it runs.
+class CompiledFunction:
+    """A function of plain loops that numba compiles, once for each processor. It releases Python's lock.
 
-    If it is not in the cache, it is compiled, which takes some seconds and is reported to `progress`. A
-    second process waits for the first, and loads its result. Where the cache cannot be written, each process
-    compiles for itself.
+    It may not allocate, raise or return anything, and it may call only functions of its own module and of
+    `lanes.py`. A `range` needs a constant step, since a step of zero would raise. It gets each array as a
+    pointer, which it can index or give to `numba.carray`.
+
+    Args:
+        module: The full name of its module, which is imported only to compile it.
+        name: Its name there.
+        arrays: The type of each of its first arguments, which are C-contiguous arrays.
+        integers: How many further arguments it has, which are integers.
     """
-    with _lock:
-        if not _loaded:
-            with event.install_listener("numba:compile", _Announcer(progress)):
-                _loaded.append(_from_cache_or_compiled())
-        return _loaded[0]
+
+    def __init__(self, module: str, name: str, arrays: Sequence[DTypeLike], integers: int) -> None:
+        self._module = module
+        self._name = name
+        self._arrays = [np.dtype(each) for each in arrays]
+        self._integers = integers
+        self._function: Callable[..., None] | None = None
+        self._engine: Any = None
+
+    def __call__(self, *arguments: Any) -> None:
+        """Runs the function, which checks no index. An array of another type or order is refused."""
+        self.load()(*arguments)
+
+    def load(self, progress: Progress = no_progress) -> Callable[..., None]:
+        """Returns the function as machine code.
+
+        If that is not in the cache, it is compiled, which takes some seconds and is reported to `progress`. A
+        second process waits for the first, and loads its result. Where the cache cannot be written, each
+        process compiles for itself.
+        """
+        with _lock:
+            if self._function is None:
+                # The engine holds the code in memory, so it must live as long as the function.
+                self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), processor.target_machine())
+                self._engine.add_object_file(llvm.ObjectFileRef.from_data(self._machine_code(progress)))
+                self._engine.finalize_object()
+                arrays = [np.ctypeslib.ndpointer(each, flags="C_CONTIGUOUS") for each in self._arrays]
+                signature = ctypes.CFUNCTYPE(None, *arrays, *[ctypes.c_int64] * self._integers)
+                self._function = signature(self._engine.get_function_address(self._name))
+            return self._function
+
+    def cache_file(self) -> Path:
+        """Returns where the machine code for this processor, this LLVM and this source code is kept."""
+        target = (llvm.get_process_triple(), processor.NAME, processor.FEATURES, llvmlite.__version__)
+        digest = hashlib.sha256(repr((target, self._arrays, self._integers)).encode())
+        for module in (self._module, *(f"{__package__}.{name}" for name in INLINED)):
+            found = importlib.util.find_spec(module)
+            assert found is not None
+            digest.update(Path(str(found.origin)).read_bytes())
+        folder = platformdirs.user_cache_path("labctl", appauthor=False) / "kernels"
+        return folder / f"{self._name}-{digest.hexdigest()[:16]}"
+
+    def _machine_code(self, progress: Progress) -> bytes:
+        file = self.cache_file()
+        if code := _stored(file):
+            return code
+        with ExitStack() as stack:
+            with suppress(OSError):
+                file.parent.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(FileLock(file.with_suffix(".lock")))
+            if code := _stored(file):
+                return code
+            progress(STAGE, 0, 1)
+            from labctl.optics.fused.object_code import object_code
+
+            function = getattr(importlib.import_module(self._module), self._name)
+            code = object_code(function, self._arrays, self._integers)
+            with suppress(OSError):
+                file.write_bytes(hashlib.sha256(code).digest() + code)
+            progress(STAGE, 1, 1)
+            return code
 
 
-def cache_folder() -> Path:
-    """Returns the folder for this processor, this numba and this source code."""
-    digest = hashlib.sha256(f"{numba.__version__} {processor.FEATURES}".encode())
-    for module in COMPILED_MODULES:
-        digest.update(Path(str(module.__file__)).read_bytes())
-    return platformdirs.user_cache_path("labctl", appauthor=False) / "kernels" / digest.hexdigest()[:16]
-
-
-def _from_cache_or_compiled() -> Callable[..., None]:
-    folder = cache_folder()
+def _stored(file: Path) -> bytes | None:
+    """Returns the code in `file`, or None if it is missing, half written or damaged."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / "lock"):
-            return _compile(folder)
+        content = file.read_bytes()
     except OSError:
-        return _compile(None)
+        return None
+    code = content[CHECKSUM_BYTES:]
+    return code if hashlib.sha256(code).digest() == content[:CHECKSUM_BYTES] else None
 
 
-def _compile(folder: Path | None) -> Callable[..., None]:
-    tables = (instructions.SWEEP, instructions.INSTRUCTION, instructions.PLACE)
-    arrays = [numba.from_dtype(table)[::1] for table in tables]
-    signature = numba.void(*arrays, *[numba.int64] * 4)
-    settings: Any = numba.config
-    # numba reads this setting when a function is decorated, so other users of numba keep their own folder.
-    usual_folder = settings.CACHE_DIR
-    settings.CACHE_DIR = str(folder)
-    try:
-        kernel: Any = numba.njit(nogil=True, cache=folder is not None, error_model="numpy")(
-            interpreter.run_sweeps
-        )
-    finally:
-        settings.CACHE_DIR = usual_folder
-    kernel.compile(signature)
-    kernel.disable_compile()
-    compiled: Callable[..., None] = kernel
-    return compiled
+run_sweeps = CompiledFunction(f"{__package__}.interpreter", "run_sweeps", [SWEEP, INSTRUCTION, PLACE], 6)
+evaluate_forms = CompiledFunction(f"{__package__}.form_loops", "evaluate_forms", [np.float32] * 4, 3)
+sum_outer_products = CompiledFunction(f"{__package__}.form_loops", "sum_outer_products", [np.float32] * 4, 7)
 
 
-class _Announcer(event.Listener):
-    """numba tells its listeners of a compilation, but not of loading one from the cache."""
-
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
-
-    def on_start(self, event: Any) -> None:
-        self._report(event, done=0)
-
-    def on_end(self, event: Any) -> None:
-        self._report(event, done=1)
-
-    def _report(self, event: Any, done: int) -> None:
-        if event.data["dispatcher"].py_func is interpreter.run_sweeps:
-            self._progress(STAGE, done, 1)
+def load_kernel(progress: Progress = no_progress) -> None:
+    """Loads all the machine code that training and scoring need, and tells `progress` if it must compile."""
+    for function in (run_sweeps, evaluate_forms, sum_outer_products):
+        function.load(progress)

@@ -3,16 +3,17 @@
 Nothing here checks an address: `program.py` and `path.py` answer for them.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-import numba
+from numba.np.numpy_support import carray
 
 from labctl.optics.fused import butterflies, lanes
 from labctl.optics.fused.instructions import Operation
+from labctl.optics.fused.lanes import inlined
 from labctl.optics.fused.processor import LANES, SAMPLE_BYTES, VECTOR_BYTES
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+# numba wants a length for each table, but never looks at it.
+UNCHECKED_LENGTH = 1 << 30
 
 _first_stage = lanes.stage_of(butterflies.transform_and_twiddle, padded=True)
 _stage = lanes.stage_of(butterflies.transform_and_twiddle)
@@ -22,12 +23,7 @@ _last_stage_adjoint = lanes.stage_of(butterflies.inverse)
 _stage_adjoint = lanes.stage_of(butterflies.untwiddle_and_inverse)
 
 
-def _compiled(function: Function) -> Function:
-    """For functions that only compiled code calls. They are compiled as part of `run_sweeps`."""
-    return numba.extending.register_jitable(function)
-
-
-@_compiled
+@inlined
 def _read(array: int, strip: int, samples: int, stride: int, lines: int, is_real: bool) -> None:
     """Copies `lines` columns of a NumPy array into a strip."""
     for index in range(samples):
@@ -40,7 +36,7 @@ def _read(array: int, strip: int, samples: int, stride: int, lines: int, is_real
         lanes.store(target, lanes.load_real(source) if is_real else lanes.load_complex(source))
 
 
-@_compiled
+@inlined
 def _write(strip: int, array: int, samples: int, stride: int, lines: int, as_intensity: bool) -> None:
     """Copies a strip into `lines` columns of a NumPy array. It may overwrite the strip."""
     for index in range(samples):
@@ -57,7 +53,7 @@ def _write(strip: int, array: int, samples: int, stride: int, lines: int, as_int
             lanes.copy_bytes(staged, target, lines * (4 if as_intensity else 8))
 
 
-@_compiled
+@inlined
 def _turn(strip: int, plane: int, samples: int, stride: int) -> None:
     """Stores each square of `LANES` samples, transposed, in another strip of a plane."""
     for square in range((samples + LANES - 1) // LANES):
@@ -67,7 +63,7 @@ def _turn(strip: int, plane: int, samples: int, stride: int) -> None:
         lanes.transpose(source + VECTOR_BYTES, target + VECTOR_BYTES)
 
 
-@_compiled
+@inlined
 def _matrix(source: int, target: int, weights: int, columns: int, samples: int, width: int) -> None:
     """Applies a sparse matrix that has `width` weights in each row, each with the number of its column."""
     for row in range(samples):
@@ -80,7 +76,7 @@ def _matrix(source: int, target: int, weights: int, columns: int, samples: int, 
         lanes.store(target + row * SAMPLE_BYTES, total)
 
 
-@_compiled
+@inlined
 def _screen(strip: int, screen: int, kept: int, samples: int, keep: bool) -> None:
     """Multiplies a strip by a screen. With `keep`, it first saves the light that arrives."""
     for offset in range(0, samples * SAMPLE_BYTES, SAMPLE_BYTES):
@@ -90,7 +86,7 @@ def _screen(strip: int, screen: int, kept: int, samples: int, keep: bool) -> Non
         lanes.store(strip + offset, sample * lanes.load(screen + offset))
 
 
-@_compiled
+@inlined
 def _screen_adjoint(strip: int, screen: int, kept: int, gradient: int, samples: int, add: bool) -> None:
     """Multiplies a strip by a screen's conjugate. With `add`, it first adds to the screen's gradient."""
     for offset in range(0, samples * SAMPLE_BYTES, SAMPLE_BYTES):
@@ -101,7 +97,7 @@ def _screen_adjoint(strip: int, screen: int, kept: int, gradient: int, samples: 
         lanes.store(strip + offset, sample * lanes.conjugate(lanes.load(screen + offset)))
 
 
-@_compiled
+@inlined
 def _address(operand: Any, places: Any, field: int, strip: int) -> int:
     place = places[operand.area]
     address: int = place.address + field * place.per_field + operand.offset + strip * operand.per_strip
@@ -109,15 +105,27 @@ def _address(operand: Any, places: Any, field: int, strip: int) -> int:
 
 
 def run_sweeps(
-    sweeps: Any, instructions: Any, places: Any, first_field: int, end_field: int, part: int, parts: int
+    sweep_table: Any,
+    instruction_table: Any,
+    place_table: Any,
+    first_sweep: int,
+    end_sweep: int,
+    first_field: int,
+    end_field: int,
+    part: int,
+    parts: int,
 ) -> None:
-    """Takes each field from `first_field` up to `end_field` through all the `sweeps`.
+    """Takes the fields `first_field` up to `end_field` through the sweeps `first_sweep` up to `end_sweep`.
 
-    The three tables are arrays of `SWEEP`, `INSTRUCTION` and `PLACE`. Each sweep's strips are divided into
-    `parts` equal parts, of which only the one numbered `part` is computed.
+    The three tables point to arrays of `SWEEP`, `INSTRUCTION` and `PLACE`. Each sweep's strips are divided
+    into `parts` equal parts, of which only the one numbered `part` is computed.
     """
+    sweeps = carray(sweep_table, UNCHECKED_LENGTH)
+    instructions = carray(instruction_table, UNCHECKED_LENGTH)
+    places = carray(place_table, UNCHECKED_LENGTH)
     for field in range(first_field, end_field):
-        for sweep in sweeps:
+        for number in range(first_sweep, end_sweep):
+            sweep = sweeps[number]
             strips = (sweep.lines + LANES - 1) // LANES
             for strip in range(strips * part // parts, strips * (part + 1) // parts):
                 lines = min(LANES, sweep.lines - strip * LANES)

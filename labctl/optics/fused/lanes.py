@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-calls, disable-error-code="import-untyped"
+# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-calls
 """Vectors of complex numbers for numba, which has none of its own. All the LLVM code is in this file.
 
 Compiled code calls the functions marked `@_intrinsic` without their first argument, and adds and multiplies
@@ -12,7 +12,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.typing.templates import ConcreteTemplate, infer_global
-from numba.extending import lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_jitable, register_model
 
 from labctl.optics.fused.factors import RADICES
 from labctl.optics.fused.processor import LANES, SAMPLE_BYTES, VECTOR_BYTES
@@ -70,6 +70,11 @@ class _Sample:
         return _Sample(self.builder, real, self.builder.fmul(self.imag, factor, flags=_FLAGS))
 
 
+def inlined(function) -> Any:
+    """Marks a function that only compiled code calls. It is compiled as a part of its caller."""
+    return register_jitable(error_model="numpy", _nrt=False)(function)
+
+
 def _intrinsic(result, *arguments, called_as=None) -> Any:
     """Makes a function that writes LLVM code callable from numba, with these numba types."""
 
@@ -112,6 +117,11 @@ def _shuffled(builder, first, second, order):
     return builder.shuffle_vector(first, second, ir.VectorType(_INDEX, LANES)(list(order)))
 
 
+def _in_every_lane(builder, number):
+    vector = builder.insert_element(_VECTOR(None), number, _INDEX(0))
+    return _shuffled(builder, vector, vector, [0] * LANES)
+
+
 def _zipped(builder, first, second):
     """Returns two vectors that hold first[0], second[0], first[1], second[1] and so on."""
     order = [lane // 2 + LANES * (lane % 2) for lane in range(2 * LANES)]
@@ -126,6 +136,30 @@ _intrinsic(_SAMPLE, _SAMPLE, _SAMPLE, called_as=operator.mul)(lambda builder, le
 def conjugate(builder, sample):
     """Returns the complex conjugate of a sample."""
     return sample.conjugate()
+
+
+@_intrinsic(_SAMPLE)
+def zero(builder):
+    """Returns a sample of zeros."""
+    return _Sample(builder, _VECTOR(None), _VECTOR(None))
+
+
+@_intrinsic(_SAMPLE, _SAMPLE, types.float32)
+def scaled(builder, sample, number):
+    """Returns a sample times one real number."""
+    return sample._scaled(_in_every_lane(builder, number))
+
+
+@_intrinsic(_SAMPLE, _SAMPLE, _SAMPLE)
+def real_products(builder, left, right):
+    """Returns the products of two samples that each stand for `2 * LANES` real numbers."""
+    return _Sample(builder, left._scaled(right.real).real, left._scaled(right.imag).imag)
+
+
+@_intrinsic(_INT, types.CPointer(types.float32))
+def address_of(builder, pointer):
+    """Returns the address of a float32 array."""
+    return builder.ptrtoint(pointer, ir.IntType(64))
 
 
 @_intrinsic(_SAMPLE, _INT)
@@ -170,12 +204,9 @@ def store_real(builder, address, sample):
 @_intrinsic(_SAMPLE, _INT)
 def broadcast(builder, address):
     """Returns a sample that has the complex64 number at `address` in every lane."""
-    parts = []
-    for offset in (0, 4):
-        number = _read(builder, _moved(builder, address, offset), _FLOAT)
-        vector = builder.insert_element(_VECTOR(None), number, _INDEX(0))
-        parts.append(_shuffled(builder, vector, vector, [0] * LANES))
-    return _Sample(builder, *parts)
+    real = _read(builder, address, _FLOAT)
+    imag = _read(builder, _moved(builder, address, 4), _FLOAT)
+    return _Sample(builder, _in_every_lane(builder, real), _in_every_lane(builder, imag))
 
 
 @_intrinsic(_INT, _INT)

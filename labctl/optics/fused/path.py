@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from labctl.optics.fused.instructions import Area, Operation
 from labctl.optics.fused.program import Program
 from labctl.optics.fused.running import Bytes, aligned_zeros, run_program
-from labctl.optics.fused.steps import Screen, Step
+from labctl.optics.fused.steps import LineScreen, Screen, Step
 from labctl.optics.fused.sweeps import PlacedScreen, Sweep, SweepPlan, adjoint_sweeps
 
 Fields = NDArray[np.complex64]
@@ -52,9 +52,9 @@ class FusedPath:
         self._programs: dict[tuple[Operation | None, ...], Program] = {}
         self._variable: list[PlacedScreen] = []
         self._fixed: list[PackedScreen] = []
-        screens = [step for step in steps if isinstance(step, Screen)]
+        screens = [step for step in steps if isinstance(step, Screen | LineScreen)]
         for screen, place in zip(screens, self._plan.screens, strict=True):
-            if screen.fixed is None:
+            if isinstance(screen, LineScreen) or screen.fixed is None:
                 self._variable.append(place)
             else:
                 self._fixed.append(self._packed(place, screen.fixed))
@@ -64,8 +64,14 @@ class FusedPath:
         return FusedPath, (self.input_shape, self._steps)
 
     def pack(self, index: int, values: NDArray[Any]) -> PackedScreen:
-        """Returns the complex (rows, columns) `values` of the `index`-th screen that is not fixed, packed."""
-        return self._packed(self._variable[index], values)
+        """Returns the complex (rows, columns) `values` of the `index`-th screen that is not fixed, packed.
+
+        For a `LineScreen`, they are one line.
+        """
+        place = self._variable[index]
+        if place.is_line:
+            values = np.repeat(values[:, None], place.shape[1], axis=1)
+        return self._packed(place, values)
 
     def room_to_keep(self, count: int) -> Bytes:
         """Returns memory in which `forward` can keep `count` fields. It may be sliced, and used again."""
@@ -116,15 +122,15 @@ class FusedPath:
             to_input: Whether the gradient of the input fields is wanted.
 
         Returns:
-            The gradient of the input fields, or None; and that of each screen that is not fixed, summed over
-            the fields, or an empty list.
+            The gradient of the input fields, or None; and that of each `Screen` that is not fixed, summed
+            over the fields, or an empty list.
         """
         count = len(gradient)
         each_field: dict[int, NDArray[Any]] = {
             Area.INPUT: _checked(gradient, (count, *self.output_shape), np.complex64)
         }
         shared = self._screen_areas(screens)
-        has_gradients = kept is not None and bool(self._variable)
+        has_gradients = kept is not None and self.kept_bytes > 0
         if not has_gradients and not to_input:
             return None, []
         for_input = None
@@ -140,7 +146,8 @@ class FusedPath:
         run_program(program, count, threads, each_field, shared)
         if not has_gradients:
             return for_input, []
-        return for_input, [self._unpacked(place, shared[Area.GRADIENTS]) for place in self._variable]
+        places = [place for place in self._variable if not place.is_line]
+        return for_input, [self._unpacked(place, shared[Area.GRADIENTS]) for place in places]
 
     def _forward(
         self,

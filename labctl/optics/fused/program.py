@@ -79,7 +79,7 @@ class Program:
             elif write is not None:
                 self._write(write, sweep.lines)
             self.sweeps[number] = (first, len(self._rows), sweep.lines)
-        self.instructions = np.concatenate(self._rows)
+        self.instructions = np.concatenate(self._rows, dtype=INSTRUCTION)
 
     def _add(self, operation: Operation, **arguments: int | Operand) -> None:
         row = np.zeros(1, INSTRUCTION)
@@ -153,7 +153,7 @@ class Program:
         self._add(
             operation,
             target=self._strip,
-            factors=Operand(Area.SCREENS + screen.number, 0, per_strip),
+            factors=Operand(Area.SCREENS + screen.number, 0, 0 if screen.is_line else per_strip),
             kept=Operand(Area.KEPT, screen.offset or 0, per_strip),
             gradient=Operand(Area.GRADIENTS, screen.offset or 0, per_strip),
             samples=self._samples,

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.optics.fused.compilation import load_kernel
+from labctl.optics.fused.compilation import run_sweeps
 from labctl.optics.fused.instructions import PLACE, Area
 from labctl.optics.fused.program import Program
 
@@ -85,7 +85,6 @@ def _share_fields(
     program: Program, places: NDArray[Any], count: int, parts: int, gradients: Bytes | None
 ) -> None:
     """Each thread takes whole fields from start to end, and has its own planes and its own sums."""
-    kernel = load_kernel()
     gradient_bytes = 0 if gradients is None else gradients.size
     working_bytes = program.lines_bytes + program.planes_bytes
     with _borrowed(parts, working_bytes + gradient_bytes) as memory:
@@ -99,7 +98,7 @@ def _share_fields(
                 own[Area.GRADIENTS] = (memory[part].ctypes.data + working_bytes, 0)
             first = count * part // parts
             end = count * (part + 1) // parts
-            kernel(program.sweeps, program.instructions, own, first, end, 0, 1)
+            run_sweeps(program.sweeps, program.instructions, own, 0, len(program.sweeps), first, end, 0, 1)
 
         share(work, parts)
         if gradients is not None:
@@ -112,18 +111,27 @@ def _share_fields(
 
 def _share_strips(program: Program, places: NDArray[Any], count: int, parts: int) -> None:
     """The threads divide each sweep of each field, and wait for one another at its end."""
-    kernel = load_kernel()
     with _borrowed(1, program.planes_bytes + parts * program.lines_bytes) as memory:
         places[Area.PLANES] = (memory.ctypes.data, 0)
         own = np.tile(places, (parts, 1))
         lines = memory.ctypes.data + program.planes_bytes
         own["address"][:, Area.LINES] = lines + program.lines_bytes * np.arange(parts)
 
-        def work(sweep: NDArray[Any], field: int, part: int) -> None:
-            kernel(sweep, program.instructions, own[part], field, field + 1, part, parts)
+        def work(sweep: int, field: int, part: int) -> None:
+            run_sweeps(
+                program.sweeps,
+                program.instructions,
+                own[part],
+                sweep,
+                sweep + 1,
+                field,
+                field + 1,
+                part,
+                parts,
+            )
 
         for field in range(count):
-            for sweep in program.sweeps[:, None]:
+            for sweep in range(len(program.sweeps)):
                 share(partial(work, sweep, field), parts)
 
 

@@ -110,8 +110,18 @@ class Screen:
     fixed: ComplexArray | None = None
 
 
+@dataclass(frozen=True)
+class LineScreen:
+    """Multiplies every line along `axis` by one complex vector, which is given at each run.
+
+    It is numbered among the screens that are not fixed, but has no gradient.
+    """
+
+    axis: int
+
+
 LineStep = Matrix | Convolution | Transform | InverseTransform
-Step = LineStep | Screen
+Step = LineStep | LineScreen | Screen
 
 
 def selection(axis: int, side: int, chosen: NDArray[np.integer[Any]], weights: Any = 1) -> Matrix:
@@ -124,13 +134,14 @@ def selection(axis: int, side: int, chosen: NDArray[np.integer[Any]], weights: A
     return Matrix(axis, sparse.csr_array((entries, places), shape=(len(chosen), side)))
 
 
-def fourier_transform(axis: int, side: int, length: int, kept: int) -> list[Step]:
+def fourier_transform(axis: int, side: int, length: int, kept: int, weights: Any = 1) -> list[Step]:
     """Returns the steps of `numpy.fft.fft(field, length, axis)`, cropped to its first `kept` frequencies.
 
-    Lines have `side` samples before. The length must be a product of primes up to 11.
+    Lines have `side` samples before. The length must be a product of primes up to 11. The result is
+    multiplied by `weights`, which is one complex number or one for each kept frequency.
     """
     places = np.argsort(frequency_order(length))
-    return [Transform(axis, side, length), selection(axis, length, places[:kept])]
+    return [Transform(axis, side, length), selection(axis, length, places[:kept], weights)]
 
 
 def convolution_2d(shape: tuple[int, int], spectrum: ComplexArray) -> list[Step]:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from labctl.optics.fused.processor import strip_bytes, strips_of
-from labctl.optics.fused.steps import LineStep, Screen, Step
+from labctl.optics.fused.processor import LANES, strip_bytes, strips_of
+from labctl.optics.fused.steps import LineScreen, LineStep, Screen, Step
 
 
 @dataclass(frozen=True)
@@ -16,13 +16,15 @@ class PlacedScreen:
         shape: Its rows and columns.
         axis: The axis along which its strips run.
         offset: Where the light arriving at it, and its gradient, are stored among those of all the screens,
-            in bytes. It is None for a fixed screen, which needs neither.
+            in bytes. It is None for a screen that has no gradient.
+        is_line: Whether it is a `LineScreen`. Its shape and axis are then those of one strip that serves all.
     """
 
     number: int
     shape: tuple[int, int]
     axis: int
     offset: int | None
+    is_line: bool = False
 
     @property
     def size(self) -> int:
@@ -48,7 +50,7 @@ class SweepPlan:
     Attributes:
         sweeps: The sweeps, in order.
         screens: Every screen, in order.
-        kept_bytes: The size of one field at all the screens that are not fixed.
+        kept_bytes: The size of one field at all the screens that have a gradient.
         output_shape: The rows and columns of the field at the end.
 
     Raises:
@@ -61,22 +63,30 @@ class SweepPlan:
         self.kept_bytes = 0
         self._shape = list(shape)
         self._axis = 0
-        waiting: list[LineStep] = []
+        screen_count = 0
+        # Each step waits with the number that it has if it is a screen.
+        waiting: list[tuple[LineStep | LineScreen, int]] = []
         for step in steps:
             if isinstance(step, Screen):
                 self._add_line_steps(waiting)
                 waiting = []
-                self._add_screen(step)
+                self._add_screen(step, screen_count)
             else:
-                waiting.append(step)
+                waiting.append((step, screen_count))
+            if isinstance(step, Screen | LineScreen):
+                screen_count += 1
         self._add_line_steps(waiting)
         self._turn_to(0)
+        self.screens.sort(key=lambda screen: screen.number)
         self.output_shape = (self._shape[0], self._shape[1])
 
-    def _add_line_steps(self, steps: list[LineStep]) -> None:
+    def _add_line_steps(self, steps: list[tuple[LineStep | LineScreen, int]]) -> None:
         # Steps along different axes commute, so those along the present axis go first.
-        for step in sorted(steps, key=lambda step: step.axis != self._axis):
+        for step, number in sorted(steps, key=lambda entry: entry[0].axis != self._axis):
             self._turn_to(step.axis)
+            if isinstance(step, LineScreen):
+                self._place(PlacedScreen(number, (self._shape[step.axis], LANES), 0, None, is_line=True))
+                continue
             before, after = step.sides
             if before != self._shape[step.axis] or after < 1:
                 raise ValueError(
@@ -86,13 +96,16 @@ class SweepPlan:
             self._shape[step.axis] = after
             self.sweeps[-1].steps.append(step)
 
-    def _add_screen(self, screen: Screen) -> None:
+    def _add_screen(self, screen: Screen, number: int) -> None:
         offset = self.kept_bytes if screen.fixed is None else None
-        placed = PlacedScreen(len(self.screens), (self._shape[0], self._shape[1]), self._axis, offset)
+        placed = PlacedScreen(number, (self._shape[0], self._shape[1]), self._axis, offset)
         if offset is not None:
             self.kept_bytes += placed.size
-        self.screens.append(placed)
-        self.sweeps[-1].steps.append(placed)
+        self._place(placed)
+
+    def _place(self, screen: PlacedScreen) -> None:
+        self.screens.append(screen)
+        self.sweeps[-1].steps.append(screen)
 
     def _turn_to(self, axis: int) -> None:
         if axis != self._axis:
@@ -101,7 +114,7 @@ class SweepPlan:
 
 
 def adjoint_sweeps(sweeps: Sequence[Sweep], to_input: bool) -> list[Sweep]:
-    """Returns the sweeps of the adjoint. Unless it goes `to_input`, it ends at the first screen not fixed."""
+    """Returns the sweeps of the adjoint. Unless it goes `to_input`, it ends with the last gradient."""
     result = []
     for sweep in reversed(sweeps):
         samples = sweep.samples
