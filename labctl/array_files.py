@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 Array = NDArray[Any]
+Floats = NDArray[np.float64]
 Shape = tuple[int, ...]
 
 MAX_ARRAY_BYTES = 4_000_000_000

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labctl.errors import LabctlError
+from labctl.files import read_text
 
 CSV_SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_BYTES = 64_000_000
@@ -146,14 +147,7 @@ def _counts_up(values: NDArray[np.float64]) -> bool:
 
 
 def _read_lines(path: Path) -> list[str]:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise LabctlError(f"{path} is over {MAX_BYTES:,} bytes, the limit for a table of numbers.")
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise LabctlError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise LabctlError(f"{path} is not UTF-8 text. Save it again as CSV UTF-8.") from error
+    text = read_text(path, MAX_BYTES, kind="a table of numbers", save_as="as CSV UTF-8")
     if "\0" in text:
         raise LabctlError(f"{path} is not UTF-8 text. Save it again as CSV UTF-8.")
     lines = text.replace("−", "-").split("\n", MAX_LINES)

@@ -1,6 +1,6 @@
 """The error that users see, as one line and without a traceback."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 
@@ -14,6 +14,18 @@ class LabctlError(Exception):
     """Something the user can mend. The message names the cause and, where known, the remedy."""
 
 
+def require_known_format(source: object, version: int, newest: int) -> None:
+    """Raises `LabctlError`, naming `source`, if its format's `version` is later than the `newest` known."""
+    if version > newest:
+        raise LabctlError(f"{source} was written by a newer labctl. Upgrade labctl to open it.")
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    """Returns the first `most` of `names` with commas between them, and how many more there are."""
+    text = ", ".join(names[:most])
+    return f"{text} and {len(names) - most:,} more" if len(names) > most else text
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """Returns a sentence to append to a message, with its leading space.
 
@@ -24,10 +36,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
         return f" Did you mean {' or '.join(choices[match] for match in near)}?"
     if not choices:
         return ""
-    listed = ", ".join(list(choices.values())[:MAX_LISTED_NAMES])
-    if len(choices) > MAX_LISTED_NAMES:
-        listed += f" and {len(choices) - MAX_LISTED_NAMES:,} more"
-    return f" Known: {listed}."
+    return f" Known: {listed(list(choices.values()), MAX_LISTED_NAMES)}."
 
 
 @contextmanager

@@ -64,6 +64,37 @@ def write_atomically(path: Path) -> Iterator[BinaryIO]:
             partial.unlink()
 
 
+def write_file(path: Path, content: bytes | str) -> None:
+    """Writes bytes, or text in UTF-8, as `write_atomically` does. Raises `WriteError`."""
+    with write_atomically(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+def require_free_path(path: Path, *, overwrite: bool) -> None:
+    """Raises `LabctlError` if `path` is a folder, or is a file and the user has not asked to `overwrite`."""
+    if path.is_dir():
+        raise LabctlError(f"{path} is a folder. Choose another name.")
+    if path.exists() and not overwrite:
+        raise LabctlError(f"{path} exists. Choose another name, or add --overwrite.")
+
+
+def read_text(path: Path, max_bytes: int, kind: str, save_as: str) -> str:
+    """Returns the text of a user's file in UTF-8, with or without a byte-order mark.
+
+    Raises:
+        LabctlError: It cannot be read, is over `max_bytes`, or is in another encoding. The message says what
+            `kind` of file it should be, and what to `save_as`.
+    """
+    try:
+        if path.stat().st_size > max_bytes:
+            raise LabctlError(f"{path} is over {max_bytes:,} bytes, too large for {kind}.")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise LabctlError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise LabctlError(f"{path} is not UTF-8 text. Save it again {save_as}.") from error
+
+
 def replace_file(source: Path, target: Path) -> None:
     """Renames `source` to `target`, and tries again for about 3 s if that is refused.
 

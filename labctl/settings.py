@@ -9,6 +9,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from labctl.errors import LabctlError, did_you_mean
+from labctl.files import read_text
 
 MAX_TOML_BYTES = 1_000_000
 MAX_TOML_DEPTH = 32
@@ -63,14 +64,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     Raises:
         LabctlError: The file cannot be read, is over 1 MB, or is refused by `parse_toml`.
     """
-    try:
-        if path.stat().st_size > MAX_TOML_BYTES:
-            raise LabctlError(f"{path} is over {MAX_TOML_BYTES:,} bytes, too large for a settings file.")
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise LabctlError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise LabctlError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from error
+    text = read_text(path, MAX_TOML_BYTES, kind="a settings file", save_as="with the encoding UTF-8")
     return parse_toml(text, str(path))
 
 

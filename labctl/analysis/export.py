@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from labctl.analysis.results import PointResult, results_of, with_readings
 from labctl.campaign.journal import Journal
 from labctl.errors import LabctlError
-from labctl.files import write_atomically
+from labctl.files import require_free_path, write_atomically
 from labctl.store.measurement import Measurement
 from labctl.version import __version__
 
@@ -54,8 +54,7 @@ def export_campaign(name: str, file: str | Path, *, overwrite: bool = False) -> 
     writers = {".csv": _write_csv, ".nc": _write_netcdf}
     if path.suffix.lower() not in writers:
         raise LabctlError(f"Cannot export to {path}: the name must end in .csv, or in .nc for netCDF.")
-    if path.exists() and not overwrite:
-        raise LabctlError(f"{path} exists. Choose another name, or add --overwrite.")
+    require_free_path(path, overwrite=overwrite)
     results = results_of(journal)
     write = writers[path.suffix.lower()]
     with write_atomically(path) as output:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from labctl.analysis.results import MaskResult, ResultGroup, grouped, with_readings
 from labctl.analysis.variants import RecipeVariant, sweeps_of, variants_of
-from labctl.campaign.context import bench_title
+from labctl.bench_labels import bench_label
 from labctl.campaign.file import RECIPE_SETTINGS
 from labctl.campaign.journal import Journal
 from labctl.campaign.links import linked_measurements
@@ -22,8 +22,9 @@ MAX_PANELS = 12
 MAX_ROWS_OF_PICTURES = 6
 MAX_MASKS_IN_A_ROW = 8
 MASKS_OF_ONE_RECIPE = 5
+NOTHING_YET = "No mask that can be compared has been measured yet."
 
-Item = TypeVar("Item")
+Drawn = TypeVar("Drawn")
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def _gaps(groups: list[ResultGroup]) -> ReportFigure:
 def _fronts(groups: list[ResultGroup]) -> ReportFigure:
     heading = "Accuracy against roughness"
     if not groups:
-        return ReportFigure("pareto", heading, "No mask that can be compared has been measured yet.")
+        return ReportFigure("pareto", heading, NOTHING_YET)
     groups, cut = _first(groups, MAX_PANELS)
     caption = "Each line joins the masks that no smoother mask beats, in the model or on the bench."
     panels = [_mask_panel(group.title, group.masks) for group in groups]
@@ -135,7 +136,7 @@ def _gallery(groups: list[ResultGroup]) -> ReportFigure:
         if pictures:
             rows.append(("\n".join(group.title for group in same[:MAX_ROWS_OF_PICTURES]), pictures))
     if not groups:
-        caption = "No mask that can be compared has been measured yet."
+        caption = NOTHING_YET
     return ReportFigure("masks", "Masks", caption + cut, plots.gallery_figure(rows) if rows else None)
 
 
@@ -154,7 +155,7 @@ def _gallery_variants(group: ResultGroup) -> list[RecipeVariant]:
 def _confusions(groups: list[ResultGroup]) -> ReportFigure:
     heading = "Confusion matrices"
     if not groups:
-        return ReportFigure("confusion", heading, "No mask that can be compared has been measured yet.")
+        return ReportFigure("confusion", heading, NOTHING_YET)
     groups, cut = _first(groups, MAX_ROWS_OF_PICTURES)
     rows = []
     for group in groups:
@@ -173,7 +174,7 @@ def _drift(journal: Journal) -> ReportFigure:
     measurements = linked_measurements(journal, [check.link for check in checks])
     start = datetime.fromisoformat(measurements[0].taken_at)
     pairs = zip(checks, measurements, strict=True)
-    by_bench = grouped(pairs, lambda pair: bench_title(pair[1].bench, pair[1].simulated))
+    by_bench = grouped(pairs, lambda pair: bench_label(pair[1].bench, pair[1].simulated))
     tracks = []
     for bench, own in by_bench.items():
         times = [datetime.fromisoformat(measurement.taken_at) for _, measurement in own]
@@ -194,7 +195,7 @@ def _drift(journal: Journal) -> ReportFigure:
     return ReportFigure("drift", heading, caption + cut, plots.drift_figure(tracks, limit))
 
 
-def _first(items: list[Item], most: int) -> tuple[list[Item], str]:
+def _first(items: list[Drawn], most: int) -> tuple[list[Drawn], str]:
     """Returns as many as can be drawn, and a sentence for the caption if some cannot."""
     if len(items) <= most:
         return items, ""

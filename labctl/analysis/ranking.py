@@ -4,13 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from labctl.analysis.results import ResultGroup
+from labctl.array_files import Floats
 from labctl.campaign.predictors import PREDICTORS
-
-Values = NDArray[np.float64]
 
 # With fewer, a bootstrap's interval is itself not to be trusted.
 MIN_MASKS = 10
@@ -72,7 +70,7 @@ def rankings_of(groups: list[ResultGroup]) -> list[Ranking]:
 
 
 def rank(
-    title: str, gaps: Values, predictors: Mapping[str, Values], resamples: int = MOST_RESAMPLES
+    title: str, gaps: Floats, predictors: Mapping[str, Floats], resamples: int = MOST_RESAMPLES
 ) -> Ranking:
     """Returns the ranking of `predictors` by their correlation with `gaps`, under this `title`.
 
@@ -114,7 +112,7 @@ def rank(
     return Ranking(title, count, scores, error_of_the_mean, " ".join(sentences))
 
 
-def held_out_error(values: Values, gaps: Values) -> float:
+def held_out_error(values: Floats, gaps: Floats) -> float:
     """Returns the mean error with which a line through the other masks' `values` predicts each of `gaps`."""
     x = values - values.mean()
     y = gaps - gaps.mean()
@@ -155,13 +153,13 @@ def _rank_group(group: ResultGroup, resamples: int) -> Ranking:
     )
 
 
-def _unit_ranks(rows: Values) -> Values:
+def _unit_ranks(rows: Floats) -> Floats:
     """Ranks each row, centred and of length one, so that the product of two rows is their correlation."""
     ranks = rankdata(rows, axis=1) - (rows.shape[1] + 1) / 2
     return np.asarray(ranks / np.maximum(np.linalg.norm(ranks, axis=1, keepdims=True), 1e-12))
 
 
-def _interval(values: Values) -> tuple[float, float]:
+def _interval(values: Floats) -> tuple[float, float]:
     low, high = np.percentile(values, ENDS_OF_95)
     return float(low), float(high)
 

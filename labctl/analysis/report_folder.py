@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from labctl.errors import LabctlError
-from labctl.files import write_atomically
+from labctl.files import write_file
 from labctl.settings import Settings
 
 PAGE = "report.html"
@@ -44,8 +44,7 @@ def write_report_files(folder: Path, files: Mapping[str, bytes | None], *, overw
     # Both reports are listed meanwhile, so that an interruption leaves no file that seems to be the user's.
     _write_manifest(folder, known | new_hashes)
     for name, content in new.items():
-        with write_atomically(folder / name) as file:
-            file.write(content)
+        write_file(folder / name, content)
     for path in stale:
         path.unlink()
     _write_manifest(folder, new_hashes)
@@ -79,8 +78,7 @@ def _hashes_without_manifest(folder: Path, names: list[str]) -> set[str]:
 
 
 def _write_manifest(folder: Path, hashes: set[str]) -> None:
-    with write_atomically(folder / MANIFEST) as file:
-        file.write(_Manifest(hashes=sorted(hashes)).model_dump_json().encode())
+    write_file(folder / MANIFEST, _Manifest(hashes=sorted(hashes)).model_dump_json())
 
 
 def _hash(content: bytes) -> str:

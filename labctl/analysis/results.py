@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from labctl.campaign.context import bench_title
+from labctl.bench_labels import bench_label
 from labctl.campaign.entries import MeasuredPoint
 from labctl.campaign.journal import Journal
 from labctl.campaign.links import linked_measurements
@@ -192,5 +192,5 @@ def _conditions(measurement: Measurement) -> Conditions:
 
 
 def _title(conditions: Conditions) -> str:
-    bench = bench_title(conditions.bench, conditions.simulated)
+    bench = bench_label(conditions.bench, conditions.simulated)
     return f"{bench}, {conditions.dataset}, corrections: {conditions.corrections}"

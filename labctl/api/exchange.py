@@ -35,15 +35,16 @@ from labctl.exchange.mask_npz import Extras
 from labctl.exchange.mask_source import MaskSource, read_source
 from labctl.exchange.panels import phases_on_panels, require_uncalibrated_pictures
 from labctl.exchange.printed import Material
-from labctl.files import write_atomically
+from labctl.files import require_free_path, write_atomically
 from labctl.learning.datasets import Dataset
 from labctl.measuring.deploy import require_fit
 from labctl.optics.feasibility import why_geometry_cannot_work
 from labctl.service.connection import find_service, observe
 from labctl.settings import read_toml
 from labctl.store.calibration import Calibration
+from labctl.store.catalogue import require_free_name
 from labctl.store.mask import Mask
-from labctl.store.masks import load_mask, require_free_name, save_mask
+from labctl.store.masks import load_mask, save_mask
 from labctl.store.origin import AdaptedOrigin, ImportedFrom, Origin
 
 __all__ = ["Exported", "export_mask", "import_mask"]
@@ -235,14 +236,7 @@ def _corrections_in_use(bench: BenchLike, config: BenchConfig, level: Level) -> 
 
 def _write(pending: list[PendingFile], overwrite: bool) -> None:
     for each in pending:
-        path = each.exported.path
-        if path.is_dir():
-            raise LabctlError(f"{path} is a folder. Choose another name.")
-        if path.exists() and not overwrite:
-            raise LabctlError(f"{path} exists. Choose another name, or add --overwrite.")
+        require_free_path(each.exported.path, overwrite=overwrite)
     for each in pending:
-        try:
-            with write_atomically(each.exported.path) as stream:
-                each.write(stream)
-        except OSError as error:
-            raise LabctlError(f"Cannot write {each.exported.path}: {error.strerror}.") from error
+        with write_atomically(each.exported.path) as stream:
+            each.write(stream)

@@ -5,8 +5,9 @@ from collections import Counter
 from contextlib import suppress
 
 from labctl.acquire.watch import TableWatch
+from labctl.bench_labels import bench_label
 from labctl.campaign.bench_work import BenchWork
-from labctl.campaign.context import RunContext, bench_title, one_line, raise_if_storage_failed
+from labctl.campaign.context import RunContext, one_line, raise_if_storage_failed
 from labctl.campaign.schedule import BenchSchedule, BenchTask
 from labctl.campaign.stability import require_light
 from labctl.campaign.training import TrainingQueue
@@ -35,7 +36,7 @@ class BenchRunner:
     def __init__(self, context: RunContext, config: BenchConfig, trainings: TrainingQueue) -> None:
         self._context = context
         self._config = config
-        self._title = bench_title(config.name, config.simulated)
+        self._title = bench_label(config.name, config.simulated)
         self._watch = TableWatch()
         self._schedule = BenchSchedule(context, BenchWork(context, config, self._watch), trainings)
         self._failures: Counter[str] = Counter()

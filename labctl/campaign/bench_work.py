@@ -14,7 +14,8 @@ from labctl.acquire.watch import TableWatch
 from labctl.api.adapting import adapt, twin_accuracy, twin_corrections
 from labctl.api.calibrating import calibrate
 from labctl.api.twin_model import model_sample
-from labctl.campaign.context import RunContext, bench_title
+from labctl.bench_labels import bench_label
+from labctl.campaign.context import RunContext
 from labctl.campaign.drift import DriftEvidence, DriftReason, find_drift
 from labctl.campaign.entries import (
     CampaignPoint,
@@ -74,7 +75,7 @@ class BenchWork:
 
     def __init__(self, context: RunContext, config: BenchConfig, watch: TableWatch) -> None:
         self.config = config
-        self.title = bench_title(config.name, config.simulated)
+        self.title = bench_label(config.name, config.simulated)
         self._context = context
         self._journal = context.journal
         self._options = context.options

@@ -78,8 +78,3 @@ def one_line(error: Exception) -> str:
     """Returns the message of `error` on one line, with its type if it is not one of labctl's own."""
     text = " ".join(str(error).split())
     return text if isinstance(error, LabctlError) else f"{type(error).__name__}: {text}"
-
-
-def bench_title(name: str, simulated: bool) -> str:
-    """Returns a bench's `name` for messages and figures, marked if it is `simulated`."""
-    return f"{name} (simulated)" if simulated else name

@@ -21,7 +21,7 @@ TRAINING_KEYS = ("recipe", "seed", *RECIPE_SETTINGS)
 AXES = ("bench", "corrections", "dataset", "mask", "adapt", *TRAINING_KEYS)
 
 # The values on each axis. A sweep is every combination of them.
-Sweep = dict[str, list[Any]]
+SweepAxes = dict[str, list[Any]]
 
 
 class ReferenceOptions(Settings):
@@ -72,7 +72,7 @@ class CampaignFile:
 
     path: Path
     options: CampaignOptions
-    sweeps: list[Sweep]
+    sweeps: list[SweepAxes]
 
     @property
     def name(self) -> str:
@@ -134,7 +134,7 @@ def blaming(where: str) -> Iterator[None]:
         raise LabctlError(f"{where}: {error}") from error
 
 
-def _sweep(shared: dict[str, Any], own: dict[str, Any], where: str) -> Sweep:
+def _sweep(shared: dict[str, Any], own: dict[str, Any], where: str) -> SweepAxes:
     for key in own:
         if key in CampaignOptions.model_fields:
             raise LabctlError(f"{where}: {key} holds for the whole campaign. Move it above the first table.")

@@ -70,11 +70,10 @@ class TrainingQueue:
         """
         context = self._context
         started_s = time.perf_counter()
-        failure = self._attempt(training)
-        for _ in range(context.options.retries):
+        for _ in range(1 + context.options.retries):
+            failure = self._attempt(training)
             if failure is None:
                 break
-            failure = self._attempt(training)
         if failure is None:
             context.journal.end_training(training.mask, time.perf_counter() - started_s)
         else:

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from labctl.bench_labels import bench_label
 from labctl.cli.common import JsonOption, print_blocks, print_json, print_table
 from labctl.errors import LabctlError
 from labctl.progress import duration, progress_bar
@@ -45,20 +46,18 @@ def run(
     from labctl.campaign.runner import plan_campaign, run_campaign
 
     if not dry_run:
-        options: dict[str, Any] = {
-            "scheduler": scheduler,
-            "device": device,
-            "benches_at_once": benches_at_once,
-        }
         if name is None:
             name = read_campaign(file.expanduser()).name
-        return _run_and_print(partial(run_campaign, file, name=name, **options), name, json)
+        work = partial(run_campaign, file, name=name, scheduler=scheduler, device=device)
+        _run_and_print(work, name, benches_at_once, json)
+        return
     estimate = plan_campaign(file)
     for warning in estimate.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
     if json:
-        return print_json(asdict(estimate) | {"seconds": estimate.seconds})
-    return _print_estimate(estimate)
+        print_json(asdict(estimate) | {"seconds": estimate.seconds})
+    else:
+        _print_estimate(estimate)
 
 
 @app.command()
@@ -73,8 +72,8 @@ def resume(
     """Go on at the batch where a campaign stopped, and try its failed steps again."""
     from labctl.campaign.runner import resume_campaign
 
-    options: dict[str, Any] = {"scheduler": scheduler, "device": device, "benches_at_once": benches_at_once}
-    _run_and_print(partial(resume_campaign, name, as_started=as_started, **options), name, json)
+    work = partial(resume_campaign, name, as_started=as_started, scheduler=scheduler, device=device)
+    _run_and_print(work, name, benches_at_once, json)
 
 
 @app.command()
@@ -86,18 +85,17 @@ def status(
     from labctl.campaign.status import campaign_status, list_campaigns
 
     if name is not None:
-        found = campaign_status(name)
-        return print_json(asdict(found)) if json else print_blocks(facts.campaign(found))
+        _print_status(campaign_status(name), json)
+        return
     listing = list_campaigns()
     for problem in listing.unreadable:
         print(f"Warning: {problem}", file=sys.stderr)
     if json:
         print_json(asdict(listing))
     elif listing.campaigns:
-        print_table(*facts.Table.of([facts.campaign_row(campaign) for campaign in listing.campaigns]))
+        print_table(*facts.TextTable.of([facts.campaign_row(campaign) for campaign in listing.campaigns]))
     elif not listing.unreadable:
         print("No campaigns yet. To start one, see: labctl campaign run --help")
-    return None
 
 
 @app.command()
@@ -115,10 +113,11 @@ def report(
     written = report_campaign(name, out, overwrite=overwrite)
     if json:
         files = {"page": str(written.page), "figures": list(map(str, written.figures))}
-        return print_json(files | {"rankings": list(map(asdict, written.rankings))})
+        print_json(files | {"rankings": list(map(asdict, written.rankings))})
+        return
     for ranking in written.rankings:
         print(f"{ranking.title}\n  {ranking.verdict}")
-    return print(f"Wrote {written.page}, and its figures beside it.")
+    print(f"Wrote {written.page}, and its figures beside it.")
 
 
 @app.command()
@@ -133,27 +132,27 @@ def export(
 
     rows = export_campaign(name, file, overwrite=overwrite)
     if json:
-        return print_json({"file": str(file), "measurements": rows})
-    return print(f"Wrote {rows:,} measurements to {file}.")
+        print_json({"file": str(file), "measurements": rows})
+    else:
+        print(f"Wrote {rows:,} measurements to {file}.")
 
 
-def _run_and_print(work: Callable[..., "CampaignStatus"], name: str, json: bool) -> None:
+def _run_and_print(work: Callable[..., "CampaignStatus"], name: str, at_once: int | None, json: bool) -> None:
     from labctl.campaign.journal import Journal, campaign_command
 
     again = campaign_command("resume", name)
     try:
         with progress_bar() as progress:
-            ended = work(progress=progress, log=lambda text: print(text, file=sys.stderr))
+            ended = work(
+                benches_at_once=at_once, progress=progress, log=lambda text: print(text, file=sys.stderr)
+            )
     except KeyboardInterrupt:
         if Journal.called(name).exists():
             print(f"Stopped, with nothing lost. To go on: {again}", file=sys.stderr)
         else:
             print("Stopped, with nothing lost. To go on, run the same command again.", file=sys.stderr)
         raise typer.Exit(130) from None
-    if json:
-        print_json(asdict(ended))
-    else:
-        print_blocks(facts.campaign(ended))
+    _print_status(ended, json)
     for bench in ended.benches:
         if bench.trouble:
             raise LabctlError(f"Bench {bench.name} stopped. {bench.trouble} Then go on with: {again}")
@@ -162,6 +161,13 @@ def _run_and_print(work: Callable[..., "CampaignStatus"], name: str, json: bool)
         raise LabctlError(f"{failed}. To try them again: {again}")
     if not json:
         print(f"For the results: {campaign_command('report', ended.name)}")
+
+
+def _print_status(status: "CampaignStatus", json: bool) -> None:
+    if json:
+        print_json(asdict(status))
+    else:
+        print_blocks(facts.campaign(status))
 
 
 def _print_estimate(estimate: "CampaignEstimate") -> None:
@@ -178,5 +184,4 @@ def _print_estimate(estimate: "CampaignEstimate") -> None:
         print(f"{name:<14}{text}")
     print(f"Of that time, training on one core takes {duration(estimate.training_seconds)}, and")
     for name, seconds in estimate.bench_seconds.items():
-        mark = " (simulated)" if name in estimate.simulated_benches else ""
-        print(f"  bench {name}{mark} {duration(seconds)}")
+        print(f"  bench {bench_label(name, name in estimate.simulated_benches)} {duration(seconds)}")

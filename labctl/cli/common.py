@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from labctl.views.facts import Block, Table
+from labctl.views.facts import Block, TextTable
 
 BENCH_HELP = "A bench file or a preset. By default LABCTL_BENCH, else that of `labctl bench use`, else sim."
 BenchOption = Annotated[str | None, typer.Option("--bench", help=BENCH_HELP)]
@@ -18,11 +18,6 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.
 def bench_words(bench: str | None) -> list[str]:
     """Returns the words by which a suggested command gets the same bench as this one."""
     return ["--bench", bench] if bench else []
-
-
-def simulated_note(simulated: bool) -> str:
-    """Returns what follows the name of a bench to say that it is simulated, with its leading space."""
-    return " (simulated)" if simulated else ""
 
 
 def print_json(result: Mapping[str, Any]) -> None:
@@ -51,7 +46,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numbers: b
 def print_blocks(blocks: Iterable[Block]) -> None:
     """Prints sentences, tables and lists of named values, in order."""
     for block in blocks:
-        if isinstance(block, Table):
+        if isinstance(block, TextTable):
             print_table(*block)
         elif isinstance(block, dict):
             width = max(map(len, block))

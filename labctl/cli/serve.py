@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from labctl.cli.common import BenchOption, JsonOption, print_json, print_table, simulated_note
+from labctl.bench_labels import bench_label
+from labctl.cli.common import BenchOption, JsonOption, print_json, print_table
 from labctl.errors import LabctlError
 from labctl.shell import labctl_command
 
@@ -73,7 +74,7 @@ def status(bench: BenchOption = None, as_json: JsonOption = False) -> None:
         return
     held_by = f"{holder.name}, for {holder.held_s:.0f} s" if holder else "nobody"
     interlock = f"LATCHED ({state.interlock})" if state.interlock else "clear"
-    print(f"Bench      {config.name}{simulated_note(config.simulated)} at {observer.address}")
+    print(f"Bench      {bench_label(config.name, config.simulated)} at {observer.address}")
     print(f"Held by    {held_by}")
     print(f"Showing    {state.label or 'no named mask'}")
     print(f"Interlock  {interlock}")
@@ -92,22 +93,22 @@ def watch(
 
     import cv2
 
-    from labctl.files import write_atomically
+    from labctl.files import write_file
     from labctl.service.connection import observe
 
     if image and image.suffix.lower() != ".png":
         raise LabctlError(f"{image} does not end in .png.")
     with observe(bench) as observer:
-        note = simulated_note(observer.status()[0].config.simulated)
+        simulated = observer.status()[0].config.simulated
         seen = 0
         while frames is None or seen < frames:
             if frame := observer.new_frame():
                 seen += 1
                 if image:
-                    with write_atomically(image) as file:
-                        file.write(cv2.imencode(".png", frame.counts)[1].tobytes())
+                    write_file(image, cv2.imencode(".png", frame.counts)[1].tobytes())
+                title = bench_label(f"Frame {frame.sequence}", simulated)
                 print(
-                    f"Frame {frame.sequence}{note}: {frame.exposure_s * 1e3:.3g} ms, mean "
+                    f"{title}: {frame.exposure_s * 1e3:.3g} ms, mean "
                     f"{frame.counts.mean():.1f}, peak {frame.counts.max()} of {frame.saturation_level}",
                     flush=True,
                 )
@@ -150,7 +151,7 @@ def _switch_off(bench: str | None) -> None:
     problems = [f"Bench {result.bench}: {result.problem}" for result in results if result.problem]
     darkened = {result.bench for result in results if result.darkened}
     for result in results:
-        subject = f"Bench {result.bench}{simulated_note(result.simulated)}"
+        subject = f"Bench {bench_label(result.bench, result.simulated)}"
         if result.darkened:
             print(f"{subject}: {' and '.join(DARK[device] for device in result.darkened)}.")
         elif not result.problem and result.bench not in darkened:

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
+from labctl.bench_labels import bench_label
 from labctl.cli.bench import app as bench_commands
-from labctl.cli.common import BenchOption, JsonOption, print_json, simulated_note
+from labctl.cli.common import BenchOption, JsonOption, print_json
 from labctl.progress import progress_bar
 
 app = typer.Typer()
@@ -59,7 +60,7 @@ def doctor(bench: BenchOption = None, json: JsonOption = False) -> None:
     if json:
         print_json({**asdict(checkup), "failed": failed, "skipped": skipped})
     else:
-        print(f"Bench {checkup.bench}{simulated_note(checkup.simulated).upper()}")
+        print(f"Bench {bench_label(checkup.bench, checkup.simulated, loud=True)}")
         width = max(len(finding.subject) for finding in checkup.findings)
         for finding in checkup.findings:
             verdict = finding.verdict.upper() if finding.verdict == "failed" else finding.verdict
@@ -90,6 +91,6 @@ def focus(
         print_json({"bench": config.name, "simulated": config.simulated, **vars(found)})
     else:
         print(
-            f"Bench {config.name}{simulated_note(config.simulated).upper()}: the detector plane is at "
+            f"Bench {bench_label(config.name, config.simulated, loud=True)}: the detector plane is at "
             f"{found.position_m * 1e3:.2f} mm. The stage has moved there from {found.start_m * 1e3:.2f} mm."
         )

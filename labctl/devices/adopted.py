@@ -15,6 +15,8 @@ from labctl.settings import Settings, first_difference
 
 # Of what a device says about itself. A new firmware or library leaves it the same device.
 IDENTIFYING = ("model", "serial", "monitor", "device", "seed")
+ADOPTED_FILE = "calibration.zip"
+DAMAGE = (zipfile.BadZipFile, KeyError, ValueError, LabctlError)
 
 
 def table_key(status: BenchStatus) -> dict[str, Any]:
@@ -44,6 +46,13 @@ class CalibrationHeader(Settings):
     table: dict[str, Any]
 
 
+def read_adopted(path: Path) -> tuple[CalibrationHeader, bytes]:
+    """Returns the header and the document in a bench's calibration file. Raises one of `DAMAGE`."""
+    with zipfile.ZipFile(path) as archive:
+        header = CalibrationHeader.parse(json.loads(archive.read("label.json")), "its header")
+        return header, archive.read("document")
+
+
 class ActiveCalibration:
     """The calibration in use on a bench. One that is damaged or was made on another table is set aside.
 
@@ -53,7 +62,7 @@ class ActiveCalibration:
     """
 
     def __init__(self, folder: Path, table: dict[str, Any]) -> None:
-        self._path = folder / "calibration.zip"
+        self._path = folder / ADOPTED_FILE
         self._table = table
         self.id: str | None = None
         self.timing: Timing | None = None
@@ -79,10 +88,8 @@ class ActiveCalibration:
 
     def _load(self) -> None:
         try:
-            with zipfile.ZipFile(self._path) as archive:
-                header = CalibrationHeader.parse(json.loads(archive.read("label.json")), "its header")
-                document = archive.read("document")
-        except (zipfile.BadZipFile, KeyError, ValueError, LabctlError) as error:
+            header, document = read_adopted(self._path)
+        except DAMAGE as error:
             self.set_aside = f"{self._path} is damaged or from a newer labctl ({error})"
             return
         if changed := first_difference(header.table, self._table):

@@ -9,7 +9,7 @@ from labctl.devices.config import BenchConfig
 from labctl.devices.names import benches_folder
 from labctl.devices.served import running_services
 from labctl.errors import LabctlError
-from labctl.files import write_atomically
+from labctl.files import write_file
 from labctl.settings import Settings
 from labctl.shell import labctl_command, quoted
 
@@ -87,8 +87,7 @@ def standing_choice() -> str | None:
 def use_bench(bench: str | Path) -> BenchConfig:
     """Makes a preset or a bench file the workspace's choice, and returns its settings."""
     config = load_bench(bench).in_workspace()
-    with write_atomically(_choice_file()) as file:
-        file.write(_StoredChoice(bench=config.argument).model_dump_json().encode())
+    write_file(_choice_file(), _StoredChoice(bench=config.argument).model_dump_json())
     return config
 
 

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from labctl.files import write_atomically
+from labctl.files import write_file
 
 # The system's sleep overshoots by up to about this much, so the end of a wait is polled.
 POLLED_S = 0.001
@@ -45,8 +45,7 @@ class VirtualClock:
         """Stores the time in the clock's file, if it has one."""
         # Another command may have run the same bench further meanwhile.
         if self._file and self._now_s > self._saved_s():
-            with write_atomically(self._file) as file:
-                file.write(repr(self._now_s).encode())
+            write_file(self._file, repr(self._now_s))
 
     def _saved_s(self) -> float:
         with suppress(FileNotFoundError, ValueError):

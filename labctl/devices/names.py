@@ -16,7 +16,7 @@ from filelock import FileLock
 from pydantic import BaseModel
 
 from labctl.devices.presets import preset_names
-from labctl.files import home, write_atomically
+from labctl.files import home, write_file
 
 # The prefix keeps a bench called "aux" or "con" legal on Windows.
 FOLDER_PREFIX = "bench-"
@@ -77,8 +77,7 @@ def claim_name(claim: Claim) -> str:
                 # These settings bear the workspace's name already, in place of the file's.
                 claim = claim.model_copy(update={"stated_name": claims[name].stated_name})
             if claims.get(name) != claim:
-                with write_atomically(state_folder(name) / CLAIM_FILE) as file:
-                    file.write(claim.model_dump_json().encode())
+                write_file(state_folder(name) / CLAIM_FILE, claim.model_dump_json())
     return name
 
 

@@ -13,7 +13,7 @@ from labctl.devices.config import BenchConfig
 from labctl.devices.names import MAX_STEM, name_from_file
 from labctl.devices.presets import preset_names
 from labctl.errors import LabctlError
-from labctl.files import write_atomically
+from labctl.files import write_file
 from labctl.optics.geometry import MAX_LAYERS, Side
 from labctl.settings import Settings
 
@@ -84,8 +84,7 @@ def write_bench_file(path: Path, like: str | Path | None = None, **layout: Any) 
     config = BenchConfig.parse(tomllib.loads(text), "init")
     if path.exists():
         raise LabctlError(f"{path} exists already, and is left as it is. Give another file name.")
-    with write_atomically(path) as file:
-        file.write(text.encode())
+    write_file(path, text)
     return config
 
 

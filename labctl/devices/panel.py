@@ -60,7 +60,8 @@ class Panel:
     def draw(self, pattern_id: str, pattern: Pattern) -> None:
         """Draws a checked pattern over the picture, which then has to be sent again."""
         self.sent_at_failures = None
-        levels, box = pattern.levels, box_of(pattern)
+        levels = pattern.levels
+        box = box_of(pattern)
         if levels.shape == self.levels.shape and not levels.flags.writeable and levels.flags.c_contiguous:
             # Nobody can change it, so it serves as the panel's frame until part of that is drawn over.
             self.levels = levels

@@ -16,7 +16,7 @@ from labctl.devices.protocols import Device, DeviceError, InterlockTripped, Lase
 from labctl.devices.switch_off_notes import OBEYED, leave_note, new_note, read_note
 from labctl.devices.worker import DeviceWorker
 from labctl.errors import LabctlError
-from labctl.files import write_atomically
+from labctl.files import write_file
 
 WATCH_PERIOD_S = 0.25
 LightSource = TypeVar("LightSource", Shutter, Laser)
@@ -291,8 +291,7 @@ class SafetyMonitor:
         try:
             with self._latch_file_lock:
                 if (cause := self.interlock) and not self._latch_file.exists():
-                    with write_atomically(self._latch_file) as file:
-                        file.write(cause.encode())
+                    write_file(self._latch_file, cause)
         except (OSError, LabctlError) as error:
             log.error("The latch will not outlast this service: %s", error)
 

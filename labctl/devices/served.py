@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from labctl.devices.config import BenchConfig, ServiceConfig
 from labctl.devices.names import benches_folder
-from labctl.files import write_atomically
+from labctl.files import write_file
 
 RECORD_FILE = "service.json"
 
@@ -99,8 +99,7 @@ class ServiceSlot:
     def publish(self, record: ServiceRecord) -> None:
         """Tells clients where the service listens."""
         if record != self.record():
-            with write_atomically(self._folder / RECORD_FILE) as file:
-                file.write(record.model_dump_json().encode())
+            write_file(self._folder / RECORD_FILE, record.model_dump_json())
 
 
 def running_services() -> list[ServiceRecord]:

@@ -1,10 +1,15 @@
 """What is known of a bench, and its calibration, without opening any of its devices."""
 
-import json
-import zipfile
-from typing import Any
+from contextlib import suppress
 
-from labctl.devices.adopted import IDENTIFYING, ActiveCalibration, table_key
+from labctl.devices.adopted import (
+    ADOPTED_FILE,
+    DAMAGE,
+    IDENTIFYING,
+    ActiveCalibration,
+    read_adopted,
+    table_key,
+)
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchStatus
 
@@ -16,7 +21,10 @@ def stored_status(config: BenchConfig) -> tuple[BenchStatus, bytes | None]:
     then, the calibration is set aside, as the service would do. With no calibration, the camera's fields
     of the status hold placeholders.
     """
-    table = _calibrated_table(config)
+    table = {}
+    # `ActiveCalibration` reports a damaged file.
+    with suppress(FileNotFoundError, *DAMAGE):
+        table = read_adopted(config.state_dir / ADOPTED_FILE)[0].table
     identities = {}
     for name in ("camera", *config.slms):
         device = table.get(f"device {name}", {})
@@ -34,12 +42,3 @@ def stored_status(config: BenchConfig) -> tuple[BenchStatus, bytes | None]:
     adopted = ActiveCalibration(config.state_dir, table_key(status))
     calibration = {"calibration": adopted.id, "calibration_set_aside": adopted.set_aside}
     return status.model_copy(update=calibration), adopted.document
-
-
-def _calibrated_table(config: BenchConfig) -> dict[str, Any]:
-    try:
-        with zipfile.ZipFile(config.state_dir / "calibration.zip") as archive:
-            return dict(json.loads(archive.read("label.json"))["table"])
-    except (FileNotFoundError, zipfile.BadZipFile, KeyError, ValueError):
-        # `ActiveCalibration` reports a damaged file.
-        return {}

@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from labctl.files import write_atomically
+from labctl.files import write_file
 
 # In a bench's folder. The command leaves the first, even if it reaches no service, and a service the second.
 ASKED = "laser-off-asked"
@@ -18,8 +18,8 @@ def new_note(asker: str) -> str:
 
 def leave_note(path: Path, note: str) -> None:
     """Replaces the note at `path`. A disk that cannot be written is no reason to fail a switch-off."""
-    with suppress(OSError), write_atomically(path) as file:
-        file.write(note.encode())
+    with suppress(OSError):
+        write_file(path, note)
 
 
 def read_note(path: Path) -> str | None:

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from labctl.array_files import LOSSLESS_SUFFIXES, Array, is_hidden, natural_order
-from labctl.errors import LabctlError, did_you_mean
+from labctl.errors import LabctlError, did_you_mean, listed
 from labctl.optics.geometry import MAX_LAYERS
 
 MAX_NAMES_LISTED = 12
@@ -86,12 +86,9 @@ def _matches(name: str, pattern: str) -> bool:
 
 
 def _require_series(place: Path, names: list[str], remedy: str) -> None:
-    if _differ_only_in_numbers(names):
-        return
-    listed = ", ".join(sorted(names)[:MAX_NAMES_LISTED])
-    if len(names) > MAX_NAMES_LISTED:
-        listed += f" and {len(names) - MAX_NAMES_LISTED} more"
-    raise LabctlError(f"{place} has {listed}: which are layers is ambiguous. {remedy}")
+    if not _differ_only_in_numbers(names):
+        found = listed(sorted(names), MAX_NAMES_LISTED)
+        raise LabctlError(f"{place} has {found}: which are layers is ambiguous. {remedy}")
 
 
 def _differ_only_in_numbers(names: list[str]) -> bool:

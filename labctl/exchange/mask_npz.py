@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from labctl.array_files import Array, reading
-from labctl.errors import LabctlError
+from labctl.errors import require_known_format
 from labctl.learning.datasets import Split
 from labctl.store.mask import HeldOut, Mask
 from labctl.store.origin import Origin, parse_origin
@@ -33,11 +33,7 @@ class Extras:
 
 def write_npz(mask: Mask, file: BinaryIO) -> None:
     """Writes the whole mask, with its origin and held-out images, as a compressed npz file."""
-    arrays: dict[str, Any] = {key: getattr(mask.geometry, key) for key in GEOMETRY_KEYS}
-    for name, readings in mask.readings.items():
-        arrays[f"{name}_readings"] = readings
-    for name, readings in mask.twin_readings.items():
-        arrays[f"{name}_twin_readings"] = readings
+    arrays = mask.arrays() | {key: getattr(mask.geometry, key) for key in GEOMETRY_KEYS}
     record: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "name": mask.name,
@@ -50,12 +46,9 @@ def write_npz(mask: Mask, file: BinaryIO) -> None:
         record["dataset"] = held_out.dataset
         record["class_names"] = held_out.class_names
         record["fingerprint_version"] = held_out.fingerprint_version
-        arrays["trained_on"] = held_out.trained_on
-        for name, split in _splits(held_out).items():
-            arrays[f"{name}_images"] = split.images
-            arrays[f"{name}_labels"] = split.labels
+        arrays |= held_out.arrays()
     arrays[RECORD_KEY] = json.dumps(record)
-    np.savez_compressed(file, phase=mask.phase_rad, **arrays)
+    np.savez_compressed(file, **arrays)
 
 
 def read_extras(path: Path, arrays: dict[str, Array]) -> Extras:
@@ -68,8 +61,7 @@ def read_extras(path: Path, arrays: dict[str, Array]) -> Extras:
         if RECORD_KEY not in arrays:
             return Extras(geometry)
         record = json.loads(arrays[RECORD_KEY].item())
-        if record["format_version"] > FORMAT_VERSION:
-            raise LabctlError(f"{path} was written by a newer labctl. Upgrade labctl to import it.")
+        require_known_format(path, record["format_version"], FORMAT_VERSION)
         held_out = _held_out(record, arrays) if "dataset" in record else None
         return Extras(
             geometry=record["geometry"] | geometry,
@@ -79,10 +71,6 @@ def read_extras(path: Path, arrays: dict[str, Array]) -> Extras:
             twin_readings=_readings(arrays, "twin_readings", held_out),
             content_hash=record["content_hash"],
         )
-
-
-def _splits(held_out: HeldOut) -> dict[str, Split]:
-    return {"validation": held_out.validation, "test": held_out.test}
 
 
 def _held_out(record: dict[str, Any], arrays: dict[str, Array]) -> HeldOut:
@@ -111,7 +99,7 @@ def _readings(arrays: dict[str, Array], kind: str, held_out: HeldOut | None) -> 
     if held_out is None:
         return {}
     readings = {}
-    for name, split in _splits(held_out).items():
+    for name, split in (("validation", held_out.validation), ("test", held_out.test)):
         if f"{name}_{kind}" in arrays:
             values = np.asarray_chkfinite(arrays[f"{name}_{kind}"], np.float32)
             readings[name] = values.reshape(len(split), len(held_out.class_names))

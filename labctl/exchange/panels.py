@@ -11,6 +11,7 @@ from labctl.array_files import LOSSLESS_SUFFIXES, Array, open_picture
 from labctl.devices.config import BenchConfig, Region
 from labctl.devices.control import Pattern
 from labctl.devices.levels import blank_panels, displayed_phase
+from labctl.devices.panel import box_of
 from labctl.errors import LabctlError
 from labctl.store.mask import Mask
 
@@ -38,10 +39,7 @@ def panel_levels(corrections: Corrections, mask: Mask) -> dict[str, Array]:
     panels = {blank.slm: blank.levels for blank in blank_panels(corrections.config)}
     patterns, _ = corrections.layers(mask)
     for pattern in patterns:
-        rows, columns = pattern.levels.shape
-        bottom = pattern.top_px + rows
-        right = pattern.left_px + columns
-        panels[pattern.slm][pattern.top_px : bottom, pattern.left_px : right] = pattern.levels
+        panels[pattern.slm][box_of(pattern).slices] = pattern.levels
     return panels
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import interpolate, optimize
 
+from labctl.array_files import Floats
 from labctl.csv_tables import CsvTable, read_csv_table
 from labctl.devices.config import BenchConfig, Region
 from labctl.errors import LabctlError, did_you_mean
@@ -19,8 +20,6 @@ from labctl.exchange.response_columns import (
     radians_per_unit,
 )
 from labctl.wavelength_labels import require_wavelength, same_wavelength, wavelengths_in
-
-Values = NDArray[np.float64]
 
 MIN_ROWS = 4
 # A stroke outside this range, in turns, is no phase table of a modulator that could show a mask.
@@ -35,7 +34,7 @@ MIN_LEVELS_COVERED = 0.8
 
 def read_response_table(
     path: Path, config: BenchConfig, slm: str, units: str | None, points: int, column: str | None = None
-) -> Values:
+) -> Floats:
     """Reads a table of phase against grey level.
 
     Args:
@@ -96,7 +95,7 @@ def _rows_for_wavelength(
     return np.arange(len(table.values))
 
 
-def _require_levels(path: Path, levels: Values, top_level: int) -> None:
+def _require_levels(path: Path, levels: Floats, top_level: int) -> None:
     if len(np.unique(levels)) < MIN_ROWS:
         raise LabctlError(f"{path} needs at least {MIN_ROWS} rows of a grey level and its phase.")
     if levels.min() < 0 or levels.max() > top_level or np.ptp(levels) < MIN_LEVELS_COVERED * top_level:
@@ -107,7 +106,7 @@ def _require_levels(path: Path, levels: Values, top_level: int) -> None:
         )
 
 
-def _rising_curve(path: Path, levels: Values, phase_rad: Values) -> tuple[Values, Values]:
+def _rising_curve(path: Path, levels: Floats, phase_rad: Floats) -> tuple[Floats, Floats]:
     """Returns each of the sorted levels once, and the phases there, unwrapped and made to rise."""
     steps = np.diff(phase_rad)
     monotonic = (steps >= 0).all() or (steps <= 0).all()
@@ -140,7 +139,7 @@ def _rising_curve(path: Path, levels: Values, phase_rad: Values) -> tuple[Values
     return unique_levels, rising_rad
 
 
-def _at_levels(levels: Values, rising_rad: Values, wanted: Values) -> Values:
+def _at_levels(levels: Floats, rising_rad: Floats, wanted: Floats) -> Floats:
     """Interpolates the curve, and continues it at its mean slope where the table stops short."""
     inside = wanted.clip(levels[0], levels[-1])
     mean_slope = (rising_rad[-1] - rising_rad[0]) / (levels[-1] - levels[0])

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from labctl.acquire.settling import SETTLED_SHARE
+from labctl.bench_labels import bench_label
 from labctl.store.calibration import Calibration
 from labctl.store.calibrations import StepResult
 
@@ -16,6 +17,7 @@ Arrays = dict[str, NDArray[Any]]
 
 
 def step_figure(result: StepResult, calibration: Calibration, arrays: Arrays) -> Figure:
+    """Draws a step's `result`, from the `calibration` that it made and the `arrays` stored with it."""
     draw, panels = {
         "camera": (_camera, 2),
         "timing": (_timing, 1),
@@ -26,7 +28,7 @@ def step_figure(result: StepResult, calibration: Calibration, arrays: Arrays) ->
     figure = Figure(figsize=(max(8, 4 * panels), 4.3), layout="constrained")
     draw(figure.subplots(1, panels, squeeze=False)[0], calibration, arrays)
     figure.suptitle(
-        f"{result.plan.capitalize()}, bench {result.bench}{' (simulated)' * result.simulated}"
+        f"{result.plan.capitalize()}, bench {bench_label(result.bench, result.simulated)}"
         f"{'' if result.adopted else ', NOT ADOPTED'}\n"
         f"{result.quality.capitalize()}: {result.before:.3g} before, {result.after:.3g} after",
         parse_math=False,
@@ -39,7 +41,8 @@ def _camera(axes: Any, calibration: Calibration, arrays: Arrays) -> None:
     hot = np.reshape(calibration.camera.hot_pixels, (-1, 2))
     _frame(axes[0], arrays["plain"], f"The plain beam, and {len(hot)} hot pixels")
     axes[0].scatter(hot[:, 1], hot[:, 0], 10, facecolors="none", edgecolors="red", linewidths=0.5)
-    exposures_ms, signals = arrays["exposures_s"] * 1e3, arrays["signals"]
+    exposures_ms = arrays["exposures_s"] * 1e3
+    signals = arrays["signals"]
     axes[1].axline((0, 0), slope=signals @ exposures_ms / (exposures_ms @ exposures_ms), color="grey", lw=1)
     axes[1].plot(exposures_ms, signals, "o")
     axes[1].set(title="Linearity", xlabel="Exposure (ms)", ylabel="Counts above dark")
@@ -48,7 +51,8 @@ def _camera(axes: Any, calibration: Calibration, arrays: Arrays) -> None:
 def _timing(axes: Any, calibration: Calibration, arrays: Arrays) -> None:
     assert calibration.timing
     for key, (waits_ms, left) in arrays.items():
-        settle_ms = calibration.timing.settle_ms[name := key.removeprefix("decay ")]
+        name = key.removeprefix("decay ")
+        settle_ms = calibration.timing.settle_ms[name]
         (line,) = axes[0].plot(waits_ms, left, "o-", label=f"{name}: {settle_ms:g} ms")
         axes[0].axvline(settle_ms, color=line.get_color(), lw=1)
     axes[0].axhline(SETTLED_SHARE, color="grey", ls=":")

@@ -13,9 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from numpy.typing import NDArray
 
+from labctl.array_files import Floats
 from labctl.store.measurement import Measurement
-
-Values = NDArray[np.float64]
 
 PAGE_IN = 7.2
 PRINT_DPI = 300
@@ -49,11 +48,11 @@ class MaskPanel:
     """Masks that may be compared, with one value for each. Accuracies and gaps are shares of 1."""
 
     title: str
-    roughness: Values
-    gap: Values
-    gap_intervals: Values  # (masks, 2)
-    sim_accuracy: Values
-    bench_accuracy: Values
+    roughness: Floats
+    gap: Floats
+    gap_intervals: Floats  # (masks, 2)
+    sim_accuracy: Floats
+    bench_accuracy: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,9 +62,9 @@ class SweepPanel:
     title: str
     setting: str
     values: list[float]
-    roughness: Values
-    sim_accuracy: Values
-    bench_accuracy: Values
+    roughness: Floats
+    sim_accuracy: Floats
+    bench_accuracy: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +72,10 @@ class ReferenceTrack:
     """The measurements of the reference on one bench, with one value for each."""
 
     bench: str
-    seconds: Values
-    accuracy: Values
+    seconds: Floats
+    accuracy: Floats
     # The relative change of its readings. It is NaN for a baseline.
-    change: Values
+    change: Floats
     drifted: NDArray[np.bool_]
 
 
@@ -101,7 +100,7 @@ def pareto_figure(panels: Sequence[MaskPanel]) -> Figure:
     return _with_legend(figure)
 
 
-def pareto_front(roughness: Values, accuracy: Values) -> NDArray[np.intp]:
+def pareto_front(roughness: Floats, accuracy: Floats) -> NDArray[np.intp]:
     """Returns the indices of the masks whose `accuracy` beats all of less `roughness`, smoothest first."""
     order = np.lexsort((-accuracy, roughness))
     best_before = np.maximum.accumulate(np.r_[-np.inf, accuracy[order]])[:-1]
@@ -222,7 +221,7 @@ def _wrapped(title: str, columns: int) -> str:
     return "\n".join(textwrap.fill(line, width) for line in title.splitlines())
 
 
-def _draw_front(axes: Axes, roughness: Values, accuracy: Values, label: str, style: dict[str, Any]) -> None:
+def _draw_front(axes: Axes, roughness: Floats, accuracy: Floats, label: str, style: dict[str, Any]) -> None:
     front = pareto_front(roughness, accuracy)
     many = len(roughness) > MAX_VECTOR_POINTS
     percent = 100 * accuracy

@@ -8,7 +8,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from labctl.errors import LabctlError
-from labctl.files import write_atomically
+from labctl.files import write_file
 
 SUFFIXES = (".png", ".pdf", ".svg")
 # A PNG must end with its IEND chunk.
@@ -43,8 +43,7 @@ def save_figure(figure: Figure, path: Path, dpi: int = 110, *, overwrite: bool =
     suffix = path.suffix.lower()
     content = io.BytesIO()
     figure.savefig(content, format=suffix.removeprefix("."), dpi=dpi)
-    with write_atomically(path) as file:
-        file.write(_signed(content.getvalue(), suffix))
+    write_file(path, _signed(content.getvalue(), suffix))
 
 
 def is_own_figure(path: Path) -> bool:

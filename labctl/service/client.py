@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
+from labctl.array_files import Array
 from labctl.devices.batches import Chunker, new_acquisition_id
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchStatus, Frame, NoShutter, Pattern, Timing
@@ -19,9 +20,9 @@ from labctl.optics.geometry import Box
 from labctl.service import messages
 from labctl.service.device_calls import RemoteDevice
 from labctl.service.link import ServiceLink, Target
-from labctl.service.messages import Holder, Placement, ServiceRestarted, State
+from labctl.service.messages import Holder, PatternPlace, ServiceRestarted, State
 from labctl.service.session import Session
-from labctl.service.wire import Array, Received
+from labctl.service.wire import Received
 from labctl.settings import first_difference
 
 # One chunk is exposed while the next waits, so the bench never idles for the network.
@@ -209,8 +210,8 @@ def _document(reply: Received) -> bytes | None:
     return reply.arrays[0].tobytes() if reply.arrays else None
 
 
-def _placement(pattern: Pattern) -> Placement:
-    return Placement(slm=pattern.slm, top_px=int(pattern.top_px), left_px=int(pattern.left_px))
+def _placement(pattern: Pattern) -> PatternPlace:
+    return PatternPlace(slm=pattern.slm, top_px=int(pattern.top_px), left_px=int(pattern.left_px))
 
 
 def _frames(reply: Received) -> list[Frame]:

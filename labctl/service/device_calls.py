@@ -12,13 +12,13 @@ from typing import Any, get_type_hints
 import numpy as np
 from pydantic import TypeAdapter
 
+from labctl.array_files import Array
 from labctl.devices.checks import checked_argument, checked_levels
 from labctl.devices.config import BenchConfig
 from labctl.devices.protocols import INSTRUMENT_KINDS, Device, DeviceError, Levels, Slm
 from labctl.errors import LabctlError, did_you_mean
 from labctl.service import messages
 from labctl.service.session import Session
-from labctl.service.wire import Array
 
 
 @dataclass(frozen=True)

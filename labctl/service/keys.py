@@ -12,7 +12,7 @@ from zmq.utils import z85
 
 from labctl.devices.address import parse_key
 from labctl.errors import LabctlError, did_you_mean
-from labctl.files import home, write_atomically
+from labctl.files import home, write_atomically, write_file
 
 
 class KeyPair(NamedTuple):
@@ -57,8 +57,7 @@ class Keys:
         if path.exists() and _read_key(path) != key:
             raise LabctlError(f"{name} has another key already. Revoke that first, or choose another name.")
         self.own()
-        with write_atomically(path) as file:
-            file.write(key.encode())
+        write_file(path, key)
 
     def key_of(self, name: str) -> str | None:
         """Returns a client's key, or None if its entry is missing or damaged."""

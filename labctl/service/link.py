@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
+from labctl.array_files import Array
 from labctl.devices.address import Endpoint
 from labctl.service import messages
 from labctl.service.keys import Keys
 from labctl.service.messages import ERRORS, Body, Failure, LeaseLost, Pulse, ServiceError, ServiceLost
 from labctl.service.sockets import Socket, new_socket, receive, send
-from labctl.service.wire import Array, Received, decode_reply, encode
+from labctl.service.wire import Received, decode_reply, encode
 from labctl.shell import quoted
 
 BENCH_IN_HINT = r"(`labctl (?:clear-interlock|laser) [^`]*?--bench )[^`]*`"

@@ -59,7 +59,7 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
-class Placement(Body):
+class PatternPlace(Body):
     """Where a pattern's corner lies on an SLM."""
 
     slm: Text
@@ -116,7 +116,7 @@ class Upload(Body):
     """Stores a pattern, whose levels are the one array, and asks for its id."""
 
     op: Literal["upload"] = "upload"
-    at: Placement
+    at: PatternPlace
 
 
 class Show(Body):
@@ -131,7 +131,7 @@ class Expose(Body):
     """The arrays are the levels of each pattern that is not null, then the regions, if `summed`."""
 
     op: Literal["expose"] = "expose"
-    patterns: list[Placement | None] = Field(min_length=1, max_length=MAX_CHUNK_FRAMES)
+    patterns: list[PatternPlace | None] = Field(min_length=1, max_length=MAX_CHUNK_FRAMES)
     exposure_s: float
     acquisition_id: Text
     first: Index = 0
@@ -177,7 +177,7 @@ class Call(Body):
 
 Driving = Upload | Show | Expose | Adopt | ConfirmLight | ClearInterlock | Call
 DRIVING = frozenset(get_args(Driving))
-Operation = Annotated[
+RequestBody = Annotated[
     Status | Latest | Panels | GetCalibration | Heartbeat | TakeLease | Release | SwitchOff | Driving,
     Field(discriminator="op"),
 ]
@@ -191,7 +191,7 @@ class Failure(Body):
     message: str
 
 
-class Value(Body):
+class ValueReply(Body):
     """The reply that carries a result. A camera's frame travels as the one array."""
 
     kind: Literal["value"] = "value"
@@ -251,7 +251,7 @@ class Frames(Body):
     age_s: float = 0
 
 
-Answer = Annotated[Failure | Value | State | Pulse | Frames, Field(discriminator="kind")]
+Answer = Annotated[Failure | ValueReply | State | Pulse | Frames, Field(discriminator="kind")]
 
 
 def failure(error: LabctlError) -> Failure:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from labctl.array_files import Array
 from labctl.devices.bench import Bench
 from labctl.devices.control import Frame, Pattern
 from labctl.devices.guarded import OpenDevices
@@ -15,8 +16,8 @@ from labctl.errors import LabctlError
 from labctl.optics.geometry import Box
 from labctl.service import messages
 from labctl.service.device_calls import answer_call
-from labctl.service.messages import Body, Frames, FrameTags, Placement, Value
-from labctl.service.wire import MAX_MESSAGE_BYTES, Array
+from labctl.service.messages import Body, Frames, FrameTags, PatternPlace, ValueReply
+from labctl.service.wire import MAX_MESSAGE_BYTES
 
 Answered = tuple[Body, Sequence[Array]]
 
@@ -46,12 +47,12 @@ class Operations:
 
     def previews(self) -> Answered:
         """Answers with each SLM's grey levels around its planes."""
-        return Value(), self._bench.previews() if self._bench else []
+        return ValueReply(), self._bench.previews() if self._bench else []
 
     def calibration(self) -> Answered:
         """Answers with the document of the current calibration, if there is one."""
         document = self._bench.calibration() if self._bench else None
-        return Value(), [np.frombuffer(document, np.uint8)] if document else []
+        return ValueReply(), [np.frombuffer(document, np.uint8)] if document else []
 
     def run(self, body: Body, arrays: list[Array]) -> Answered:
         """Runs a request that drives the bench, and returns its reply. Raises `LabctlError`."""
@@ -60,14 +61,14 @@ class Operations:
         if isinstance(body, messages.Call):
             result = answer_call(self.devices.by_name, body, arrays)
             if isinstance(result, np.ndarray):
-                return Value(), [result]
-            return Value(value=result), []
+                return ValueReply(), [result]
+            return ValueReply(value=result), []
         if self._bench is None:
             raise LabctlError(f"This service has only the device {', '.join(self.devices.by_name)}.")
         match body:
             case messages.Upload():
                 _expect_arrays(arrays, 1)
-                return Value(value=self._bench.upload(_pattern(body.at, arrays[0]))), []
+                return ValueReply(value=self._bench.upload(_pattern(body.at, arrays[0]))), []
             case messages.Show():
                 self._bench.show(body.pattern_ids, body.label)
             case messages.Adopt():
@@ -77,7 +78,7 @@ class Operations:
                 self._bench.confirm_light()
             case messages.ClearInterlock():
                 self._bench.clear_interlock()
-        return Value(), []
+        return ValueReply(), []
 
     def _expose(self, bench: Bench, body: messages.Expose, arrays: list[Array]) -> Answered:
         # The client sent this chunk before it could learn that the one before had failed.
@@ -115,7 +116,7 @@ def _expect_arrays(arrays: list[Array], count: int) -> None:
         raise LabctlError(f"The request needs {count} arrays, not {len(arrays)}.")
 
 
-def _pattern(at: Placement, levels: Array) -> Pattern:
+def _pattern(at: PatternPlace, levels: Array) -> Pattern:
     return Pattern(at.slm, levels, at.top_px, at.left_px)
 
 

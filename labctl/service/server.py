@@ -14,15 +14,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Self
 
+from labctl.array_files import Array
 from labctl.devices.bench import Bench
 from labctl.devices.guarded import OpenDevices
 from labctl.devices.log import log
 from labctl.errors import LabctlError
 from labctl.service import messages
-from labctl.service.messages import Body, Holder, LeaseLost, Pulse, State, Value, failure
+from labctl.service.messages import Body, Holder, LeaseLost, Pulse, State, ValueReply, failure
 from labctl.service.operations import Operations
 from labctl.service.sockets import Listener, send
-from labctl.service.wire import Array, Malformed, Request, decode_request, encode
+from labctl.service.wire import Malformed, Request, decode_request, encode
 
 TICK_MS = 20
 MAX_WAITING = 16
@@ -198,7 +199,7 @@ class Service:
 
     def _switch_off(self, route: bytes, request: Request, asker: str) -> None:
         try:
-            reply = encode(request.id, Value(value=self.safety.switch_off(asker)))
+            reply = encode(request.id, ValueReply(value=self.safety.switch_off(asker)))
             log.warning("%s switched the light off.", asker)
         except Exception as error:
             reply = _encode_error(request, error)
@@ -218,7 +219,7 @@ class Service:
     def _confirm_release(self, route: bytes, request: Request) -> None:
         error = self._darken(emergency=False)
         with self._lock:
-            self._send(route, encode(request.id, failure(error) if error else Value()))
+            self._send(route, encode(request.id, failure(error) if error else ValueReply()))
 
     def _darken(self, emergency: bool) -> LabctlError | None:
         try:

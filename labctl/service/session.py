@@ -9,12 +9,13 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from labctl.array_files import Array
 from labctl.devices.protocols import DeviceError
 from labctl.errors import LabctlError
 from labctl.service import messages
 from labctl.service.link import ServiceLink, Target
 from labctl.service.messages import BenchBusy, Body, Failure, LeaseLost, ServiceLost, ServiceRestarted, State
-from labctl.service.wire import Array, Received
+from labctl.service.wire import Received
 
 BEAT_S = 0.5
 ASK_AGAIN_S = 0.1

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import to_json
 
+from labctl.array_files import Array
 from labctl.errors import LabctlError
-from labctl.service.messages import Answer, Operation
+from labctl.service.messages import Answer, RequestBody
 
 VERSION = 1
 MAX_HEADER_BYTES = 4 << 20
@@ -19,7 +19,6 @@ MAX_MESSAGE_BYTES = 256 << 20
 MAX_ARRAYS = 1024
 DTYPES = {code: np.dtype(code) for code in ("|u1", "<u2", "<i8")}
 
-Array = NDArray[Any]
 Part = bytes | memoryview
 Count = Annotated[int, Field(ge=0, lt=1 << 53)]
 Length = Annotated[int, Field(ge=1, le=MAX_PART_BYTES)]
@@ -49,7 +48,7 @@ class Header(BaseModel):
 class Request(Header):
     """The header of a message from a client."""
 
-    body: Operation
+    body: RequestBody
     lease: str = Field("", max_length=64)
     # Requests that drive the bench are numbered from 0 within a lease, and run in that order, once.
     turn: Count = 0

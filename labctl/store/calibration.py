@@ -20,6 +20,8 @@ STEPS: tuple[Step, ...] = get_args(Step)
 
 
 class CameraFacts(Settings):
+    """What the camera step has measured. Levels are in counts, and hot pixels are (row, column)."""
+
     # For probes: the plain beam fills about a quarter of the range, if the camera can expose that long.
     exposure_s: float
     dark_level: float
@@ -31,12 +33,13 @@ class CameraFacts(Settings):
 
 
 class Curve(Settings):
-    """At even steps from the lowest drive to the highest."""
+    """A panel's amplitude and phase, at even steps from the lowest drive to the highest."""
 
     amplitude: tuple[float, ...]
     phase_rad: tuple[float, ...] = ()
 
     def phase_at_levels(self, top_level: int) -> NDArray[np.float32]:
+        """Returns the phase, in radians, at each grey level from 0 to `top_level`."""
         known = np.linspace(0, top_level, len(self.phase_rad))
         return np.interp(np.arange(top_level + 1), known, self.phase_rad).astype(np.float32)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.errors import LabctlError, did_you_mean
+from labctl.errors import LabctlError, did_you_mean, require_known_format
 from labctl.files import home, write_atomically
 from labctl.settings import Settings
 from labctl.store.calibration import Calibration
@@ -22,6 +22,8 @@ ID_TIME = "%Y%m%d-%H%M%S"
 
 
 class StepResult(Settings):
+    """The stored record of one run of a calibration step, whether or not it was adopted."""
+
     format_version: int = FORMAT_VERSION
     id: str
     created: str
@@ -50,18 +52,22 @@ class StepResult(Settings):
 
     @staticmethod
     def new_id(step: str) -> str:
+        """Returns a new id for a result of `step`. It starts with the time, in UTC."""
         return f"{datetime.now(UTC):{ID_TIME}}-{step}-{secrets.token_hex(2)}"
 
     @staticmethod
     def time_of(result_id: str) -> datetime:
+        """Returns when the result `result_id` was made, from its id alone."""
         return datetime.strptime("-".join(result_id.split("-")[:2]), ID_TIME).replace(tzinfo=UTC)
 
     @property
     def picture(self) -> Path:
+        """Where the result's picture is kept, once it has been drawn."""
         return _folder() / f"{self.id}.png"
 
 
 def save_result(result: StepResult, document: bytes, arrays: dict[str, Any]) -> None:
+    """Stores `result` with its calibration's `document` and the step's `arrays`. Raises `WriteError`."""
     with write_atomically(_folder() / f"{result.id}.npz") as file:
         np.savez(file, **arrays)
         with zipfile.ZipFile(file, "a", zipfile.ZIP_DEFLATED) as archive:
@@ -111,12 +117,14 @@ def load_calibration(result_id: str) -> Calibration:
 
 
 def load_document(result_id: str) -> bytes:
+    """Returns the JSON of a result's calibration. It takes the ids, and raises, as `load_result` does."""
     path = _folder() / f"{load_result(result_id).id}.npz"
     with reading(path), zipfile.ZipFile(path) as archive:
         return archive.read(DOCUMENT)
 
 
 def load_arrays(result_id: str) -> dict[str, NDArray[Any]]:
+    """Returns the arrays stored with a result. It takes the ids, and raises, as `load_result` does."""
     path = _folder() / f"{load_result(result_id).id}.npz"
     with reading(path), path.open("rb") as file, np.load(file) as arrays:
         return {name: arrays[name] for name in arrays if name not in (RECORD, DOCUMENT)}
@@ -134,6 +142,5 @@ def _paths() -> dict[str, Path]:
 def _record(path: Path) -> StepResult:
     with reading(path), zipfile.ZipFile(path) as archive:
         record = json.loads(archive.read(RECORD))
-        if record["format_version"] > FORMAT_VERSION:
-            raise LabctlError(f"{path} was written by a newer labctl. Upgrade labctl to open it.")
+        require_known_format(path, record["format_version"], FORMAT_VERSION)
     return StepResult.parse(record, str(path))

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from labctl.errors import LabctlError, did_you_mean
+from labctl.errors import LabctlError, did_you_mean, require_known_format
 from labctl.files import home
 
 FORMAT_VERSION = 1
@@ -93,8 +93,7 @@ def read_record(path: Path) -> dict[str, Any]:
     """
     with reading(path), zipfile.ZipFile(path) as archive:
         record: dict[str, Any] = json.loads(archive.read(RECORD))
-        if record["format_version"] > FORMAT_VERSION:
-            raise LabctlError(f"{path} was written by a newer labctl. Upgrade labctl to open it.")
+        require_known_format(path, record["format_version"], FORMAT_VERSION)
         _require_types(record, _RECORD_TYPES)
         _require_types(record["geometry"], {"shape": list, "distances_m": list})
         if record["data"] is not None:

@@ -46,6 +46,16 @@ class HeldOut:
             fingerprint_version=2,
         )
 
+    def arrays(self) -> dict[str, Any]:
+        """Returns the fingerprints, images and labels, by the names that they have in an npz file."""
+        return {
+            "trained_on": self.trained_on,
+            "validation_images": self.validation.images,
+            "validation_labels": self.validation.labels,
+            "test_images": self.test.images,
+            "test_labels": self.test.labels,
+        }
+
     @property
     def source(self) -> str:
         """What `--dataset` takes to load the whole dataset again."""
@@ -133,6 +143,12 @@ class Mask(Displayed):
     def adapted(self) -> bool:
         """Whether it was retrained through the twin of one table, and works only there."""
         return isinstance(self.origin, AdaptedOrigin)
+
+    def arrays(self) -> dict[str, Any]:
+        """Returns the phases and the readings, by the names that they have in an npz file."""
+        arrays = {"phase": self.phase_rad}
+        arrays |= {f"{split}_readings": each for split, each in self.readings.items()}
+        return arrays | {f"{split}_twin_readings": each for split, each in self.twin_readings.items()}
 
     def layer_hash(self, layer: int) -> str:
         """Returns the hash by which a bench file names a print of this layer, counted from 0."""

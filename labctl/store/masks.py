@@ -15,7 +15,7 @@ import numpy as np
 from filelock import FileLock
 
 from labctl.errors import LabctlError
-from labctl.files import home, write_atomically
+from labctl.files import home, write_atomically, write_file
 from labctl.learning.datasets import Split
 from labctl.store.catalogue import (
     FORMAT_VERSION,
@@ -32,8 +32,6 @@ from labctl.store.origin import parse_origin
 from labctl.version import __version__
 
 SPLITS = ("validation", "test")
-
-__all__ = ["load_mask", "require_free_name", "save_mask"]
 
 
 def save_mask(mask: Mask) -> None:
@@ -57,13 +55,11 @@ def save_mask(mask: Mask) -> None:
             **{package: version(package) for package in ("numpy", "torch")},
         },
     }
-    arrays: dict[str, Any] = {f"{split}_readings": readings for split, readings in mask.readings.items()}
-    arrays |= {f"{split}_twin_readings": readings for split, readings in mask.twin_readings.items()}
     masks_folder().mkdir(parents=True, exist_ok=True)
     with FileLock(masks_folder() / ".lock"):
         require_free_name(mask.name)
         with write_atomically(masks_folder() / f"{mask.name}.npz") as file:
-            np.savez(file, phase=mask.phase_rad, **arrays)
+            np.savez(file, **mask.arrays())
             with zipfile.ZipFile(file, "a") as archive:
                 archive.writestr(RECORD, json.dumps(record, indent=1))
 
@@ -100,17 +96,15 @@ def _held_out_path(content_hash: str) -> Path:
 
 
 def _save_held_out(held_out: HeldOut) -> dict[str, Any]:
-    arrays: dict[str, Any] = {"trained_on": held_out.trained_on}
-    for name, split in (("validation", held_out.validation), ("test", held_out.test)):
-        arrays |= {f"{name}_images": split.images, f"{name}_labels": split.labels}
+    arrays = held_out.arrays()
     digest = hashlib.blake2b(digest_size=16)
     for array in arrays.values():
         digest.update(repr(array.shape).encode() + array.tobytes())
-    path, content = _held_out_path(digest.hexdigest()), io.BytesIO()
+    path = _held_out_path(digest.hexdigest())
+    content = io.BytesIO()
     np.savez(content, **arrays)
     if not path.exists() or path.read_bytes() != content.getvalue():
-        with write_atomically(path) as file:
-            file.write(content.getbuffer())
+        write_file(path, content.getvalue())
     return {
         "dataset": held_out.dataset,
         "path": held_out.path,

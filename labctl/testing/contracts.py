@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pytest
 
+from labctl.devices.checks import level_type
 from labctl.devices.config import BenchConfig, SlmConfig
 from labctl.devices.protocols import Camera, Device, Laser, Levels, PowerMeter, Shutter, Slm, Stage
 from labctl.errors import LabctlError
@@ -286,7 +287,7 @@ class PowerMeterContract(DeviceContract):
 
 def _random_levels(panel: SlmConfig, seed: int) -> Levels:
     levels = np.random.default_rng(seed).integers(panel.top_level + 1, size=panel.shape_px)
-    return levels.astype(np.uint8) if panel.bits <= 8 else levels.astype(np.uint16)
+    return levels.astype(level_type(panel))
 
 
 def _expose(camera: Camera) -> Levels:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from labctl.bench_labels import bench_label
 from labctl.progress import duration
 
 if TYPE_CHECKING:
@@ -23,27 +24,20 @@ BALANCED = "with every class counted alike"
 MODEL_NAMES = {"model": "the model", "twin": "its twin", "parent": "its parent's model"}
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     """Rows of text under one row of headings."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 
     @classmethod
-    def of(cls, rows: Sequence[dict[str, str]]) -> "Table":
+    def of(cls, rows: Sequence[dict[str, str]]) -> "TextTable":
         """Returns the table of one or more rows that map the same headings to their cells."""
         return cls(list(rows[0]), [list(row.values()) for row in rows])
 
 
 # A line of text, labelled lines, or a table.
-Block = str | dict[str, str] | Table
-
-
-def bench_label(name: str, simulated: bool, *, loud: bool = False) -> str:
-    """Returns a bench's name, marked if it is simulated: in capitals if `loud`, as headings have it."""
-    if not simulated:
-        return name
-    return f"{name} (SIMULATED)" if loud else f"{name} (simulated)"
+Block = str | dict[str, str] | TextTable
 
 
 def trained(result: "Trained") -> list[Block]:
@@ -121,11 +115,11 @@ def mask_row(record: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def listing(rows: Sequence[dict[str, str]]) -> Table:
+def listing(rows: Sequence[dict[str, str]]) -> TextTable:
     """Returns the table of masks' or measurements' rows, with balanced accuracies only if any has one."""
     if any(row["Balanced"] != "-" for row in rows):
-        return Table.of(rows)
-    return Table.of([{heading: row[heading] for heading in row if heading != "Balanced"} for row in rows])
+        return TextTable.of(rows)
+    return TextTable.of([{heading: row[heading] for heading in row if heading != "Balanced"} for row in rows])
 
 
 def measurement(result: "Measurement") -> list[Block]:
@@ -176,7 +170,7 @@ def confusion(result: "Measurement") -> list[Block]:
         headings.append(heading)
         rows.append((title, *(str(count or ".") for count in counts)))
     bench = "simulated bench" if result.simulated else "bench"
-    return [f"\nPredictions on the {bench}", Table(("True class", *headings), rows)]
+    return [f"\nPredictions on the {bench}", TextTable(("True class", *headings), rows)]
 
 
 def measurement_row(entry: "MeasurementSummary") -> dict[str, str]:
@@ -208,11 +202,15 @@ def calibrated(done: "Calibrated") -> list[Block]:
         {result.step: result.quality for result in done.results},
     ]
     if timing := done.calibration.timing:
-        blocks += ["", Table.of(list(_planes(done))), f"The camera lags by {timing.discard_frames} frames."]
+        blocks += [
+            "",
+            TextTable.of(list(_planes(done))),
+            f"The camera lags by {timing.discard_frames} frames.",
+        ]
     return blocks
 
 
-def step_results(results: Sequence["StepResult"], with_bench: bool = False) -> Table:
+def step_results(results: Sequence["StepResult"], with_bench: bool = False) -> TextTable:
     """Returns a table of one or more calibration results, with a column for their benches if asked."""
     rows = []
     for result in results:
@@ -224,7 +222,7 @@ def step_results(results: Sequence["StepResult"], with_bench: bool = False) -> T
         row["Frames"] = str(result.frames)
         row["Adopted"] = "yes" if result.adopted else "no: it is worse"
         rows.append(row)
-    return Table.of(rows)
+    return TextTable.of(rows)
 
 
 def adapted(done: "Adapted") -> list[Block]:
@@ -252,7 +250,7 @@ def campaign(status: "CampaignStatus") -> list[Block]:
     ]
     return [
         heading,
-        Table(("", "Done", "Failed", "Drifts"), rows),
+        TextTable(("", "Done", "Failed", "Drifts"), rows),
         *(f"Bench {bench.name}: {bench.trouble}" for bench in status.benches if bench.trouble),
         *(f"Failed: {failure}" for failure in status.failures),
     ]
@@ -262,7 +260,7 @@ def campaign_row(status: "CampaignStatus") -> dict[str, str]:
     """Returns a campaign's row of `labctl campaign status`."""
     simulated = any(bench.simulated for bench in status.benches)
     return {
-        "Campaign": f"{status.name} (simulated)" if simulated else status.name,
+        "Campaign": bench_label(status.name, simulated),
         "State": status.state,
         "Measured": f"{status.done:,} of {status.measurements:,}",
         "Failed": f"{status.failed:,}",

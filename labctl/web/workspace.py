@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from labctl.bench_labels import bench_label
 from labctl.campaign.links import campaigns_by_measurement
 from labctl.campaign.status import list_campaigns
 from labctl.store.catalogue import list_masks, masks_folder
@@ -52,7 +53,7 @@ def _measurements(campaigns: list[str]) -> dict[str, Any]:
     for measurement in measurements:
         if measurement.split != "test" or measurement.adapted:
             continue
-        bench = f"{measurement.bench} (simulated)" if measurement.simulated else measurement.bench
+        bench = bench_label(measurement.bench, measurement.simulated)
         point = {
             "mask": measurement.mask,
             "campaign": owners.get(measurement.id),

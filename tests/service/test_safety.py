@@ -1,7 +1,6 @@
 import logging
 import signal
 import threading
-from contextlib import contextmanager
 
 import pytest
 
@@ -177,14 +176,12 @@ def test_a_blocked_log_and_a_blocked_disk_delay_neither_darkness_nor_answers(tab
         def emit(self, record):
             unblocked.wait()
 
-    @contextmanager
-    def write_slowly(path):
+    def write_slowly(path, text):
         unblocked.wait()
-        with path.open("wb") as file:
-            yield file
+        path.write_text(text, "utf-8")
 
     monkeypatch.setattr(logging.getLogger("labctl"), "handlers", [Paused()])
-    monkeypatch.setattr("labctl.devices.safety.write_atomically", write_slowly)
+    monkeypatch.setattr("labctl.devices.safety.write_file", write_slowly)
     stack.enter_context(serve_bench(table.write("service.timeout_s = 30")))
     bench = stack.enter_context(connect(table.file))
     stack.callback(unblocked.set)

@@ -17,7 +17,7 @@ JSON = st.recursive(
     max_leaves=6,
 )
 EXPOSE = messages.Expose(
-    patterns=[messages.Placement(slm="π", top_px=1, left_px=2), None], exposure_s=0.1, acquisition_id="a"
+    patterns=[messages.PatternPlace(slm="π", top_px=1, left_px=2), None], exposure_s=0.1, acquisition_id="a"
 )
 
 

@@ -5,7 +5,7 @@ from string import ascii_lowercase, ascii_uppercase, digits
 
 
 @dataclass(frozen=True)
-class Release:
+class PublishedDataset:
     """A public dataset, published as four IDX files.
 
     Attributes:
@@ -42,8 +42,10 @@ class Release:
         return names
 
 
-def _emnist(split: str, classes: str, train_count: int, test_count: int, first_label: int = 0) -> Release:
-    return Release(
+def _emnist(
+    split: str, classes: str, train_count: int, test_count: int, first_label: int = 0
+) -> PublishedDataset:
+    return PublishedDataset(
         folder="emnist",
         class_names=tuple(classes),
         train_count=train_count,
@@ -71,7 +73,7 @@ _GARMENTS = (
 )
 
 RELEASES = {
-    "mnist": Release(
+    "mnist": PublishedDataset(
         folder="mnist",
         class_names=tuple(digits),
         train_count=60_000,
@@ -85,7 +87,7 @@ RELEASES = {
         ),
         test_labels_crc=0xEE8604D9,
     ),
-    "fashion-mnist": Release(
+    "fashion-mnist": PublishedDataset(
         folder="fashion-mnist",
         class_names=_GARMENTS,
         train_count=60_000,
@@ -99,7 +101,7 @@ RELEASES = {
         ),
         test_labels_crc=0x242BC73F,
     ),
-    "kmnist": Release(
+    "kmnist": PublishedDataset(
         folder="kmnist",
         class_names=("o", "ki", "su", "tsu", "na", "ha", "ma", "ya", "re", "wo"),
         train_count=60_000,

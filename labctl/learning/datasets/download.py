@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from zipfile import ZipFile
 
-from labctl.files import write_atomically
-from labctl.learning.datasets.catalogue import Release
+from labctl.files import write_file
+from labctl.learning.datasets.catalogue import PublishedDataset
 
 TIMEOUT_S = 15
 
@@ -14,7 +14,7 @@ class DownloadError(Exception):
     """A download failed. The message is a clause that says why."""
 
 
-def download(release: Release, names: list[str], folder: Path) -> None:
+def download(release: PublishedDataset, names: list[str], folder: Path) -> None:
     """Downloads the files of `release` that are called `names` into `folder`.
 
     Raises DownloadError if LABCTL_OFFLINE is set, the server cannot be reached, or a checksum is wrong.
@@ -26,8 +26,7 @@ def download(release: Release, names: list[str], folder: Path) -> None:
         with ZipFile(_fetch(release.url, release.md5s[0], folder)) as archive:
             members = {Path(member).name: member for member in archive.namelist()}
             for name in names:
-                with write_atomically(folder / name) as file:
-                    file.write(archive.read(members[name]))
+                write_file(folder / name, archive.read(members[name]))
     else:
         for name in names:
             _fetch(release.url + name, release.md5s[release.files.index(name)], folder)

@@ -9,7 +9,7 @@ import numpy as np
 
 from labctl.errors import LabctlError
 from labctl.files import home
-from labctl.learning.datasets.catalogue import RELEASES, SELECTIONS, Release
+from labctl.learning.datasets.catalogue import RELEASES, SELECTIONS, PublishedDataset
 from labctl.learning.datasets.dataset import Dataset, Split
 from labctl.learning.datasets.download import DownloadError, download
 from labctl.learning.datasets.idx import read_idx
@@ -116,14 +116,14 @@ def _advice_without_download(dataset: str, release_name: str, missing: list[str]
     return advice
 
 
-def _read_test(release: Release, paths: list[Path]) -> Split:
+def _read_test(release: PublishedDataset, paths: list[Path]) -> Split:
     test = _read(release, paths, release.test_count)
     if release.test_labels_crc not in (None, zlib.crc32(test.labels.astype(np.uint8).tobytes())):
         raise LabctlError(f"{paths[1]} is not {release.folder}'s: other datasets use the same file names.")
     return test
 
 
-def _read(release: Release, paths: list[Path], count: int | None = None) -> Split:
+def _read(release: PublishedDataset, paths: list[Path], count: int | None = None) -> Split:
     images = read_idx(paths[0])
     labels = read_idx(paths[1]).astype(np.int64) - release.first_label
     known = np.isin(labels, range(len(release.class_names))).all()
