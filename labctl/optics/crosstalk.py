@@ -52,7 +52,7 @@ def compensate_crosstalk(
         sample_gradient = (transmission.conj() * sample_error).imag
         gradient = _along_both_axes(blur_rows.T, blur_columns.T, sample_gradient)
         asked_rad = np.clip(asked_rad - STEP_SIZE * gradient, lowest_rad, highest_rad)
-    return asked_rad
+    return np.asarray(asked_rad, np.float32)
 
 
 def _axis_weights(neurons: int, width: float, samples: int) -> tuple[csr_array, csr_array]:
