@@ -14,6 +14,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +23,7 @@ import numpy as np
 from labctl.acquire.corrections import Corrections
 from labctl.devices.bench import Bench
 from labctl.devices.bench_file import load_bench
+from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
 from labctl.devices.levels import layer_pattern
 from labctl.learning.datasets import load_dataset
@@ -28,7 +31,10 @@ from labctl.measuring.photometer import Photometer
 from labctl.service.connection import connect
 
 ROUNDS = 3
-ROUTES = {"through the service": connect, "in this process": Bench}
+ROUTES: dict[str, Callable[[BenchConfig], AbstractContextManager[BenchControl]]] = {
+    "through the service": connect,
+    "in this process": Bench,
+}
 SCRIPT = Path("benchmarks", "sim_rate.py")
 
 

@@ -15,8 +15,7 @@ from scipy.sparse import eye_array
 
 from labctl.errors import LabctlError
 from labctl.optics import kernels
-from labctl.optics.fused.factors import frequency_order
-from labctl.optics.fused.steps import Matrix, Step, Transform, convolution_2d, selection
+from labctl.optics.fused.steps import Matrix, Step, convolution_2d, fourier_transform, selection
 from labctl_drivers.sim.grid import AxisFactors, RowColumn, SampleGrid, cells_to_cover
 
 MAX_MEMORY_BYTES = 3e9
@@ -63,12 +62,10 @@ class FresnelHop:
 
         The field must have been multiplied by `entry_chirps` already.
         """
-        places = np.argsort(frequency_order(self._length))
         steps: list[Step] = []
         for axis in (0, 1):
-            kept = places[: self.target.shape[axis]]
-            steps.append(Transform(axis, self._source.shape[axis], self._length))
-            steps.append(selection(axis, self._length, kept, self._exit_chirps[axis] * then[axis]))
+            weights = self._exit_chirps[axis] * then[axis]
+            steps += fourier_transform(axis, self._source.shape[axis], self._length, len(weights), weights)
         return steps
 
 

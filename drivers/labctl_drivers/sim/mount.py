@@ -46,15 +46,12 @@ class Mount:
         down, right = np.subtract(self.shift_px, self.whole_px) + wandered * np.array(self.wander_px)
         return float(down), float(right)
 
-    def turned(
-        self, values: NDArray[np.float32], moved: RowColumn = (0, 0), smooth: bool = True
-    ) -> NDArray[np.float32]:
-        """Returns the plane's samples after its rotation.
+    def turned(self, values: NDArray[np.float32], moved: RowColumn) -> NDArray[np.float32]:
+        """Returns the plane's samples after its rotation, interpolated linearly.
 
         Args:
             values: The samples, (rows, columns).
             moved: A further shift down and to the right, in samples.
-            smooth: Whether to interpolate cubically, and not linearly.
         """
         if not self.rotation_deg and not any(moved):
             return values
@@ -63,6 +60,5 @@ class Mount:
         size = values.shape[::-1]
         matrix = cv2.getRotationMatrix2D([(side - 1) / 2 for side in size], self.rotation_deg, 1)
         matrix[:, 2] = matrix[:, 2] + np.array(moved[::-1])
-        method = cv2.INTER_CUBIC if smooth else cv2.INTER_LINEAR
-        turned = cv2.warpAffine(values, matrix, size, flags=method, borderMode=cv2.BORDER_REPLICATE)
+        turned = cv2.warpAffine(values, matrix, size, flags=cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         return np.asarray(turned, np.float32)

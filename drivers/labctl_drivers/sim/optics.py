@@ -12,7 +12,7 @@ from labctl.devices.config import BenchConfig, Region
 from labctl.optics.fused.path import FusedPath, PackedScreen
 from labctl.optics.fused.steps import Screen, Step, selection
 from labctl_drivers.sim import panels
-from labctl_drivers.sim.grid import THREADS, RowColumn, SampleGrid, cells_to_cover
+from labctl_drivers.sim.grid import THREADS, AxisFactors, RowColumn, SampleGrid, cells_to_cover
 from labctl_drivers.sim.hops import HopPlanner, SimulatedHop, require_memory
 from labctl_drivers.sim.mount import Mount
 from labctl_drivers.sim.panels import Moment, PanelCells, PrintedCells, RealSamples
@@ -70,14 +70,14 @@ class SimulatedOptics:
         self._wandered = 0.0
         self._has_phase_input = config.input.kind == "phase"
         self._input_moves = bool(simulation.rotation_deg or simulation.wander_px)
-        self._path = self._beam_path()
         self._screens: list[PhaseScreen] = []
         if self._has_phase_input:
-            self._add_screen(self._input, self._first_grid, aberration_rad=None)
+            self._screens.append(PhaseScreen(self._input, simulation, self._first_grid, aberration_rad=None))
         for index, cells in enumerate(self._layers):
             grid = self._hops[index].target
             aberration_rad = panels.aberration_rad(simulation, f"layer {index + 1}", grid, self._plane_m)
-            self._add_screen(cells, grid, aberration_rad)
+            self._screens.append(PhaseScreen(cells, simulation, grid, aberration_rad))
+        self._built_path: FusedPath | None = None
 
     @property
     def camera_grid(self) -> SampleGrid:
@@ -87,7 +87,8 @@ class SimulatedOptics:
     def move_camera(self, offset_m: float) -> None:
         """Puts the camera `offset_m` metres beyond the place where the bench file has it."""
         self._hops[-1] = self._last_hop(self._hops[-2].target, offset_m)
-        self._path = self._beam_path()
+        # No step before the last screen changes, so the screens that are packed suit the new path too.
+        self._built_path = None
 
     def wander(self, share: float) -> bool:
         """Moves every plane by `share` of its drift, from -1 to 1, and returns whether that is a change."""
@@ -130,7 +131,10 @@ class SimulatedOptics:
 
     def _screens_at(self, time_s: float, flicker: Sequence[float]) -> list[PackedScreen]:
         ripples = flicker if self._has_phase_input else flicker[1:]
-        return [screen.at(time_s, ripple) for screen, ripple in zip(self._screens, ripples, strict=True)]
+        packed = []
+        for index, screen in enumerate(self._screens):
+            packed.append(screen.at(time_s, ripples[index], pack=partial(self._path.pack, index)))
+        return packed
 
     def _on_first_grid(self, amplitudes: RealSamples) -> RealSamples:
         """Returns (count, rows, columns) amplitudes of the input's pixels as the path takes them."""
@@ -140,41 +144,50 @@ class SimulatedOptics:
         repeats = self._repeats
         down, right = (repeats * self._wandered * way for way in mount.wander_px)
         samples = amplitudes.repeat(repeats, axis=2).repeat(repeats, axis=1)
-        return np.stack([mount.turned(each, moved=(down, right), smooth=False) for each in samples])
+        return np.stack([mount.turned(each, moved=(down, right)) for each in samples])
 
-    def _beam_path(self) -> FusedPath:
-        """Returns the path from the input to the camera, with a screen for each phase plane."""
-        # Pixels that lie squarely on the grid are spread over their samples by the path, which is quicker.
-        repeats = 1 if self._input_moves else self._repeats
-        rows, columns = (count // repeats for count in self._first_grid.shape)
-        lighting = panels.beam_amplitude(self._simulation, self._first_grid, self._plane_m)
+    @property
+    def _path(self) -> FusedPath:
+        """The path from the input to the camera. It is built for the first frame, since that may be slow."""
+        if self._built_path is None:
+            # The path itself spreads pixels that lie squarely on the grid, which is quicker.
+            repeats = 1 if self._input_moves else self._repeats
+            rows, columns = (count // repeats for count in self._first_grid.shape)
+            steps = self._input_steps(repeats) + self._steps_after_input()
+            self._built_path = FusedPath((rows, columns), steps)
+        return self._built_path
+
+    def _input_steps(self, repeats: int) -> list[Step]:
+        """Returns the steps that light the input and apply the first hop's entry chirps."""
+        grid = self._first_grid
+        lighting = panels.beam_amplitude(self._simulation, grid, self._plane_m)
+        chirps = self._hops[0].entry_chirps
+        if not self._has_phase_input:
+            return _spread([lighting[axis] * chirps[axis] for axis in (0, 1)], repeats)
+        iris = panels.iris(grid, highest_per_m=0.5 / self._neuron_m)
+        return [*_spread(lighting, repeats), Screen(), *iris, *_spread(chirps, repeats=1)]
+
+    def _steps_after_input(self) -> list[Step]:
+        """Returns the hops, with each layer's stop and screen between them."""
         steps: list[Step] = []
-        for axis, count in enumerate((rows, columns)):
-            factors = lighting[axis]
-            if not self._has_phase_input:
-                factors = factors * self._hops[0].entry_chirps[axis]
-            steps.append(selection(axis, count, np.arange(count).repeat(repeats), factors))
-        if self._has_phase_input:
-            steps += [Screen(), *panels.iris(self._first_grid, 0.5 / self._neuron_m)]
-            for axis, chirp in enumerate(self._hops[0].entry_chirps):
-                steps.append(selection(axis, len(chirp), np.arange(len(chirp)), chirp))
         for hop, next_hop in pairwise(self._hops):
             stop = panels.stop(hop.target, self._stop_m)
             steps += hop.steps(then=[stop[axis] * next_hop.entry_chirps[axis] for axis in (0, 1)])
             steps.append(Screen())
-        steps += self._hops[-1].steps(then=[np.ones(count) for count in self.camera_grid.shape])
-        return FusedPath((rows, columns), steps)
+        return steps + self._hops[-1].steps(then=[np.ones(count) for count in self.camera_grid.shape])
 
     def _last_hop(self, source: SampleGrid, offset_m: float) -> SimulatedHop:
         window_m: RowColumn = LIT_WIDTH * self._plane_m[0], LIT_WIDTH * self._plane_m[1]
         return self._planner.hop(source, max(0.0, self._distances_m[-1] + offset_m), window_m)
 
-    def _add_screen(
-        self, cells: PanelCells | PrintedCells, grid: SampleGrid, aberration_rad: RealSamples | None
-    ) -> None:
-        # Moving the camera changes no step before the last screen, so what this packs suits later paths too.
-        pack = partial(self._path.pack, len(self._screens))
-        self._screens.append(PhaseScreen(cells, self._simulation, grid, aberration_rad, pack))
+
+def _spread(factors: AxisFactors, repeats: int) -> list[Step]:
+    """Returns the steps that repeat each sample along both axes, and then multiply the field by `factors`."""
+    steps: list[Step] = []
+    for axis, weights in enumerate(factors):
+        count = len(weights) // repeats
+        steps.append(selection(axis, count, np.arange(count).repeat(repeats), weights))
+    return steps
 
 
 def _layer_cells(config: BenchConfig, simulation: Simulation) -> list[PanelCells | PrintedCells]:

@@ -4,14 +4,17 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack
 
-from labctl.optics.fused.path import FusedPath, PackedScreen
-from labctl.optics.fused.steps import Matrix
+from labctl.optics.fused.path import PackedScreen
+from labctl.optics.fused.running import aligned_zeros
 from labctl_drivers.sim import grid as sampling
 from labctl_drivers.sim.grid import ComplexSamples, SampleGrid
+from labctl_drivers.sim.modulation import Loss, Modulation, padding_to_turn
 from labctl_drivers.sim.panels import PanelCells, PrintedCells, RealSamples
 from labctl_drivers.sim.settings import Simulation
+
+Packer = Callable[[ComplexSamples], PackedScreen]
 
 # exp(i phase) has finer detail than the phase, so it is formed on a grid this much finer, then filtered.
 OVERSAMPLING = 2
@@ -27,7 +30,6 @@ class PhaseScreen:
         simulation: The faults to apply.
         grid: Where the transmission is sampled.
         aberration_rad: The plane's fixed phase error on that grid, or None.
-        pack: Puts a transmission into the form in which the beam's path takes it.
     """
 
     def __init__(
@@ -36,16 +38,15 @@ class PhaseScreen:
         simulation: Simulation,
         grid: SampleGrid,
         aberration_rad: RealSamples | None,
-        pack: Callable[[ComplexSamples], PackedScreen],
     ) -> None:
         self._cells = cells
         self._grid = grid
-        self._aberration_rad = aberration_rad
-        self._pack = pack
+        self._aberration = None if aberration_rad is None else sampling.phasor(aberration_rad)
         self._parts = 1
         if simulation.square_pixels:
             samples = max(1, round(cells.pitch_m / grid.pitch_m))
             self._parts = max(samples + 1, min(OVERSAMPLING * samples, ENOUGH_PARTS))
+        self._fine_shape = cells.shape[0] * self._parts, cells.shape[1] * self._parts
         self._stroke_rad = math.tau
         if isinstance(cells, PanelCells):
             self._stroke_rad = float(cells.response[-1])
@@ -55,10 +56,12 @@ class PhaseScreen:
             simulation = simulation.changed(**perfect)
             random = simulation.random("print")
         self._simulation = simulation
-        self._dimmest_rad = self._stroke_rad * float(random.uniform(0.5, 1))
+        self._loss = Loss(1 - simulation.lowest_amplitude, self._stroke_rad * float(random.uniform(0.5, 1)))
         unmodulated_rad = random.uniform(0, math.tau)
         self._unmodulated = np.complex64(simulation.unmodulated**0.5 * np.exp(1j * unmodulated_rad))
         self._blur = [self._blur_weights(axis) for axis in (0, 1)]
+        # What a flicker of 1 adds to the transmission, if the plane flickers.
+        self._ripple: PackedScreen | None = None
         self.wander(0)
 
     def wander(self, share: float) -> None:
@@ -66,82 +69,76 @@ class PhaseScreen:
         part_m = self._cells.pitch_m / self._parts
         shift_px = self._cells.mount.rest_px(share)
         spacing = self._grid.pitch_m / part_m
-        rows, columns = (count * self._parts for count in self._cells.shape)
         filters = []
-        for axis, count in enumerate((rows, columns)):
+        for axis, count in enumerate(self._fine_shape):
             positions = self._grid.positions_m(axis) / part_m - shift_px[axis] * self._parts
-            filters.append(Matrix(axis, sampling.low_pass_weights(positions, count, spacing)))
-        self._resampling = FusedPath((rows, columns), filters)
+            filters.append(sampling.low_pass_weights(positions, count, spacing))
+        self._modulation = Modulation(filters, self._cells.mount.rotation_deg, self._loss)
         self._drawn: RealSamples | None = None
 
-    def at(self, time_s: float, flicker: float) -> PackedScreen:
+    def at(self, time_s: float, flicker: float, pack: Packer) -> PackedScreen:
         """Returns the transmission.
 
         Args:
             time_s: The moment, on the bench's clock.
             flicker: The ripple at that moment, from -1 to 1.
+            pack: Puts a new transmission into the form in which the beam's path takes it.
         """
         values = self._cells.at(time_s)
         if values is not self._drawn:
-            self._draw(values)
+            self._draw(values, pack)
             self._drawn = values
         if self._ripple is None:
             return self._screen
         return _plus_multiple(self._screen, self._ripple, flicker)
 
-    def _draw(self, values: RealSamples) -> None:
+    def _draw(self, values: RealSamples, pack: Packer) -> None:
         simulation = self._simulation
         # Transposed twice, so that both products run along whole rows.
-        phase_rad = self._blurred(0, np.ascontiguousarray(self._blurred(1, values.T).T))
-        phase_rad = self._cells.mount.turned(phase_rad)
-        screen = self._resampled(self._modulated(phase_rad))
-        screen *= math.sqrt(1 - simulation.unmodulated)
-        aberration = 1 if self._aberration_rad is None else sampling.phasor(self._aberration_rad)
+        fine_rad = self._blurred(0, self._blurred(1, values.T).T)
+        screen, phase_rad = self._modulation.filtered(fine_rad, with_phase=simulation.flicker_rad > 0)
+        aberration = 1 if self._aberration is None else self._aberration
         screen *= aberration
-        self._ripple: PackedScreen | None = None
-        if simulation.flicker_rad:
-            ripple_rad = self._resampled(phase_rad) * (simulation.flicker_rad / self._stroke_rad)
-            self._ripple = self._pack(1j * ripple_rad * screen)
+        if simulation.unmodulated:
+            screen *= math.sqrt(1 - simulation.unmodulated)
+        if phase_rad is not None:
+            ripple = phase_rad * np.complex64(1j * simulation.flicker_rad / self._stroke_rad)
+            ripple *= screen
+            self._ripple = pack(ripple)
         if simulation.unmodulated:
             screen += self._unmodulated * aberration
-        self._screen = self._pack(screen)
+        self._screen = pack(screen)
 
-    def _modulated(self, phase_rad: RealSamples) -> ComplexSamples:
-        """Returns the light that the liquid crystal reflects at these phases, with its loss."""
-        light = sampling.phasor(phase_rad)
-        if depth := 1 - self._simulation.lowest_amplitude:
-            light *= 1 - depth * np.square(np.sin(phase_rad * (math.pi / 2 / self._dimmest_rad)))
-        return light
-
-    def _resampled(self, fine: RealSamples | ComplexSamples) -> ComplexSamples:
-        on_grid: ComplexSamples = self._resampling.forward(fine[None], threads=sampling.THREADS)[0]
-        return on_grid
-
-    def _blur_weights(self, axis: int) -> tuple[csr_array, csr_array | None]:
-        """Returns the weights for the pixels, and for the steps between them if the blur is asymmetric."""
+    def _blur_weights(self, axis: int) -> csr_array:
+        """Returns the fine samples' weights for the pixels, then for the steps if the blur is asymmetric."""
         count = self._cells.shape[axis]
-        at_px = sampling.centred(count * self._parts) / self._parts
+        # The outermost samples are repeated as far as the rotation reaches.
+        padding = padding_to_turn(self._fine_shape, self._cells.mount.rotation_deg)
+        at_px = np.pad(sampling.centred(self._fine_shape[axis]) / self._parts, padding, mode="edge")
         width = self._simulation.crosstalk_px[axis]
         form = self._simulation.crosstalk_form
         asymmetry = self._simulation.crosstalk_asymmetry
         if not (width and asymmetry):
-            return sampling.crosstalk_weights(at_px, count, width, form), None
+            return sampling.crosstalk_weights(at_px, count, width, form)
         widths = width * (1 + asymmetry), width * (1 - asymmetry)
         rising, falling = (sampling.crosstalk_weights(at_px, count, each, form) for each in widths)
-        return (rising + falling) / 2, sampling.edge_difference_weights(at_px, count - 1, widths, form) / 2
+        of_steps = sampling.edge_difference_weights(at_px, count - 1, widths, form)
+        return hstack([rising + falling, of_steps], format="csr") * np.float32(0.5)
 
     def _blurred(self, axis: int, values: RealSamples) -> RealSamples:
         """Returns `values` blurred along its first axis, by the crosstalk of the plane's `axis`."""
-        of_pixels, of_steps = self._blur[axis]
-        blurred: RealSamples = of_pixels @ values
-        if of_steps is not None:
-            blurred += of_steps @ np.copysign(np.diff(values, axis=0), np.float32(self._stroke_rad))
+        weights = self._blur[axis]
+        values = np.ascontiguousarray(values)
+        if weights.shape[1] > len(values):
+            steps = np.copysign(np.diff(values, axis=0), np.float32(self._stroke_rad))
+            values = np.concatenate([values, steps])
+        blurred: RealSamples = weights @ values
         return blurred
 
 
 def _plus_multiple(screen: PackedScreen, other: PackedScreen, factor: float) -> PackedScreen:
     """Returns `screen + factor * other`. Packing only reorders numbers, so they need not be unpacked."""
-    strips = np.empty_like(screen.strips)
+    strips = aligned_zeros(screen.strips.size)
     total = strips.view(np.float32)
     # The spare lanes of the last strip may hold anything.
     with np.errstate(all="ignore"):

@@ -11,8 +11,9 @@ import numpy as np
 from labctl.devices.protocols import BenchContext, DeviceError, Levels
 from labctl.errors import LabctlError
 from labctl.files import write_atomically
-from labctl.optics.fused.compilation import load_kernel
+from labctl.optics.fused.compilation import run_sweeps
 from labctl.settings import Settings
+from labctl_drivers.sim.modulation import filter_light
 from labctl_drivers.sim.optics import SimulatedOptics
 from labctl_drivers.sim.panels import Moment, RealSamples
 from labctl_drivers.sim.sensor import SimulatedSensor
@@ -52,12 +53,10 @@ class SimulatedTable:
         self._state_path = bench.state_dir / "simulated-table.json"
         self._state = self._load_state()
         self.shutter_open = config.shutter is None
-        # Freeing one large block makes glibc keep later ones, which saves page faults on every frame.
-        np.empty(30_000_000, np.uint8)
         self.sensor = SimulatedSensor(config, self.simulation)
         self._optics = SimulatedOptics(config, self.simulation)
         # Now, since opening has a longer deadline than a frame has.
-        load_kernel(_announce)
+        _load_machine_code()
         self._camera_offset_m = 0.0
         self.sensor.set_grid(self._optics.camera_grid)
         self._still_light: RealSamples | None = None
@@ -211,7 +210,15 @@ class SimulatedTable:
         return state if config.stage else state.changed(stage_m=None)
 
 
-def _announce(stage: str, done: int, total: int) -> None:
-    """Tells the user why opening takes longer this once. A driver has no progress bar."""
-    if done < total:
-        print(f"{stage}. This takes some seconds.", file=sys.stderr, flush=True)
+def _load_machine_code() -> None:
+    """Loads the simulator's loops, and tells the user if they must first be compiled."""
+    stages = set()
+
+    def announce(stage: str, done: int, total: int) -> None:
+        if stage not in stages:
+            stages.add(stage)
+            # A driver has no progress bar.
+            print(f"{stage}. This takes some seconds.", file=sys.stderr, flush=True)
+
+    run_sweeps.load(announce)
+    filter_light.load(announce)
