@@ -20,6 +20,12 @@ def require_known_format(source: object, version: int, newest: int) -> None:
         raise LabctlError(f"{source} was written by a newer labctl. Upgrade labctl to open it.")
 
 
+def one_line(error: BaseException) -> str:
+    """Returns the message of `error` on one line, with its type if it is not one of labctl's own."""
+    text = str(error) if isinstance(error, LabctlError) else f"{type(error).__name__}: {error}"
+    return " ".join(text.split())
+
+
 def listed(names: Sequence[str], most: int) -> str:
     """Returns the first `most` of `names` with commas between them, and how many more there are."""
     text = ", ".join(names[:most])

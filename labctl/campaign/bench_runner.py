@@ -7,7 +7,7 @@ from contextlib import suppress
 from labctl.acquire.watch import TableWatch
 from labctl.bench_labels import bench_label
 from labctl.campaign.bench_work import BenchWork
-from labctl.campaign.context import RunContext, one_line, raise_if_storage_failed
+from labctl.campaign.context import RunContext, raise_if_storage_failed
 from labctl.campaign.schedule import BenchSchedule, BenchTask
 from labctl.campaign.stability import require_light
 from labctl.campaign.training import TrainingQueue
@@ -15,7 +15,7 @@ from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
 from labctl.devices.protocols import DeviceError, InterlockTripped, SwitchedOff
 from labctl.devices.switch_off_notes import ASKED, OBEYED, read_note
-from labctl.errors import LabctlError
+from labctl.errors import LabctlError, one_line
 from labctl.service.connection import connect, observe
 from labctl.service.messages import BenchBusy, LeaseLost, ServiceLost, ServiceRestarted
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from labctl.campaign.file import CampaignOptions
 from labctl.campaign.journal import Journal
-from labctl.errors import LabctlError
 from labctl.progress import Progress
 from labctl.store.database import StorageError
 
@@ -72,9 +71,3 @@ def raise_if_storage_failed(error: Exception) -> None:
         raise error
     if isinstance(error, OSError) and errno.errorcode.get(error.errno or 0) in DISK_ERRORS:
         raise StorageError(f"Cannot write to the workspace: {error.strerror}.") from error
-
-
-def one_line(error: Exception) -> str:
-    """Returns the message of `error` on one line, with its type if it is not one of labctl's own."""
-    text = " ".join(str(error).split())
-    return text if isinstance(error, LabctlError) else f"{type(error).__name__}: {text}"

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labctl.api.training import trained_mask
-from labctl.campaign.context import JOURNAL, RunContext, one_line, raise_if_storage_failed
+from labctl.campaign.context import JOURNAL, RunContext, raise_if_storage_failed
 from labctl.campaign.plan import PlannedTraining
-from labctl.errors import LabctlError
+from labctl.errors import LabctlError, one_line
 from labctl.learning.datasets import Dataset, load_dataset
 from labctl.learning.datasets.loading import load_with_former_split
 from labctl.progress import no_progress

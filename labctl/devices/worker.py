@@ -8,7 +8,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
 from labctl.devices.protocols import Device, DeviceError, InterlockTripped
-from labctl.errors import LabctlError
+from labctl.errors import LabctlError, one_line
 
 Result = TypeVar("Result")
 Kind = TypeVar("Kind", bound=Device, covariant=True)
@@ -185,8 +185,7 @@ class DeviceWorker(Generic[Kind]):
             return result
         self.failures += 1
         self._suspect = not isinstance(error, InterlockTripped)
-        cause = str(error) if isinstance(error, LabctlError) else f"{type(error).__name__}: {error}"
-        fault = " ".join(cause.removeprefix(f"{self.name}: ").split())
+        fault = one_line(error).removeprefix(f"{self.name}: ")
         self.fault = fault
         error_type = type(error) if isinstance(error, DeviceError) else DeviceError
         raise error_type(f"{self.name}: {fault}") from error

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from labctl.csv_tables import CsvTable
-from labctl.errors import LabctlError, did_you_mean
+from labctl.errors import LabctlError, did_you_mean, listed
 from labctl.wavelength_labels import require_wavelength, same_wavelength, wavelengths_in
 
 RADIANS_IN = {"radians": 1.0, "degrees": math.pi / 180, "waves": math.tau, "pi": math.pi}
@@ -219,7 +219,4 @@ def _column_called(table: CsvTable, columns: list[Column], asked: str) -> Column
 
 
 def _listed(columns: list[Column]) -> str:
-    labels = [column.label for column in columns[:12]]
-    if len(columns) > 12:
-        labels.append(f"and {len(columns) - 12} more")
-    return ", ".join(labels)
+    return listed([column.label for column in columns], most=12)

@@ -18,7 +18,7 @@ from labctl.array_files import Array
 from labctl.devices.bench import Bench
 from labctl.devices.guarded import OpenDevices
 from labctl.devices.log import log
-from labctl.errors import LabctlError
+from labctl.errors import LabctlError, one_line
 from labctl.service import messages
 from labctl.service.messages import Body, Holder, LeaseLost, Pulse, State, ValueReply, failure
 from labctl.service.operations import Operations
@@ -255,5 +255,5 @@ def _in_background(work: Callable[[], object]) -> None:
 def _encode_error(request: Request, error: Exception) -> list[Any]:
     if not isinstance(error, LabctlError):
         log.error("A request failed.", exc_info=error)
-        error = LabctlError(f"The service failed: {type(error).__name__}: {' '.join(str(error).split())}")
+        error = LabctlError(f"The service failed: {one_line(error)}")
     return encode(request.id, failure(error))

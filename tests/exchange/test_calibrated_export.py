@@ -18,6 +18,7 @@ from labctl.store.calibration import Calibration, Curve
 from labctl.store.mask import HeldOut, Mask
 from labctl.store.masks import save_mask
 from labctl.store.origin import AdaptedOrigin
+from labctl.store.twin_parameters import ORDERS, ResponseParameters, TwinParameters
 from tests.calibration.tables import small
 
 CONFIG = small("sim")
@@ -25,6 +26,28 @@ CONFIG = small("sim")
 CLOSED = CONFIG.changed(simulation=None)
 PHASE = np.random.default_rng(0).uniform(0, 6, (2, 48, 48)).astype(np.float32)
 MASK = Mask("m", PHASE, CONFIG.geometry())
+
+
+def flawless_twin(planes):
+    layers = planes - 1
+    responses = ResponseParameters(
+        stroke_rad=[7] * layers,
+        bends=[[0]] * layers,
+        losses=[[0]] * layers,
+        unmodulated=[(0, 0)] * layers,
+        input_leak=0,
+        input_bends=[0],
+    )
+    return TwinParameters(
+        distance_error=[0] * planes,
+        wavefront=np.zeros((planes, *ORDERS.shape)).tolist(),
+        profile=np.zeros((planes, *ORDERS.shape)).tolist(),
+        stop=np.zeros((planes, 2, 2)).tolist(),
+        crosstalk=np.zeros((layers, 2, 3)).tolist(),
+        camera_blur=0,
+        responses=responses,
+        counts=1,
+    )
 
 
 @pytest.fixture
@@ -38,6 +61,7 @@ def bench():
             results={"registration": "a", "response": "b", "twin": "c"},
             layout=layout.changed(planes=moved),
             responses={"slm1": curve, "slm2": curve},
+            model=flawless_twin(planes=len(moved)),
         )
         calibration.adopt_on(opened)
         yield opened

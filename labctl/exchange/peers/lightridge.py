@@ -28,10 +28,8 @@ class LightRidge(Peer):
     @staticmethod
     def wrote(arrays: dict[str, Array]) -> bool:
         """Returns whether some module stores a kernel beside its phases or drive levels."""
-        for module in modules_with(arrays, "h"):
-            if f"{module}phase" in arrays or f"{module}voltage" in arrays:
-                return True
-        return False
+        modules = modules_with(arrays, "h")
+        return any(f"{module}phase" in arrays or f"{module}voltage" in arrays for module in modules)
 
     def read(self) -> None:
         """Sets the layers, and the modules that are hops. The last hop may have no mask."""
