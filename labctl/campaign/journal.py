@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from filelock import FileLock, Timeout
 
@@ -21,7 +21,10 @@ from labctl.errors import LabctlError, did_you_mean
 from labctl.files import home
 from labctl.shell import labctl_command
 from labctl.store.database import StorageError, writing
-from labctl.store.measurement import Measurement
+
+# `labctl campaign status` starts without numpy.
+if TYPE_CHECKING:
+    from labctl.store.measurement import Measurement
 
 MAX_NAME = 100
 SMALLEST_PAGE_BYTES = 512
@@ -221,7 +224,7 @@ class Journal(JournalReader):
             _drop_batches(database, batch_key)
 
     def end_point(
-        self, pending: PendingPoint, measurement: Measurement, facts: Mapping[str, Any], seconds: float
+        self, pending: PendingPoint, measurement: "Measurement", facts: Mapping[str, Any], seconds: float
     ) -> None:
         """Notes a point's stored `measurement`, its mask's `facts`, and the `seconds` that it took."""
         values = (measurement.id, measurement.uid, json.dumps(facts), measurement.drifted, seconds)
@@ -238,7 +241,7 @@ class Journal(JournalReader):
         self._write("UPDATE steps SET state = 'failed', error = ? WHERE id = ?", cause, pending.number)
 
     def end_steady_check(
-        self, reference: CampaignPoint, measurement: Measurement, seconds: float, change: float | None
+        self, reference: CampaignPoint, measurement: "Measurement", seconds: float, change: float | None
     ) -> None:
         """Notes a stored `measurement` of the `reference` that took `seconds` and showed no drift.
 
@@ -253,7 +256,7 @@ class Journal(JournalReader):
     def end_drifted_check(
         self,
         reference: CampaignPoint,
-        measurement: Measurement,
+        measurement: "Measurement",
         seconds: float,
         change: float | None,
         *,
@@ -311,7 +314,7 @@ def moved_paths(value: Any, old_file: str, new_file: Path) -> Any:
 def _add_check(
     database: sqlite3.Connection,
     reference: CampaignPoint,
-    measurement: Measurement,
+    measurement: "Measurement",
     seconds: float,
     change: float | None,
     *,
