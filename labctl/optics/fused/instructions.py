@@ -6,25 +6,25 @@ import numpy as np
 
 
 class Operation(IntEnum):
-    """What an instruction does to one strip. `interpreter.py` has a function for each."""
+    """What an instruction does to one strip. `interpreter.py` has a function for each, and relies on the order."""
 
     READ_COMPLEX = 0
     READ_REAL = 1
     WRITE_COMPLEX = 2
     WRITE_INTENSITY = 3
-    TURN = 4
-    MATRIX = 5
-    SCREEN = 6
-    SCREEN_AND_KEEP = 7
-    SCREEN_ADJOINT = 8
-    SCREEN_GRADIENT = 9
-    FIRST_STAGE = 10
-    STAGE = 11
-    LAST_STAGE = 12
-    FILTER_STAGE = 13
-    LAST_STAGE_ADJOINT = 14
-    STAGE_ADJOINT = 15
-    COPY = 16
+    COPY = 4
+    TURN = 5
+    MATRIX = 6
+    SCREEN = 7
+    SCREEN_AND_KEEP = 8
+    SCREEN_ADJOINT = 9
+    SCREEN_GRADIENT = 10
+    FIRST_STAGE = 11
+    STAGE = 12
+    LAST_STAGE = 13
+    FILTER_STAGE = 14
+    LAST_STAGE_ADJOINT = 15
+    STAGE_ADJOINT = 16
 
 
 class Area(IntEnum):

@@ -104,6 +104,50 @@ def _address(operand: Any, places: Any, field: int, strip: int) -> int:
     return address
 
 
+@inlined
+def _run_stage(step: Any, places: Any, field: int, strip: int) -> None:
+    source = _address(step.source, places, field, strip)
+    target = _address(step.target, places, field, strip)
+    factors = _address(step.factors, places, field, strip)
+    if step.operation == Operation.FIRST_STAGE:
+        _first_stage(step.width, source, target, factors, step.butterflies, 0, 1, step.samples)
+    elif step.operation == Operation.STAGE:
+        _stage(step.width, source, target, factors, step.butterflies, 0, step.blocks, 0)
+    elif step.operation == Operation.LAST_STAGE:
+        _last_stage(step.width, source, target, factors, 1, 0, step.blocks, 0)
+    elif step.operation == Operation.FILTER_STAGE:
+        _filter_stage(step.width, source, target, factors, 1, 1, step.blocks, 0)
+    elif step.operation == Operation.LAST_STAGE_ADJOINT:
+        _last_stage_adjoint(step.width, source, target, factors, 1, 0, step.blocks, 0)
+    else:
+        _stage_adjoint(step.width, source, target, factors, step.butterflies, 0, step.blocks, 0)
+
+
+@inlined
+def _run_other(step: Any, places: Any, field: int, strip: int, lines: int) -> None:
+    operation = step.operation
+    source = _address(step.source, places, field, strip)
+    target = _address(step.target, places, field, strip)
+    factors = _address(step.factors, places, field, strip)
+    kept = _address(step.kept, places, field, strip)
+    if operation <= Operation.READ_REAL:
+        _read(source, target, step.samples, step.stride, lines, operation == Operation.READ_REAL)
+    elif operation <= Operation.WRITE_INTENSITY:
+        _write(source, target, step.samples, step.stride, lines, operation == Operation.WRITE_INTENSITY)
+    elif operation == Operation.COPY:
+        lanes.copy_bytes(source, target, step.samples * SAMPLE_BYTES)
+    elif operation == Operation.TURN:
+        _turn(source, target, step.samples, step.stride)
+    elif operation == Operation.MATRIX:
+        columns = _address(step.columns, places, field, strip)
+        _matrix(source, target, factors, columns, step.samples, step.width)
+    elif operation <= Operation.SCREEN_AND_KEEP:
+        _screen(target, factors, kept, step.samples, operation == Operation.SCREEN_AND_KEEP)
+    else:
+        gradient = _address(step.gradient, places, field, strip)
+        _screen_adjoint(target, factors, kept, gradient, step.samples, operation == Operation.SCREEN_GRADIENT)
+
+
 def run_sweeps(
     sweep_table: Any,
     instruction_table: Any,
@@ -131,41 +175,7 @@ def run_sweeps(
                 lines = min(LANES, sweep.lines - strip * LANES)
                 for index in range(sweep.first, sweep.end):
                     step = instructions[index]
-                    operation = step.operation
-                    source = _address(step.source, places, field, strip)
-                    target = _address(step.target, places, field, strip)
-                    factors = _address(step.factors, places, field, strip)
-                    samples = step.samples
-                    radix = step.width
-                    if operation == Operation.FIRST_STAGE:
-                        _first_stage(radix, source, target, factors, step.butterflies, 0, 1, samples)
-                    elif operation == Operation.STAGE:
-                        _stage(radix, source, target, factors, step.butterflies, 0, step.blocks, 0)
-                    elif operation == Operation.LAST_STAGE:
-                        _last_stage(radix, source, target, factors, 1, 0, step.blocks, 0)
-                    elif operation == Operation.FILTER_STAGE:
-                        _filter_stage(radix, source, target, factors, 1, 1, step.blocks, 0)
-                    elif operation == Operation.LAST_STAGE_ADJOINT:
-                        _last_stage_adjoint(radix, source, target, factors, 1, 0, step.blocks, 0)
-                    elif operation == Operation.STAGE_ADJOINT:
-                        _stage_adjoint(radix, source, target, factors, step.butterflies, 0, step.blocks, 0)
-                    elif operation == Operation.TURN:
-                        _turn(source, target, samples, step.stride)
-                    elif operation == Operation.COPY:
-                        lanes.copy_bytes(source, target, samples * SAMPLE_BYTES)
-                    elif operation == Operation.MATRIX:
-                        columns = _address(step.columns, places, field, strip)
-                        _matrix(source, target, factors, columns, samples, step.width)
-                    elif operation <= Operation.READ_REAL:
-                        _read(source, target, samples, step.stride, lines, operation == Operation.READ_REAL)
-                    elif operation <= Operation.WRITE_INTENSITY:
-                        as_intensity = operation == Operation.WRITE_INTENSITY
-                        _write(source, target, samples, step.stride, lines, as_intensity)
-                    elif operation <= Operation.SCREEN_AND_KEEP:
-                        kept = _address(step.kept, places, field, strip)
-                        _screen(target, factors, kept, samples, operation == Operation.SCREEN_AND_KEEP)
+                    if step.operation >= Operation.FIRST_STAGE:
+                        _run_stage(step, places, field, strip)
                     else:
-                        kept = _address(step.kept, places, field, strip)
-                        gradient = _address(step.gradient, places, field, strip)
-                        add = operation == Operation.SCREEN_GRADIENT
-                        _screen_adjoint(target, factors, kept, gradient, samples, add)
+                        _run_other(step, places, field, strip, lines)
