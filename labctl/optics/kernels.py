@@ -106,7 +106,8 @@ class FreeSpaceKernel:
         sines = np.ix_(*(self.wavelength_m * np.fft.fftfreq(length, self.pitch_m) for length in lengths))
         sine_squared = sum(sine**2 for sine in sines)
         if self.propagation == "fresnel":
-            cosine, lag = np.ones(1), -sine_squared / 2
+            cosine = np.ones(1)
+            lag = -sine_squared / 2
         else:
             cosine = np.sqrt(1 - sine_squared + 0j)
             lag = -sine_squared / (1 + cosine)
@@ -119,7 +120,8 @@ class FreeSpaceKernel:
         return transfer
 
     def _impulse_response(self, lengths: list[int]) -> Complex:
-        wavenumber, z = math.tau / self.wavelength_m, self.distance_m
+        wavenumber = math.tau / self.wavelength_m
+        z = self.distance_m
         aside_squared = sum((offset * self.pitch_m) ** 2 for offset in np.ix_(*map(_offsets, lengths)))
         weight = (self.pitch_m / np.sqrt(1j * self.wavelength_m * z)) ** len(lengths)
         r: NDArray[np.float64] | float = z

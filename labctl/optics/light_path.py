@@ -11,6 +11,9 @@ from torch import Tensor
 
 from labctl.errors import LabctlError
 from labctl.optics.encoding import resize_matrices
+from labctl.optics.fused.hops import hop_steps
+from labctl.optics.fused.steps import Matrix, Screen, Step, selection
+from labctl.optics.fused_light import FusedLight
 from labctl.optics.kernels import FreeSpaceKernel, as_convolution
 from labctl.optics.propagation import KeptLines
 from labctl.optics.system import OpticalSystem
@@ -19,7 +22,9 @@ from labctl.optics.torch_light import TorchLight
 # Without gradients, the output plane's fields are held only this much at a time.
 BLOCK_BYTES = 32 << 20
 # The fused kernel's time for each sample of a hop, in complex multiply-adds of a matrix product.
-FUSED_COST = 40
+FUSED_COST = 20
+# From this many pixels on, an image's power is found sooner by the fused kernel's sparse matrices.
+LARGE_IMAGE_PIXELS = 4096
 
 
 class LightPath:
@@ -60,7 +65,13 @@ class LightPath:
         self.system = system
         self._like = like = torch.empty(0, dtype=dtype, device=device)
         resize = resize or resize_matrices(system.input, image_shape)
-        self._resize_grams = [like.real.new_tensor(matrix.T @ matrix) for matrix in resize]
+        can_fuse = like.device.type == "cpu" and dtype == torch.complex64
+        grams = [matrix.T @ matrix for matrix in resize]
+        self._resize_grams = [like.real.new_tensor(gram) for gram in grams]
+        self._sparse_grams = None
+        if can_fuse and math.prod(image_shape) >= LARGE_IMAGE_PIXELS:
+            steps = [Matrix(axis, grams[axis]) for axis in (0, 1)]
+            self._sparse_grams = FusedLight((image_shape[0], image_shape[1]), steps)
 
         # Only the block of rows and columns that cross a detector is computed.
         spans = [[np.arange(span.start, span.stop) for span in box.slices] for box in system.output.detectors]
@@ -80,8 +91,9 @@ class LightPath:
         kernels = system.kernels()
         convolutions = list(filter(None, map(as_convolution, kernels)))
         self._light: Callable[[Tensor, Tensor], Tensor]
-        if like.device.type == "cpu" and dtype == torch.complex64 and len(convolutions) == len(kernels):
+        if can_fuse and len(convolutions) == len(kernels):
             self._light = _fused_light(convolutions, resize, beam, (rows, columns))
+            # The first and the last hop skip some of their lines.
             self.cost: float = FUSED_COST * math.prod(system.input.shape) * (len(kernels) - 0.75)
         else:
             self._light = light = TorchLight(kernels, resize, beam, (rows, columns), like)
@@ -111,8 +123,12 @@ class LightPath:
 
     def input_power(self, images: Tensor) -> Tensor:
         """Returns the power of each of the (count, height, width) images, once it is resized."""
-        rows, columns = self._resize_grams
-        products = (images @ columns.to(images.dtype)) * (rows.to(images.dtype) @ images).conj()
+        if self._sparse_grams:
+            weighted = self._sparse_grams(images)
+            products = weighted * images.conj() if images.is_complex() else weighted.real * images
+        else:
+            rows, columns = self._resize_grams
+            products = (images @ columns.to(images.dtype)) * (rows.to(images.dtype) @ images).conj()
         return products.real.sum((-2, -1)).clamp_min(1e-12)
 
     def readings(self, transmission: Tensor, images: Tensor) -> Tensor:
@@ -143,11 +159,6 @@ def _fused_light(
     kept: tuple[KeptLines, KeptLines],
 ) -> Callable[[Tensor, Tensor], Tensor]:
     """Returns what `TorchLight` does with these arguments, done by the fused kernel."""
-    # Imported here, so that work on a GPU never loads numba.
-    from labctl.optics.fused.hops import hop_steps
-    from labctl.optics.fused.steps import Matrix, Screen, Step, selection
-    from labctl.optics.fused_light import FusedLight
-
     shared = {kernel: hop_steps(kernel) for kernel in set(kernels)}
     steps: list[Step] = [Matrix(axis, resize[axis]) for axis in (0, 1)]
     if beam is not None:

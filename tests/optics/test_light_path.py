@@ -90,6 +90,7 @@ def test_single_precision_equals_torch_in_double_precision(changes, little_memor
         monkeypatch.setattr(fused_light, "MAX_KEPT_BYTES", 0)
         monkeypatch.setattr(fused_light, "RECOMPUTED_BYTES", 60_000)
         monkeypatch.setattr(light_path, "BLOCK_BYTES", 1)
+        monkeypatch.setattr(light_path, "LARGE_IMAGE_PIXELS", 1)
     plain = {"shape": (23, 37), "distances_m": (0.01, 0.02, 0.01), "detectors": UNEVEN}
     network = random_network(Geometry(**plain | changes))
     torch.manual_seed(0)

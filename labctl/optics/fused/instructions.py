@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Operation(IntEnum):
-    """What an instruction does to one strip. `interpreter.py` has a function for each, and relies on the order."""
+    """What an instruction does to one strip. `interpreter.py` relies on their order."""
 
     READ_COMPLEX = 0
     READ_REAL = 1
