@@ -28,7 +28,7 @@ class _SimDevice:
         self._clock = setup.bench.clock
         self._resources = ExitStack()
         create = partial(SimulatedTable, setup.bench)
-        table = shared(setup.bench, "simulated table", create, release=lambda table: None)
+        table = shared(setup.bench, "simulated table", create, release=SimulatedTable.close)
         self._table = self._resources.enter_context(table)
         self._closed = False
 

@@ -39,7 +39,7 @@ def padding_to_turn(shape: tuple[int, int], rotation_deg: float) -> int:
 
 
 @dataclass(frozen=True)
-class Loss:
+class CrystalLoss:
     """A liquid crystal's amplitude, which falls from 1 at a phase of 0 to 1 - `depth` at `dimmest_rad`."""
 
     depth: float
@@ -55,7 +55,7 @@ class Modulation:
         loss: How the amplitude depends on the phase.
     """
 
-    def __init__(self, filters: Sequence[csr_array], rotation_deg: float, loss: Loss) -> None:
+    def __init__(self, filters: Sequence[csr_array], rotation_deg: float, loss: CrystalLoss) -> None:
         down, across = filters
         self._shape = down.shape[1], across.shape[1]
         self._padding = padding_to_turn(self._shape, rotation_deg)

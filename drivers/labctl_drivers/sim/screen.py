@@ -10,7 +10,7 @@ from labctl.optics.fused.path import PackedScreen
 from labctl.optics.fused.running import aligned_zeros
 from labctl_drivers.sim import grid as sampling
 from labctl_drivers.sim.grid import ComplexSamples, SampleGrid
-from labctl_drivers.sim.modulation import Loss, Modulation, padding_to_turn
+from labctl_drivers.sim.modulation import CrystalLoss, Modulation, padding_to_turn
 from labctl_drivers.sim.panels import PanelCells, PrintedCells, RealSamples
 from labctl_drivers.sim.settings import Simulation
 
@@ -56,7 +56,8 @@ class PhaseScreen:
             simulation = simulation.changed(**perfect)
             random = simulation.random("print")
         self._simulation = simulation
-        self._loss = Loss(1 - simulation.lowest_amplitude, self._stroke_rad * float(random.uniform(0.5, 1)))
+        dimmest_rad = self._stroke_rad * float(random.uniform(0.5, 1))
+        self._loss = CrystalLoss(1 - simulation.lowest_amplitude, dimmest_rad)
         unmodulated_rad = random.uniform(0, math.tau)
         self._unmodulated = np.complex64(simulation.unmodulated**0.5 * np.exp(1j * unmodulated_rad))
         self._blur = [self._blur_weights(axis) for axis in (0, 1)]

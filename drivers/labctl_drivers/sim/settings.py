@@ -116,4 +116,7 @@ class Simulation(Settings):
 
         Each effect has its own, so that switching one off leaves the others as they were.
         """
-        return np.random.default_rng([self.seed, *purpose.encode()])
+        # As an array, since NumPy converts a list one number at a time, and this runs for every frame.
+        letters = np.frombuffer(purpose.encode(), np.uint8).astype(np.uint32)
+        entropy: list[Any] = [self.seed, letters]
+        return np.random.default_rng(entropy)

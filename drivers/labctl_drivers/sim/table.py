@@ -3,6 +3,7 @@
 import math
 import sys
 import threading
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from labctl.devices.protocols import BenchContext, DeviceError, Levels
 from labctl.errors import LabctlError
-from labctl.files import write_atomically
+from labctl.files import write_file
 from labctl.optics.fused.compilation import run_sweeps
 from labctl.settings import Settings
 from labctl_drivers.sim.modulation import filter_light
@@ -62,7 +63,12 @@ class SimulatedTable:
         self._still_light: RealSamples | None = None
         self._flicker = [0.0] * len(config.planes)
         self._drift_angles_rad = self.simulation.random("drift").uniform(0, math.tau, 2)
-        self._last_camera_noise: tuple[str, RealSamples | None] = "", None
+        self._noise_thread = ThreadPoolExecutor(1, "sim-noise")
+        self._last_camera_noise: tuple[str, Future[RealSamples | None]] | None = None
+
+    def close(self) -> None:
+        """Ends the thread that draws the camera's noise."""
+        self._noise_thread.shutdown()
 
     @property
     def emitting(self) -> bool:
@@ -86,8 +92,7 @@ class SimulatedTable:
         """Changes fields of the `SavedTableState`, and saves it in the bench's folder."""
         with self._lock:
             self._state = self._state.changed(**changes)
-            with write_atomically(self._state_path) as file:
-                file.write(self._state.model_dump_json().encode())
+            write_file(self._state_path, self._state.model_dump_json())
 
     def show(self, slm: str, levels: Levels) -> None:
         """Sends a whole panel's grey levels to every plane that lies on the SLM of that name."""
@@ -101,6 +106,7 @@ class SimulatedTable:
         """Returns the counts, (rows, columns), of an exposure that starts now, and advances the clock."""
         light = self.simulation.light
         start_s = self._bench.clock.now_s()
+        noise = self._camera_noise(end_s=start_s + exposure_s)
         with self._lock:
             power_share = self._beam_w(start_s + exposure_s / 2) * 1e3 / light.power_mw
             if power_share:
@@ -111,27 +117,27 @@ class SimulatedTable:
             else:
                 photons = np.zeros(self.sensor.shape, np.float32)
         self._bench.clock.sleep(exposure_s)
-        return self.sensor.read_out(photons, exposure_s, self._camera_noise())
+        return self.sensor.read_out(photons, exposure_s, noise.result())
 
     def metered_w(self) -> float:
         """Returns the power in watts that reaches the meter from behind the shutter, with its noise."""
         error = self.simulation.light.meter_noise * float(self._noise("meter").standard_normal())
         return METER_PICK_OFF * self._beam_w(self._bench.clock.now_s()) * (1 + error)
 
-    def _noise_purpose(self, device: str) -> str:
-        return f"{device} {self._bench.acquisition_id or self._bench.clock.now_s()}"
+    def _noise_purpose(self, device: str, time_s: float) -> str:
+        return f"{device} {self._bench.acquisition_id or time_s}"
 
     def _noise(self, device: str) -> np.random.Generator:
-        return self.simulation.random(self._noise_purpose(device))
+        return self.simulation.random(self._noise_purpose(device, self._bench.clock.now_s()))
 
-    def _camera_noise(self) -> RealSamples | None:
+    def _camera_noise(self, end_s: float) -> Future[RealSamples | None]:
+        """Starts drawing the noise of an exposure that will end at `end_s`, while its light is computed."""
+        purpose = self._noise_purpose("camera", end_s)
         # The frames that flush a camera have the acquisition id of the one that is kept, and so its noise.
-        purpose = self._noise_purpose("camera")
-        drawn_for, noise = self._last_camera_noise
-        if drawn_for != purpose:
-            noise = self.sensor.draw_noise(self.simulation.random(purpose))
-            self._last_camera_noise = purpose, noise
-        return noise
+        if self._last_camera_noise is None or self._last_camera_noise[0] != purpose:
+            drawing = self._noise_thread.submit(self.sensor.draw_noise, self.simulation.random(purpose))
+            self._last_camera_noise = purpose, drawing
+        return self._last_camera_noise[1]
 
     def _beam_w(self, time_s: float) -> float:
         if not (self.emitting and self.shutter_open):
