@@ -8,7 +8,7 @@ from labctl.acquire.light import require_laser_on
 from labctl.acquire.patterns import dark_input, even_input, plain_beam
 from labctl.api.benches import BenchLike, config_of, opened
 from labctl.api.measuring import fitting_bench, require_exposure
-from labctl.devices.control import Frame, Timing
+from labctl.devices.control import Frame
 from labctl.diagnostics.alignment import LABEL_PREFIX, stream, target_pattern
 from labctl.errors import LabctlError
 from labctl.optics.encoding import input_amplitude
@@ -62,5 +62,5 @@ def align(
             control.show(list(map(control.upload, lit)), LABEL_PREFIX + name)
             shows_input = mask.held_out is not None if mask else plane == 0 and bool(patterns)
             lit_input = lit[-1] if shows_input else lit[1]
-            timing = applied.calibration.timing or Timing.typed(config)
+            timing = applied.calibration.timing_on(config)
             yield from stream(Imager(control, timing, config=applied.config), lit_input, exposure_s)

@@ -111,7 +111,7 @@ def _check_planes(beam: PlainBeam, corrections: Corrections, progress: Progress)
     progress("Trying each plane", len(beam.planes), len(beam.planes))
     if not lags:
         return
-    believed = corrections.calibration.timing or Timing.typed(config)
+    believed = corrections.calibration.timing_on(config)
     # What all planes share is the camera's.
     camera_lag = min(lags.values())
     timing = believed.changed(discard_frames=max(believed.discard_frames, camera_lag))

@@ -14,7 +14,7 @@ from labctl.acquire.patterns import even_input, neuron_offsets, plain_beam
 from labctl.acquire.proof import prove_table
 from labctl.devices.bench_optics import bench_system
 from labctl.devices.config import BenchConfig
-from labctl.devices.control import BenchControl, Frame, Pattern, Timing
+from labctl.devices.control import BenchControl, Frame, Pattern
 from labctl.devices.levels import layer_pattern
 from labctl.devices.protocols import Stage
 from labctl.errors import LabctlError
@@ -75,9 +75,7 @@ def find_focus(
     start_m = stage.position_m()
     with plain_beam(bench):
         try:
-            imager = Imager(
-                bench, Calibration.from_document(bench.calibration()).timing or Timing.typed(config)
-            )
+            imager = Imager(bench, Calibration.from_document(bench.calibration()).timing_on(config))
             spot = _Spot(prove_table(imager).beam, lens)
             position_m, scan = _search(spot, stage, low_m, high_m, _depth_m(bench_system(config)), progress)
             # From below, as in the scans, so that backlash is the same.

@@ -67,7 +67,7 @@ class Photometer:
                 f"{config.command('calibrate')}, or add [camera.registration] to the bench file, with "
                 "centre_px and pixels_per_neuron."
             )
-        timing = timing or corrections.calibration.timing or Timing.typed(config)
+        timing = timing or corrections.calibration.timing_on(config)
         self.imager = Imager(bench, timing, acquisition_id, config)
         self.detectors = DetectorMap(geometry, corrections.layout.camera, self.imager.status.camera_shape)
         self.corrections = corrections

@@ -99,7 +99,7 @@ def show_on_proved_table(
         if orientation.misalignment:
             notes.append(orientation.misalignment)
     if notes:
-        notes.append(f"To measure the table as it is, run: {calibrate}")
+        notes.append(f"To find what this table needs once and for all, run: {calibrate}")
     drift = None
     if corrections.level != "none" and calibration.reference:
         name = imager.acquisition_id and f"{imager.acquisition_id}/drift"

@@ -51,7 +51,7 @@ def compensate_crosstalk(
         sample_error = _along_both_axes(gather_rows.T, gather_columns.T, error)
         sample_gradient = (transmission.conj() * sample_error).imag
         gradient = _along_both_axes(blur_rows.T, blur_columns.T, sample_gradient)
-        asked_rad = np.clip(asked_rad - STEP_SIZE * gradient, lowest_rad, highest_rad)
+        asked_rad = np.asarray(np.clip(asked_rad - STEP_SIZE * gradient, lowest_rad, highest_rad))
     return np.asarray(asked_rad, np.float32)
 
 

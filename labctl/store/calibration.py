@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
+from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl, Timing
 from labctl.devices.layout import Layout
 from labctl.errors import LabctlError
@@ -123,6 +124,10 @@ class Calibration(Settings):
         except LabctlError as error:
             clear = bench.status().config.command("calibrations", "clear")
             raise LabctlError(f"{error} Upgrade labctl, or run `{clear}` and calibrate again.") from error
+
+    def timing_on(self, config: BenchConfig) -> Timing:
+        """Returns the measured timing, or else the one that the bench file has."""
+        return self.timing or Timing.typed(config)
 
     def adopt_on(self, bench: BenchControl) -> None:
         """Makes this the calibration that every client of the bench uses."""
