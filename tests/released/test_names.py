@@ -9,8 +9,8 @@ NAMES = {
         "train load_dataset geometry_for Geometry list_masks load_mask import_mask export_mask deploy "
         "measure list_measurements load_measurement calibrate adapt predict explain check_drift "
         "plan_campaign run_campaign resume_campaign campaign_status report_campaign export_campaign "
-        "load_bench doctor focus align connect observe progress_bar LabctlError Network roughness block_variance "
-        "two_pi_step save_network demo"
+        "load_bench doctor focus align connect observe progress_bar LabctlError Network roughness "
+        "block_variance two_pi_step save_network demo"
     ),
     "labctl.api.exchange": "import_mask export_mask",
     "labctl.devices.control": "Pattern Frame BenchControl",
