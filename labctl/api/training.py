@@ -163,18 +163,23 @@ def trained_mask(
     require_detectors(data, geometry.classes, name)
 
     from labctl.learning.fitting import choose_device, fit
-    from labctl.learning.tables import NominalTable
-    from labctl.learning.two_pi import two_pi_step, wrap_where_smoother
+    from labctl.learning.training_optics import NominalOptics
+    from labctl.learning.two_pi import cut_grid, two_pi_step, wrap_where_smoother
+    from labctl.optics.fused.compilation import load_kernel
 
     device = choose_device(device)
+    if device == "cpu":
+        load_kernel(progress)
+    if recipe.two_pi == "min-cut":
+        cut_grid.load(progress)
     held_out = HeldOut.of(data)
     key = training_key(data.content_hash(), recipe, geometry, seed)
     digest = hashlib.sha256(repr((__version__, name, key)).encode()).hexdigest()
     checkpoint = home() / "checkpoints" / f"{digest[:32]}.pt"
     finishing = f"Finishing {recipe.name}"
     with reporting_memory("Lower shape, basis_size or batch_size, or close other programs."):
-        table = NominalTable(geometry, data.train.images.shape[1:], recipe, device)
-        fitted = fit(table, data.train, recipe, seed, checkpoint, progress)
+        optics = NominalOptics(geometry, data.train.images.shape[1:], recipe, device)
+        fitted = fit(optics, data.train, recipe, seed, checkpoint, progress)
         progress(finishing, 0, 2)
         wrapped_rad = wrap_where_smoother(fitted.phase_rad, recipe.neighbours)
         phase_rad = two_pi_step(wrapped_rad, recipe.two_pi, recipe.neighbours, seed)

@@ -4,6 +4,7 @@ from typing import Protocol
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -18,61 +19,84 @@ IMAGES_PER_BASIS_FIELD = 64
 # The basis comes from a sample of the images, of about this many pixels in all.
 BASIS_SAMPLE_PIXELS = 8_000_000
 # It is used if one of the trial size holds this share of the light of images that it was not made from.
-TRIAL_BASIS_SIZE, MIN_SHARE_IN_BASIS = 128, 0.9
+TRIAL_BASIS_SIZE = 128
+MIN_SHARE_IN_BASIS = 0.9
 BASIS_GROWS_UNTIL = 0.8
 REMAINDERS = 6
 # With distortion, this many rows of coefficients are prepared: the images, then distorted copies of them.
-DISTORTED_ROWS, MAX_DISTORTED_COPIES = 450_000, 32
+DISTORTED_ROWS = 450_000
+MAX_DISTORTED_COPIES = 32
 CHUNK_PIXELS = 400_000
 
 
 class Batches(Protocol):
+    """A source of random batches of training images, already carried to the detectors.
+
+    Attributes:
+        method: "basis" or "direct".
+    """
+
     method: str
 
     def read(self, transmission: Tensor, progress: float, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        """Readings, up to a common scale, and labels of a random batch. `progress` runs from 0 to 1."""
+        """Returns the (images, classes) readings, up to a common scale, and the labels of a random batch.
+
+        Args:
+            transmission: The layers' transmissions, in which the readings are differentiable.
+            progress: The share of the training that is done, from 0 to 1.
+            rng: Draws the batch.
+        """
 
 
 class DirectBatches:
+    """Propagates each image of a batch along `path`. `recipe` gives the batch's size and the distortion."""
+
     method = "direct"
 
     def __init__(self, path: LightPath, train: Split, recipe: Recipe) -> None:
-        self._path, self._train, self._distortion = path, train, recipe.distortion
+        self._path = path
+        self._train = train
+        self._distortion = recipe.distortion
         self._size = min(len(train), recipe.batch_size or DIRECT_BATCH_SIZE)
 
     def read(self, transmission: Tensor, progress: float, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """Returns the readings and the labels of a random batch, as `Batches.read` says."""
         batch = self._train.take(rng.choice(len(self._train), self._size, replace=False))
-        images, labels = (torch.from_numpy(a).to(transmission.device) for a in (batch.images, batch.labels))
-        return self._path.readings(transmission, _distorted(images / 255, self._distortion, rng)), labels
+        images = torch.from_numpy(batch.images).to(transmission.device) / 255
+        labels = torch.from_numpy(batch.labels).to(transmission.device)
+        return self._path.readings(transmission, _distorted(images, self._distortion, rng)), labels
 
 
 class BasisBatches:
-    """Thousands of images a step, for the price of propagating the basis."""
+    """Reads thousands of images a step, for the price of propagating a basis along `path`.
+
+    Args:
+        path: Carries images to detectors that sum intensity.
+        train: The training images and their labels.
+        recipe: Gives the sizes of the basis and of a batch, and the distortion.
+        basis: Orthonormal (fields, pixels) images, the most important first.
+    """
 
     method = "basis"
 
     def __init__(self, path: LightPath, train: Split, recipe: Recipe, basis: Tensor) -> None:
-        self._path, self._recipe, self._images = path, recipe, train.images
-        self._basis = basis = basis.view(-1, *train.images.shape[1:])
-        copies = min(MAX_DISTORTED_COPIES, max(2, DISTORTED_ROWS // len(train))) if recipe.distortion else 1
-        self._labels = torch.tensor(train.labels, device=basis.device).repeat(copies)
-        coefficients = basis.new_empty(copies, len(train), len(basis))
-        size, rng = max(64, CHUNK_PIXELS // train.images[0].size), np.random.default_rng(0)
-        for start in range(0, len(train), size):
-            images = torch.tensor(train.images[start : start + size], device=basis.device).flatten(1).float()
-            for copy in range(copies):
-                # Distorting the few basis images stands for distorting the many images the other way.
-                seen_by = _distorted(basis, recipe.distortion * bool(copy), rng).flatten(1)
-                coefficients[copy, start : start + size] = functional.normalize(images @ seen_by.T)
+        self._path = path
+        self._recipe = recipe
+        self._images = train.images
+        self._basis = basis.view(-1, *train.images.shape[1:])
+        coefficients = _coefficients(train.images, self._basis, recipe.distortion)
         self._coefficients = coefficients.flatten(0, 1)
+        self._labels = torch.tensor(train.labels, device=basis.device).repeat(len(coefficients))
         # The first few vectors hold most of the light and would drown the others' gradients. Scaling each
         # field's gradient by its inverse amplitude, with the mean over the light kept at 1, evens them out.
         light = coefficients[0].square().mean(0) + 1e-6
         self._gradient_scale = light.rsqrt()[:, None, None] / light.sqrt().sum()
 
     def read(self, transmission: Tensor, progress: float, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """Returns the readings and the labels of a random batch, as `Batches.read` says."""
         first, last = self._recipe.basis_size
-        size = min(len(self._basis), round(first + (last - first) * min(1, progress / BASIS_GROWS_UNTIL)))
+        growth = min(1, progress / BASIS_GROWS_UNTIL)
+        size = min(len(self._basis), round(first + (last - first) * growth))
         count = min(len(self._labels), self._recipe.batch_size or IMAGES_PER_BASIS_FIELD * size)
         batch = torch.from_numpy(rng.choice(len(self._labels), count, replace=False)).to(transmission.device)
         basis = self._basis[:size].flatten(1)
@@ -80,9 +104,11 @@ class BasisBatches:
         # out of a few images stand in for that, so the network learns to ignore it.
         some = self._images[rng.choice(len(self._images), REMAINDERS)]
         unit = functional.normalize(basis.new_tensor(some).flatten(1))
-        inputs = torch.cat([basis, unit - unit @ basis.T @ basis]).view(-1, *self._basis.shape[1:])
+        remainders = unit - unit @ basis.T @ basis
         mixtures = basis.new_tensor(rng.standard_normal((count, REMAINDERS)) / REMAINDERS**0.5)
-        coefficients = torch.cat([self._coefficients[batch, :size], mixtures], dim=1)
+        of_images = self._coefficients[:, :size].index_select(0, batch)
+        coefficients = torch.cat([of_images, mixtures], dim=1)
+        inputs = torch.cat([basis, remainders]).view(-1, *self._basis.shape[1:])
         fields = self._path.detector_fields(transmission, inputs)
         scale = self._gradient_scale[torch.arange(len(inputs)).clamp_max(size - 1)]
         fields.register_hook(scale.mul)  # type: ignore[no-untyped-call]
@@ -90,6 +116,11 @@ class BasisBatches:
 
 
 def choose_batches(path: LightPath, train: Split, recipe: Recipe, device: str) -> Batches:
+    """Returns batches of `train` on the torch `device`, by the recipe's method or else the one that suits.
+
+    Raises:
+        LabctlError: The recipe asks for the basis method, but the detectors do not sum intensity.
+    """
     quadratic = path.system.has_quadratic_readings
     if recipe.method == "basis" and not quadratic:
         raise LabctlError("The basis method needs detectors that sum intensity. Use method=direct.")
@@ -107,7 +138,7 @@ def choose_batches(path: LightPath, train: Split, recipe: Recipe, device: str) -
 
 
 def _singular_vectors(images: Tensor, count: int) -> Tensor:
-    """The leading ones, as rows, from the Gram matrix of whichever side is shorter."""
+    """Returns the leading ones, as rows, from the Gram matrix of whichever side is shorter."""
     tall = len(images) >= images.shape[1]
     _, vectors = torch.linalg.eigh(images.T @ images if tall else images @ images.T)
     leading = vectors.flip(1)[:, :count]
@@ -115,8 +146,25 @@ def _singular_vectors(images: Tensor, count: int) -> Tensor:
     return basis.T.contiguous()
 
 
+def _coefficients(images: NDArray[np.uint8], basis: Tensor, distortion: float) -> Tensor:
+    """Returns the (copies, images, fields) unit vectors of the images, and then of any distorted copies."""
+    copies = 1
+    if distortion:
+        copies = min(MAX_DISTORTED_COPIES, max(2, DISTORTED_ROWS // len(images)))
+    coefficients = basis.new_empty(copies, len(images), len(basis))
+    size = max(64, CHUNK_PIXELS // images[0].size)
+    rng = np.random.default_rng(0)
+    for start in range(0, len(images), size):
+        chunk = torch.tensor(images[start : start + size], device=basis.device).flatten(1).float()
+        for copy in range(copies):
+            # Distorting the few basis images stands for distorting the many images the other way.
+            seen_by = _distorted(basis, distortion, rng) if copy else basis
+            coefficients[copy, start : start + size] = functional.normalize(chunk @ seen_by.flatten(1).T)
+    return coefficients
+
+
 def _distorted(images: Tensor, amount: float, rng: np.random.Generator) -> Tensor:
-    """All under one random affine map, whose entries are off by `amount` rms."""
+    """Returns the images under one random affine map, whose entries are off by `amount` rms."""
     if not amount:
         return images
     affine = images.new_tensor(np.eye(2, 3) + amount * rng.standard_normal((1, 2, 3)))

@@ -16,11 +16,11 @@ import torch
 from numpy.typing import NDArray
 
 from labctl.errors import LabctlError, reporting_memory
-from labctl.files import write_atomically
+from labctl.files import write_file
 from labctl.learning.datasets import Split
 from labctl.learning.recipes import Recipe
-from labctl.learning.tables import Table
 from labctl.learning.trainer import Trainer
+from labctl.learning.training_optics import TrainingOptics
 from labctl.progress import Progress
 
 SECONDS_BETWEEN_CHECKPOINTS = 5
@@ -87,12 +87,12 @@ def _say_if_a_gpu_is_unused() -> None:
 
 @reporting_memory("Lower shape, basis_size or batch_size, or close other programs.")
 def fit(
-    table: Table, train: Split, recipe: Recipe, seed: int, checkpoint: Path, progress: Progress
+    optics: TrainingOptics, train: Split, recipe: Recipe, seed: int, checkpoint: Path, progress: Progress
 ) -> TrainedPhases:
     """Trains the phases, going on from a checkpoint if there is one.
 
     Args:
-        table: The model of the optics to train through.
+        optics: The model of the optics to train through.
         train: The training images and their labels.
         recipe: The training's settings.
         seed: The seed of the first phases and of every random draw.
@@ -102,9 +102,9 @@ def fit(
     Raises:
         LabctlError: The training diverges, memory runs out, or the checkpoint cannot be written.
     """
-    trainer = Trainer(table, train, recipe, seed)
+    trainer = Trainer(optics, train, recipe, seed)
     # Without a readable checkpoint the run starts over, and still ends with the same mask.
-    with contextlib.suppress(OSError, EOFError, RuntimeError, pickle.UnpicklingError):
+    with contextlib.suppress(OSError, EOFError, KeyError, RuntimeError, pickle.UnpicklingError):
         trainer.restore(torch.load(checkpoint, map_location="cpu", weights_only=True))
     resumed_at_step = trainer.steps_done
     saved_at = time.monotonic()
@@ -121,5 +121,4 @@ def _save(trainer: Trainer, checkpoint: Path) -> None:
     # Writing to a file itself, torch would report a full disk as an unexplained RuntimeError.
     state = io.BytesIO()
     torch.save(trainer.state(), state)
-    with write_atomically(checkpoint) as file:
-        file.write(state.getbuffer())
+    write_file(checkpoint, state.getvalue())

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 from labctl.errors import LabctlError, did_you_mean
 from labctl.settings import Settings
 
-Loss = Literal["cross-entropy", "softmax-mse"]
+LossName = Literal["cross-entropy", "softmax-mse"]
 SparsityPattern = Literal["none", "block", "unstructured", "bank-balanced", "block-circulant"]
 TwoPiMethod = Literal["min-cut", "gumbel", "none"]
 
@@ -19,7 +19,7 @@ class Recipe(Settings):
     steps: int = Field(160, ge=1, le=10_000_000)
     learning_rate: PositiveFloat = 0.4
     start: Literal["random", "flat"] = "random"
-    loss: Loss = "cross-entropy"
+    loss: LossName = "cross-entropy"
     # "basis" propagates the training set's leading singular vectors; "direct" propagates the images.
     method: Literal["auto", "basis", "direct"] = "auto"
     # The basis grows from the first size to the second, since early steps need only the coarse shapes.

@@ -14,22 +14,20 @@ from labctl.optics.wrapping import fit_to_stroke
 if TYPE_CHECKING:
     from torch import Tensor
 
-Phase = TypeVar("Phase", NDArray[Any], "Tensor")
+ArrayOrTensor = TypeVar("ArrayOrTensor", NDArray[Any], "Tensor")
 Neighbours = Literal[4, 8]
 Window = tuple[Any, slice, slice]
 
-_ALL = slice(None)
-_BUT_FIRST = slice(1, None)
-_BUT_LAST = slice(None, -1)
+# The rows down and the columns across from a pixel to a neighbour, for one of each two opposite directions.
+NEIGHBOUR_STEPS = ((0, 1), (1, 0), (1, 1), (1, -1))
+# For a step along an axis, the pixels from which it stays inside the mask.
+_STARTS = {0: slice(None), 1: slice(None, -1), -1: slice(1, None)}
 
 
 def neighbour_pairs(neighbours: Neighbours) -> Iterator[tuple[Window, Window]]:
-    """Yields two indices for each direction, which together pick every pair of neighbours once."""
-    yield (..., _ALL, _BUT_LAST), (..., _ALL, _BUT_FIRST)
-    yield (..., _BUT_LAST, _ALL), (..., _BUT_FIRST, _ALL)
-    if neighbours == 8:
-        yield (..., _BUT_LAST, _BUT_LAST), (..., _BUT_FIRST, _BUT_FIRST)
-        yield (..., _BUT_LAST, _BUT_FIRST), (..., _BUT_FIRST, _BUT_LAST)
+    """Yields two indices for each of `NEIGHBOUR_STEPS` in use, which together pick every pair once."""
+    for down, across in NEIGHBOUR_STEPS[: neighbours // 2]:
+        yield (..., _STARTS[down], _STARTS[across]), (..., _STARTS[-down], _STARTS[-across])
 
 
 def border_neighbours(shape: tuple[int, ...], neighbours: Neighbours) -> NDArray[np.float32]:
@@ -41,7 +39,7 @@ def border_neighbours(shape: tuple[int, ...], neighbours: Neighbours) -> NDArray
     return outside
 
 
-def roughness_map(phase_rad: Phase, neighbours: Neighbours = 8) -> Phase:
+def roughness_map(phase_rad: ArrayOrTensor, neighbours: Neighbours = 8) -> ArrayOrTensor:
     """Returns, for each pixel, the mean absolute difference from its neighbours' phases, in radians.
 
     Args:
@@ -49,9 +47,7 @@ def roughness_map(phase_rad: Phase, neighbours: Neighbours = 8) -> Phase:
             type. Pixels outside the mask count as 0, and differences are not wrapped.
         neighbours: 4 for the pixels that share a side, or 8 to include the diagonal ones.
     """
-    outside = border_neighbours(phase_rad.shape[-2:], neighbours)
-    weights = outside if isinstance(phase_rad, np.ndarray) else phase_rad.new_tensor(outside)
-    total: Phase = abs(phase_rad) * weights
+    total = _against_border(phase_rad, neighbours)
     for one, other in neighbour_pairs(neighbours):
         difference = abs(phase_rad[one] - phase_rad[other])
         total[one] += difference
@@ -60,7 +56,7 @@ def roughness_map(phase_rad: Phase, neighbours: Neighbours = 8) -> Phase:
     return total
 
 
-def roughness(phase_rad: Phase, neighbours: Neighbours = 8) -> Phase:
+def roughness(phase_rad: ArrayOrTensor, neighbours: Neighbours = 8) -> ArrayOrTensor:
     """Returns how much the phase changes between neighbouring pixels, as one number in radians.
 
     Each pixel's mean absolute difference from its neighbours is summed over a layer, and the sums are
@@ -71,8 +67,20 @@ def roughness(phase_rad: Phase, neighbours: Neighbours = 8) -> Phase:
             a tensor gives a scalar tensor that can be added to a loss.
         neighbours: 4 for the pixels that share a side, or 8 to include the diagonal ones.
     """
-    score: Phase = roughness_map(phase_rad, neighbours).sum((-2, -1)).mean()
+    # This is the sum of `roughness_map`, in a form whose gradient is quicker to compute.
+    total = _against_border(phase_rad, neighbours).sum((-2, -1))
+    for one, other in neighbour_pairs(neighbours):
+        total = total + 2 * abs(phase_rad[one] - phase_rad[other]).sum((-2, -1))
+    score: ArrayOrTensor = total.mean() / neighbours
     return score
+
+
+def _against_border(phase_rad: ArrayOrTensor, neighbours: Neighbours) -> ArrayOrTensor:
+    """Returns each pixel's summed differences from its neighbours outside the mask."""
+    outside = border_neighbours(phase_rad.shape[-2:], neighbours)
+    weights = outside if isinstance(phase_rad, np.ndarray) else phase_rad.new_tensor(outside)
+    differences: ArrayOrTensor = abs(phase_rad) * weights
+    return differences
 
 
 def displayed_roughness(phase_rad: NDArray[np.floating], levels: int = 256) -> float:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from labctl.errors import LabctlError
+from labctl.learning.adam import Adam
 from labctl.learning.batches import choose_batches
 from labctl.learning.blocks import block_variance
 from labctl.learning.datasets import Split
@@ -17,12 +18,13 @@ from labctl.learning.losses import cross_entropy, dimness, softmax_mse
 from labctl.learning.recipes import Recipe
 from labctl.learning.roughness import roughness
 from labctl.learning.sparsity import SurrogateLagrangian
-from labctl.learning.tables import Table
+from labctl.learning.training_optics import TrainingOptics
 
 LOSSES = {"cross-entropy": cross_entropy, "softmax-mse": softmax_mse}
 FIRST_TEMPERATURE = 6
 TEMPERATURE_LEARNING_RATE = 0.05
 ADAM_BETAS = (0.8, 0.95)
+ADAM_EPSILON = 1e-12
 # The learning rate falls to zero over this last share of the steps.
 DECAYING_SHARE = 0.6
 # A random start is smoothed first, by a far heavier penalty, or its vortices would stay for good.
@@ -43,25 +45,25 @@ class Trainer:
     """Adam on the phases of one network.
 
     Args:
-        table: The model of the optics to train through.
+        optics: The model of the optics to train through.
         train: The training images and their labels.
         recipe: The training's settings.
         seed: The seed of the first phases and of every random draw.
     """
 
-    def __init__(self, table: Table, train: Split, recipe: Recipe, seed: int = 0) -> None:
+    def __init__(self, optics: TrainingOptics, train: Split, recipe: Recipe, seed: int = 0) -> None:
         self.recipe = recipe
         self.seed = seed
         self.steps_done = 0
-        self._table = table
-        phase = table.first_phase(np.random.default_rng(seed))
-        self.batches = choose_batches(table.path, train, recipe, str(phase.device))
+        self._optics = optics
+        phase = optics.first_phase(np.random.default_rng(seed))
+        self.batches = choose_batches(optics.path, train, recipe, str(phase.device))
         self._sparsity = None if recipe.sparsity == "none" else SurrogateLagrangian(phase, recipe)
         self._phase = phase.requires_grad_()
         self._log_temperature = phase.new_tensor(math.log(FIRST_TEMPERATURE)).requires_grad_()
         self._roughness_weight = recipe.roughness_weight
-        self._optimiser = torch.optim.Adam([self._phase], betas=ADAM_BETAS, eps=1e-12)
-        self._optimiser.add_param_group({"params": [self._log_temperature], "lr": TEMPERATURE_LEARNING_RATE})
+        self._phase_adam = Adam(self._phase, ADAM_BETAS, ADAM_EPSILON)
+        self._temperature_adam = Adam(self._log_temperature, ADAM_BETAS, ADAM_EPSILON)
 
     @property
     def phase_rad(self) -> NDArray[np.float32]:
@@ -79,19 +81,18 @@ class Trainer:
         rate_share = min(1, (1 - progress) / DECAYING_SHARE)
         # Seeded by the step, so that a resumed run draws what an unbroken one would.
         rng = np.random.default_rng([self.seed, 1, self.steps_done])
-        transmission = self._table.transmission(phase, progress, rng)
+        transmission = self._optics.transmission(phase, progress, rng)
         readings, labels = self.batches.read(transmission, progress, rng)
         loss = self.task_loss(readings, labels) + self._penalties(progress, rate_share)
         if correction:
             loss = loss + correction(phase, transmission)
-        self._optimiser.zero_grad()
         objective = loss + self._sparsity.penalty(phase) if self._sparsity else loss
         torch.autograd.backward(objective)
-        self._optimiser.param_groups[0]["lr"] = self.recipe.learning_rate * rate_share
         self._require_sound_step(loss)
-        self._optimiser.step()
+        self._phase_adam.step(self.recipe.learning_rate * rate_share)
+        self._temperature_adam.step(TEMPERATURE_LEARNING_RATE)
         self.steps_done += 1
-        self._table.constrain(phase.detach())
+        self._optics.constrain(phase.detach())
         if self._sparsity:
             self._sparsity.after_step(phase, loss.item(), self.steps_done)
 
@@ -138,19 +139,21 @@ class Trainer:
         """Returns all that `restore` needs, as tensors and plain values. The tensors are not copies."""
         return {
             "steps_done": self.steps_done,
-            "phase": self._phase.detach(),
-            "log_temperature": self._log_temperature.detach(),
+            "phase_adam": self._phase_adam.state(),
+            "temperature_adam": self._temperature_adam.state(),
             "roughness_weight": self._roughness_weight,
-            "optimiser": self._optimiser.state_dict(),
             "sparsity": self._sparsity and self._sparsity.state_dict(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        """Goes back to a `state` of a trainer with the same arguments."""
+        """Goes back to a `state` of a trainer with the same arguments.
+
+        Raises:
+            KeyError: Another version of labctl saved the state. Nothing has then been changed.
+        """
+        self._phase_adam.restore(state["phase_adam"])
+        self._temperature_adam.restore(state["temperature_adam"])
         self.steps_done = state["steps_done"]
         self._roughness_weight = state["roughness_weight"]
-        self._phase.detach().copy_(state["phase"])
-        self._log_temperature.detach().copy_(state["log_temperature"])
-        self._optimiser.load_state_dict(state["optimiser"])
         if self._sparsity:
             self._sparsity.load_state_dict(state["sparsity"])

@@ -11,7 +11,7 @@ from labctl.errors import LabctlError
 from labctl.learning import fitting
 from labctl.learning.datasets import Split
 from labctl.learning.recipes import get_recipe
-from labctl.learning.tables import NominalTable
+from labctl.learning.training_optics import NominalOptics
 from labctl.optics.geometry import Geometry
 from labctl.progress import no_progress
 
@@ -20,7 +20,7 @@ def train(folder, **settings):
     recipe = get_recipe("baseline", steps=30, **settings)
     geometry = Geometry(shape=(32, 32), distances_m=(0.04, 0.04), detectors=[(4, 4, 4, 4), (20, 20, 4, 4)])
     images = np.random.default_rng(0).integers(256, size=(40, 4, 4), dtype=np.uint8)
-    table = NominalTable(geometry, (4, 4), recipe)
+    table = NominalOptics(geometry, (4, 4), recipe)
     return fitting.fit(table, Split(images, np.arange(40) % 2), recipe, 0, folder / "run.pt", no_progress)
 
 

@@ -7,6 +7,7 @@ import torch
 
 import labctl
 from labctl.learning import fitting
+from labctl.learning.adam import Adam
 from labctl.learning.blocks import circulant
 from labctl.learning.datasets import Split
 from labctl.learning.imperfections import imperfect_transmission
@@ -44,6 +45,18 @@ def test_softmax_mse_is_the_squared_distance_from_the_label():
     odds = np.exp([0.5, 1.5])
     expected = 2 * (odds[0] / odds.sum()) ** 2
     assert softmax_mse(torch.tensor([[1.0, 3.0]]), torch.tensor([1]), 1).item() == pytest.approx(expected)
+
+
+def test_adam_takes_the_steps_of_torchs_own():
+    ours, theirs = (torch.linspace(-2, 3, 7, requires_grad=True) for _ in range(2))
+    adam = Adam(ours, betas=(0.8, 0.95), epsilon=1e-3)
+    reference = torch.optim.Adam([theirs], lr=0.3, betas=(0.8, 0.95), eps=1e-3)
+    for _ in range(10):
+        reference.zero_grad()
+        (ours.cos().sum() + theirs.cos().sum()).backward()
+        adam.step(0.3)
+        reference.step()
+    assert torch.allclose(ours, theirs, atol=1e-6)
 
 
 def test_reported_accuracy_is_the_exact_models_not_the_small_basis():
