@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from labctl.acquire.corrections import Corrections, level_called, no_twin_error
 from labctl.acquire.light import require_laser_on, shutter_open
@@ -16,7 +15,6 @@ from labctl.api.adaptation_images import with_training_images
 from labctl.api.benches import BenchLike, opened
 from labctl.api.calibrating import require_effort
 from labctl.api.measuring import fitting_bench, measure
-from labctl.api.twin_model import twin_readings
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
 from labctl.displayed import Displayed
@@ -58,6 +56,7 @@ def adapt(
     in_loop: bool = False,
     effort: float = 1,
     seed: int = 0,
+    device: str = "auto",
     progress: Progress = no_progress,
 ) -> Adapted:
     """Retrains a mask through the bench's twin, and stores the result as a new mask.
@@ -73,6 +72,7 @@ def adapt(
         in_loop: Whether to go on with the bench itself in the loop, which takes frames.
         effort: Scales the number of training steps.
         seed: Draws the batches.
+        device: The torch device to train on: "auto", "cpu" or "cuda".
         progress: Is told each stage's name, the units done and the units in all.
 
     Raises:
@@ -90,13 +90,28 @@ def adapt(
     shown_rad = corrections.layers(parent)[1]
     parent, train = with_training_images(parent, dataset)
 
-    from labctl_calibration.twin import adaptation
+    from labctl.learning.fitting import choose_device
+    from labctl_calibration.twin.adaptation import Adaptation
 
+    adaptation = Adaptation(
+        corrections=corrections,
+        geometry=parent.geometry,
+        train=train,
+        effort=effort,
+        seed=seed,
+        device=choose_device(device),
+        progress=progress,
+    )
     calibration_id = corrections.calibration.id
     checkpoints = _checkpoint_folder((name, parent.content_hash, calibration_id, effort, seed), train)
-    phase_rad = adaptation.through_twin(
-        corrections, parent.geometry, shown_rad, train, effort, seed, checkpoints, progress
-    )
+    phase_rad = adaptation.through_twin(shown_rad, checkpoints)
+    frames = 0
+    if in_loop:
+        with opened(bench, config) as control:
+            photometer = _photometer_in_loop(control, corrections, parent)
+            with shutter_open(control):
+                phase_rad = adaptation.in_loop(phase_rad, photometer)
+        frames = photometer.frames
     origin = AdaptedOrigin(
         parent=parent.name,
         parent_hash=parent.content_hash,
@@ -107,24 +122,13 @@ def adapt(
         placements=corrections.layout.planes[1:],
         seed=seed,
         effort=effort,
+        frames=frames,
     )
     adapted = Mask(name, phase_rad, parent.geometry, origin, parent.held_out, parent.readings)
-    frames = 0
-    if in_loop:
-        with opened(bench, config) as control:
-            phase_rad, frames = _train_in_loop(control, corrections, adapted, train, effort, seed, progress)
-
     # Rounded to the panels' levels.
-    shown_rad = corrections.layers(replace(adapted, phase_rad=phase_rad))[1]
-    adapted = replace(adapted, phase_rad=shown_rad)
-    assert adapted.held_out
-    predicted = twin_accuracy(corrections, adapted, adapted.held_out.test)
-    readings = {
-        "validation": twin_readings(corrections, adapted, adapted.held_out.validation),
-        "test": twin_readings(corrections, adapted, adapted.held_out.test),
-    }
-    origin = origin.changed(frames=frames, predicted_accuracy=predicted)
-    save_mask(replace(adapted, origin=origin, twin_readings=readings))
+    adapted = replace(adapted, phase_rad=corrections.layers(adapted)[1])
+    readings, predicted = _held_out_predictions(corrections, adapted, adaptation.device)
+    save_mask(replace(adapted, origin=origin.changed(predicted_accuracy=predicted), twin_readings=readings))
     shutil.rmtree(checkpoints, ignore_errors=True)
     return Adapted(
         name=name,
@@ -143,28 +147,28 @@ def _checkpoint_folder(settings: tuple[Any, ...], train: Split) -> Path:
     return home() / "checkpoints" / hashlib.sha256(job).hexdigest()[:32]
 
 
-def _train_in_loop(
-    bench: BenchControl,
-    corrections: Corrections,
-    mask: Mask,
-    train: Split,
-    effort: float,
-    seed: int,
-    progress: Progress,
-) -> tuple[NDArray[np.float32], int]:
-    """Returns the phases after training with the bench in the loop, and the frames that it took."""
-    from labctl_calibration.twin import adaptation
-
+def _photometer_in_loop(bench: BenchControl, corrections: Corrections, mask: Mask) -> Photometer:
     status = bench.status()
     if status.calibration != corrections.calibration.id:
         raise LabctlError(f"Bench {status.config.name} has been calibrated again meanwhile. Run this again.")
     require_laser_on(bench, status.config)
-    photometer = Photometer(bench, mask.geometry, corrections)
-    with shutter_open(bench):
-        phase_rad = adaptation.in_loop(
-            photometer, mask.geometry, mask.phase_rad, train, effort, seed, progress
-        )
-    return phase_rad, photometer.frames
+    return Photometer(bench, mask.geometry, corrections)
+
+
+def _held_out_predictions(corrections: Corrections, mask: Mask, device: str) -> tuple[dict[str, Any], float]:
+    """Returns the twin's readings of each held-out split, and its test accuracy with the camera's noise."""
+    from labctl_calibration.twin.prediction import predicted_readings, with_noise
+
+    assert mask.held_out
+    validation = mask.held_out.validation
+    test = mask.held_out.test
+    # Many images cost hardly more than a few, so both splits go through together.
+    both = Split(np.concatenate([validation.images, test.images]), np.append(validation.labels, test.labels))
+    readings = predicted_readings(corrections, mask.geometry, corrections.layers(mask)[1], both, device)
+    first_test = len(validation)
+    noisy = with_noise(readings.intensities[first_test:], corrections, mask.geometry)
+    by_split = {"validation": readings.shares[:first_test], "test": readings.shares[first_test:]}
+    return by_split, mask.geometry.head.accuracy(noisy, test.labels)
 
 
 def predict(
@@ -250,7 +254,8 @@ def twin_corrections(bench: BenchControl, config: BenchConfig) -> Corrections:
 
 def twin_accuracy(corrections: Corrections, mask: Mask, split: Split) -> float:
     """Returns the accuracy that the twin expects of a mask on `split`, with the camera's noise."""
-    from labctl_calibration.twin.table import predicted_readings, with_noise
+    from labctl_calibration.twin.prediction import predicted_readings, with_noise
 
     readings = predicted_readings(corrections, mask.geometry, corrections.layers(mask)[1], split)
-    return mask.geometry.head.accuracy(with_noise(readings, corrections, mask.geometry), split.labels)
+    noisy = with_noise(readings.intensities, corrections, mask.geometry)
+    return mask.geometry.head.accuracy(noisy, split.labels)

@@ -47,55 +47,82 @@ def calibrate(
     units: str | None = None,
     column: str | None = None,
     effort: float = 1,
+    device: str = "auto",
     acquisition_id: str = "",
     progress: Progress = no_progress,
 ) -> Calibrated:
-    """Runs `steps`, or all five, and leaves each result that helps as the bench's calibration.
+    """Measures a bench step by step, and leaves each result that helps as the bench's calibration.
 
-    `refresh` follows a table that has drifted, in a few frames. `refit` fits the twin again to its stored
-    frames, and takes none. `response_tables` gives a CSV file for each SLM whose phase the lab has measured,
-    and every later fit keeps that curve. `units` are the table's, and `column` is the name, or the number
-    from 1, of the column that holds the phase. `effort` scales the steps of each fit.
+    Args:
+        bench: The bench, with its laser on.
+        steps: Any of "camera", "timing", "registration", "response" and "twin". None of them means all.
+        refresh: Instead of steps, follow a table that has drifted, in a few frames.
+        refit: Instead of steps, fit the twin again to its stored frames, and take none.
+        response_tables: A CSV file for each SLM whose phase the lab has measured. Later fits keep that curve.
+        units: Of such a table: "radians", "degrees", "waves" or "pi".
+        column: The name, or the number from 1, of such a table's phase column.
+        effort: Scales the steps of each fit.
+        device: The torch device to fit on: "auto", "cpu" or "cuda".
+        acquisition_id: Labels the frames for those who watch them.
+        progress: Is told each stage's name, the units done and the units in all.
 
-    Raises LabctlError if a step fails. A bench that had a twin then keeps the calibration that it had.
+    Raises:
+        LabctlError: An argument is wrong, or a step fails. A bench that had a twin then keeps the
+            calibration that it had.
     """
     from labctl.exchange.response_table import read_response_table
-    from labctl_calibration.procedure import Procedure
+    from labctl.learning.fitting import choose_device
+    from labctl_calibration.run import CalibrationRun
     from labctl_calibration.twin.responses import POINTS
 
-    started_s, config = time.perf_counter(), config_of(bench)
+    started_s = time.perf_counter()
+    config = config_of(bench)
     require_effort(effort)
-    if refresh + refit + bool(steps or response_tables) > 1:
+    if [refresh, refit, bool(steps or response_tables)].count(True) > 1:
         raise LabctlError("Ask for one of these at a time: some steps, a refresh, or a refit.")
-    asked = [_step_called(name) for name in ([steps] if isinstance(steps, str) else steps)] or [*STEPS]
-    tables = {
-        slm: read_response_table(Path(path), config, slm, units, POINTS, column=column)
-        for slm, path in (response_tables or {}).items()
-    }
+    names = [steps] if isinstance(steps, str) else steps
+    asked = [_step_called(name) for name in names or STEPS]
+    tables = {}
+    for slm, path in (response_tables or {}).items():
+        tables[slm] = read_response_table(Path(path), config, slm, units, POINTS, column=column)
     if tables and "response" not in asked:
         raise LabctlError("A response table belongs to the response step, which was not asked for.")
+    device = choose_device(device)
     with opened(bench, config) as control:
-        procedure = Procedure(control, effort, progress, acquisition_id)
+        run = CalibrationRun(control, effort, progress, acquisition_id, device)
         try:
             if refit:
-                procedure.refit()
+                run.refit()
             else:
                 require_laser_on(control, config)
                 with plain_beam(control, put_back=False):
-                    procedure.refresh() if refresh else procedure.run(asked, tables)
+                    if refresh:
+                        run.refresh()
+                    else:
+                        run.run(asked, tables)
         finally:
-            for result in procedure.results:
+            for result in run.results:
                 draw_result(result)
-    results = procedure.results
-    frames, flushed = sum(each.frames for each in results), sum(each.flushed_frames for each in results)
-    seconds = time.perf_counter() - started_s
     return Calibrated(
-        config.name, config.simulated, procedure.current, results, frames, flushed, seconds, config
+        bench=config.name,
+        simulated=config.simulated,
+        calibration=run.current,
+        results=run.results,
+        frames=sum(result.frames for result in run.results),
+        flushed_frames=sum(result.flushed_frames for result in run.results),
+        seconds=time.perf_counter() - started_s,
+        config=config,
     )
 
 
 def check_drift(bench: BenchLike = None, acquisition_id: str = "") -> float:
-    """How much two reference frames have changed since the calibration. Past `DRIFT_LIMIT`, refresh it."""
+    """Returns how much two reference frames have changed since the calibration, as a fraction.
+
+    Past `DRIFT_LIMIT`, refresh it. `acquisition_id` labels the frames for those who watch them.
+
+    Raises:
+        LabctlError: The bench has no reference frames yet, or its laser is off.
+    """
     from labctl.acquire.drift import measure_drift
 
     config = config_of(bench)
@@ -115,7 +142,8 @@ def use_calibration(bench: BenchLike, result_id: str | None) -> None:
         if result_id is None:
             control.adopt(None)
             return
-        if changed := first_difference(load_result(result_id).table, table_key(control.status())):
+        changed = first_difference(load_result(result_id).table, table_key(control.status()))
+        if changed:
             raise LabctlError(
                 f"Calibration {result_id} was made with another `{changed}` than {config.name} has."
             )

@@ -45,9 +45,9 @@ def twin_readings(corrections: Corrections, mask: Mask, split: Split) -> Reading
     """Returns the noiseless (images, classes) shares of the input light that the bench's twin expects."""
     shown_rad = corrections.layers(mask)[1]
 
-    from labctl_calibration.twin.table import predicted_shares
+    from labctl_calibration.twin.prediction import predicted_readings
 
-    return predicted_shares(corrections, mask.geometry, shown_rad, split)
+    return predicted_readings(corrections, mask.geometry, shown_rad, split).shares
 
 
 def _stored_readings(mask: Mask, by_split: dict[str, Readings], sample: Sample) -> Readings | None:

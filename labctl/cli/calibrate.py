@@ -22,6 +22,7 @@ from labctl.views import facts
 app = typer.Typer()
 calibrations = typer.Typer(no_args_is_help=True, help="Look at past calibrations, and choose among them.")
 
+DeviceOption = Annotated[str, typer.Option(help="What to compute on: auto, cpu or cuda.")]
 ResultArgument = Annotated[str, typer.Argument(metavar="ID", help="From `labctl calibrations list`.")]
 
 
@@ -42,13 +43,15 @@ def calibrate(
         str | None, typer.Option(help="Of such a table: the name or number of its phase column.")
     ] = None,
     effort: Annotated[float, typer.Option(help="Scales the steps of each fit.")] = 1,
+    device: DeviceOption = "auto",
     json: JsonOption = False,
 ) -> None:
     """Measure the camera, the timing, where each plane lies and its response, and fit a twin of the table."""
     from labctl.api import calibrating
     from labctl.devices.choice import chosen_bench
 
-    config, tables = chosen_bench(bench), {}
+    config = chosen_bench(bench)
+    tables = {}
     for entry in response_table or ():
         slm, equals, path = entry.partition("=")
         if not equals:
@@ -64,6 +67,7 @@ def calibrate(
             units=units,
             column=column,
             effort=effort,
+            device=device,
             progress=progress,
         )
     if json:
@@ -91,6 +95,7 @@ def adapt(
     ] = None,
     in_loop: Annotated[bool, typer.Option("--in-loop", help="Go on with the bench in the loop.")] = False,
     effort: Annotated[float, typer.Option(help="Scales the training steps.")] = 1,
+    device: DeviceOption = "auto",
     seed: int = 0,
     json: JsonOption = False,
 ) -> None:
@@ -108,6 +113,7 @@ def adapt(
             dataset=dataset,
             in_loop=in_loop,
             effort=effort,
+            device=device,
             seed=seed,
             progress=progress,
         )

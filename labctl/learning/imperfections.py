@@ -1,20 +1,29 @@
 """The faults that any optical table has, drawn at random, for training masks that survive them.
 
-Nothing here comes from a particular bench. A mask is drawn on a finer grid, as square pixels blurred by
-crosstalk, and the light that stays within the model's angles is brought back to the model's grid.
+Nothing here comes from a particular bench. The panel is the one that a twin has, with random values.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy import special
 from torch import Tensor
+from torch.nn import functional
 
-from labctl.learning.scoring import transmission_of
+from labctl.optics.panel import (
+    DRAWN_SAMPLES,
+    Panel,
+    aberration,
+    blurred_pixel,
+    cell_band,
+    legendre_basis,
+    sample_positions,
+)
+from labctl.optics.panel_bands import Band
+from labctl.optics.panel_grids import shifting
 
-SAMPLES_PER_PIXEL = 3
 LEVELS = 256
 # Short of ±π, so that a panel whose stroke is a little under 2π can still show every phase.
 MAX_PHASE_RAD = 0.97 * math.pi
@@ -25,20 +34,25 @@ SHIFT_PX = 0.48
 GAIN_ERROR = 0.056
 NONLINEARITY_RAD = 0.24
 ABERRATION_RMS_RAD = 0.36
+# It covers tilt, and the defocus of a wrong distance.
+ABERRATION_ORDER = 4
+# Crosstalk is followed until this share of it is left.
+CROSSTALK_TAIL = 1e-6
 
 
 def imperfect_transmission(phase_rad: Tensor, strength: float, rng: np.random.Generator) -> Tensor:
-    """What (layers, rows, columns) phases within ±π do to light on one random table."""
+    """Returns the complex (layers, rows, columns) transmission of masks on one random table.
+
+    Args:
+        phase_rad: The masks' (layers, rows, columns) phases, within ±π.
+        strength: Scales every fault. It must be above 0.
+        rng: Draws the table.
+    """
     layers = []
     for phase in phase_rad:
         shown = _through_response(phase, strength, rng)
-        (blur_rows, gather_rows), (blur_columns, gather_columns) = (
-            map(phase.new_tensor, _axis_matrices(side, strength, rng)) for side in phase.shape
-        )
-        fine = blur_rows @ shown @ blur_columns.T
-        parts = (gather_rows @ part @ gather_columns.T for part in (fine.cos(), fine.sin()))
-        aberration = phase.new_tensor(_aberration(phase.shape, strength, rng))
-        layers.append(torch.complex(*parts) * transmission_of(aberration))
+        panel = _random_panel((phase.shape[0], phase.shape[1]), strength, rng, phase.device)
+        layers.append(panel.transmission(functional.pad(shown[None], (1, 1, 1, 1))))
     return torch.stack(layers)
 
 
@@ -49,33 +63,54 @@ def _through_response(phase: Tensor, strength: float, rng: np.random.Generator) 
     return shown
 
 
-def _axis_matrices(side: int, strength: float, rng: np.random.Generator) -> list[NDArray[np.float64]]:
-    """Pixels to blurred fine samples; and fine samples, shifted and band-limited, back to pixels."""
-    steps = np.arange(-side * SAMPLES_PER_PIXEL, side * SAMPLES_PER_PIXEL)
-    offset_px = (steps + 0.5) / SAMPLES_PER_PIXEL - 0.5
-    width_px = strength * rng.uniform(*CROSSTALK_RMS_PX)
+def _random_panel(
+    shape: tuple[int, int], strength: float, rng: np.random.Generator, device: torch.device
+) -> Panel:
+    bands = []
+    shifts_px = []
+    for side in shape:
+        band = _random_crosstalk(side, strength, rng)
+        bands.append(Band(band.sources.to(device), band.weights.to(device)))
+        shifts_px.append(strength * rng.uniform(-SHIFT_PX, SHIFT_PX))
+    return Panel(
+        rows=bands[0],
+        columns=bands[1],
+        to_light_grid=shifting(shape, shifts_px, device),
+        fixed_optics=_random_aberration(shape, strength, rng, device),
+    )
+
+
+def _random_crosstalk(side: int, strength: float, rng: np.random.Generator) -> Band:
+    """Returns the band of a blur that is proportional to exp(−|x / scale|^exponent)."""
+    rms_px = strength * rng.uniform(*CROSSTALK_RMS_PX)
     # From a sharp peak with long tails, through a Gaussian, to nearly a box.
     exponent = math.exp(rng.uniform(math.log(0.9), math.log(4)))
-    blur = np.diff(_crosstalk_cdf(offset_px + np.array([[-0.5], [0.5]]), width_px, exponent), axis=0)[0]
-    gather = np.sinc(offset_px + strength * rng.uniform(-SHIFT_PX, SHIFT_PX)) / SAMPLES_PER_PIXEL
-    index = np.arange(side * SAMPLES_PER_PIXEL)[:, None] + SAMPLES_PER_PIXEL * (side - np.arange(side))
-    # Far tails would be denormal in single precision, and slow every product.
-    return [np.where(blur > 1e-6, blur, 0)[index], gather[index].T]
+    scale_px = rms_px * math.sqrt(math.gamma(1 / exponent) / math.gamma(3 / exponent))
+    tail_px = scale_px * special.gammainccinv(1 / exponent, 2 * CROSSTALK_TAIL) ** (1 / exponent)
+
+    def cdf(offsets_px: Tensor) -> Tensor:
+        inside = special.gammainc(1 / exponent, np.abs(offsets_px.numpy() / scale_px) ** exponent)
+        return (1 + offsets_px.sign() * torch.from_numpy(inside)) / 2
+
+    def weigh(offsets_px: Tensor) -> Tensor:
+        # The samples of every pixel lie alike.
+        of_one_pixel = blurred_pixel(offsets_px[:DRAWN_SAMPLES], cdf)
+        return of_one_pixel.float().repeat(side, 1)
+
+    positions = sample_positions(DRAWN_SAMPLES * side, side, dtype=torch.float64)
+    return cell_band(positions, side, math.ceil(tail_px), weigh)
 
 
-def _crosstalk_cdf(offset_px: NDArray[np.float64], rms_px: float, exponent: float) -> NDArray[np.float64]:
-    """Of a kernel proportional to exp(−|x/a|^exponent)."""
-    scale = rms_px * math.sqrt(math.gamma(1 / exponent) / math.gamma(3 / exponent))
-    inside = special.gammainc(1 / exponent, np.abs(offset_px / scale) ** exponent)
-    cdf: NDArray[np.float64] = (1 + np.sign(offset_px) * inside) / 2
-    return cdf
-
-
-def _aberration(shape: tuple[int, ...], strength: float, rng: np.random.Generator) -> NDArray[np.float64]:
-    """A polynomial up to the fourth order, which covers tilt and the defocus of a wrong distance."""
-    rows, columns = (np.polynomial.legendre.legvander(np.linspace(-1, 1, side), 4) for side in shape)
-    order = np.add.outer(np.arange(5), np.arange(5))
-    surface: NDArray[np.float64] = (
-        rows @ (rng.standard_normal((5, 5)) * (order > 0) * (order <= 4)) @ columns.T
-    )
-    return surface * float(strength * rng.uniform(0.3, 1) * ABERRATION_RMS_RAD / (surface.std() + 1e-9))
+def _random_aberration(
+    shape: tuple[int, int], strength: float, rng: np.random.Generator, device: torch.device
+) -> Tensor:
+    degrees = np.arange(ABERRATION_ORDER + 1)
+    orders = np.add.outer(degrees, degrees)
+    down, across = (legendre_basis(np.linspace(-1, 1, side), ABERRATION_ORDER) for side in shape)
+    # Terms are drawn with like peaks, which makes the higher ones weaker.
+    wavefront = rng.standard_normal(orders.shape) / np.outer(down[-1], across[-1])
+    wavefront[(orders == 0) | (orders > ABERRATION_ORDER)] = 0
+    rms_rad = strength * rng.uniform(0.3, 1) * ABERRATION_RMS_RAD
+    wavefront *= rms_rad / ((down @ wavefront @ across.T).std() + 1e-9)
+    on_device = partial(torch.tensor, dtype=torch.float32, device=device)
+    return aberration(on_device(wavefront), on_device(down), on_device(across))

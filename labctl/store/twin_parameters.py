@@ -19,6 +19,8 @@ ROOM_WEIGHT = 0.2
 # The order of each product of two Legendre polynomials, and what its stored coefficient is multiplied by.
 ORDERS = np.add.outer(np.arange(HIGHEST_DEGREE + 1), np.arange(HIGHEST_DEGREE + 1))
 ORDER_WEIGHTS = np.where(ORDERS > ABERRATION_ORDER, ROOM_WEIGHT, 1.0)
+# A tilt is the same as a shift of every later plane, so only the shifts are fitted.
+WAVEFRONT_WEIGHTS = np.where(ORDERS > 1, ORDER_WEIGHTS, 0)
 # In neurons. It is added to each crosstalk width, so that no pixel's edge is infinitely steep.
 SHARPEST_EDGE = 0.02
 
@@ -80,14 +82,11 @@ class TwinParameters(Settings):
 
     def wavefronts_rad(self) -> NDArray[np.float64]:
         """Returns (planes, degrees, degrees): the rms phase, with its sign, of each aberration."""
-        return np.asarray(np.array(self.wavefront) * ORDER_WEIGHTS * (ORDERS > 1))
+        return np.asarray(np.array(self.wavefront) * WAVEFRONT_WEIGHTS)
 
     def log_profiles(self) -> NDArray[np.float64]:
         """Returns (planes, degrees, degrees): the rms log amplitude, with its sign, of each term."""
-        profiles = np.array(self.profile) * (ORDERS > 0)
-        profiles[0] *= ORDER_WEIGHTS
-        profiles[1:] *= ROOM_WEIGHT
-        return np.asarray(profiles)
+        return np.asarray(np.array(self.profile) * profile_weights(len(self.profile)))
 
     def crosstalk_widths(self) -> NDArray[np.float64]:
         """Returns (layers, 2): the mean width of the blur between rows and between columns, in neurons."""
@@ -95,6 +94,15 @@ class TwinParameters(Settings):
         widths = np.exp(values[..., :2]) + SHARPEST_EDGE
         second_share = 1 / (1 + np.exp(-values[..., 2]))
         return np.asarray((1 - second_share) * widths[..., 0] + second_share * widths[..., 1])
+
+
+def profile_weights(planes: int) -> NDArray[np.float64]:
+    """Returns (planes, degrees, degrees): what each stored coefficient of a profile is multiplied by."""
+    weights = np.full((planes, *ORDERS.shape), ROOM_WEIGHT)
+    # The input plane's profile is the beam's.
+    weights[0] = ORDER_WEIGHTS
+    weights[:, 0, 0] = 0
+    return weights
 
 
 def nested(by_name: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from labctl.acquire.imager import Imager
 from labctl.acquire.linearity import BRIGHT_SHARE, require_linear
 from labctl.acquire.pictures import unexplained
 from labctl.store.calibration import Calibration, CameraFacts
-from labctl_calibration.steps.outcome import Outcome
+from labctl_calibration.steps.proposal import StepProposal
 
 # Long enough for a dim table, and short enough for a few hundred frames.
 LONGEST_PROBE_S = 0.25
@@ -21,7 +21,7 @@ HOT_SIGMAS = 8
 MIN_NOISE_COUNTS = 0.3
 
 
-def calibrate_camera(imager: Imager, calibration: Calibration) -> Outcome:
+def calibrate_camera(imager: Imager, calibration: Calibration) -> StepProposal:
     """Measures the camera on dark frames and the plain beam.
 
     Raises:
@@ -56,11 +56,11 @@ def calibrate_camera(imager: Imager, calibration: Calibration) -> Outcome:
     )
     plain = np.zeros_like(dark)
     plain[beam.crop.slices] = beam.picture
-    return Outcome(
-        calibration.changed(camera=facts),
-        "counts rms in a dark frame, as taken and once corrected",
-        float(np.sqrt(np.mean(unseen_dark**2))),
-        float(np.sqrt(np.mean((unseen_dark - dark)[~hot] ** 2))),
-        {"plain": plain, "exposures_s": linearity.exposures_s, "signals": linearity.signals},
+    return StepProposal(
+        calibration=calibration.changed(camera=facts),
+        quality="counts rms in a dark frame, as taken and once corrected",
+        before=float(np.sqrt(np.mean(unseen_dark**2))),
+        after=float(np.sqrt(np.mean((unseen_dark - dark)[~hot] ** 2))),
+        arrays={"plain": plain, "exposures_s": linearity.exposures_s, "signals": linearity.signals},
         good_enough=2 * noise,
     )

@@ -30,13 +30,20 @@ EXPOSURE_SHARE = 1 / 12
 MAX_OFFSET_M = 1e-3
 LIT_SHARE = 0.12
 # In neurons: how far a focus may lie from where the others put it, and a centred plane from the axis.
-MAX_MISFIT, MAX_SHIFT = 3, 3
-MAX_ROTATION_DEG, MAX_SCALE_ERROR = 3, 0.05
+MAX_MISFIT = 3
+MAX_SHIFT = 3
+MAX_ROTATION_DEG = 3
+MAX_SCALE_ERROR = 0.05
 
 
 def locate_planes(imager: Imager, camera: CameraFacts) -> tuple[Layout, Points]:
-    """Also returns the (planes, foci, 2) spots on the sensor."""
-    config, regions = imager.config, list(imager.config.regions())
+    """Returns where the camera and each plane lie, and the (planes, foci, 2) spots on the sensor, in pixels.
+
+    Raises:
+        LabctlError: There is too little light, the spots have no regular pattern, or a plane is too far off.
+    """
+    config = imager.config
+    regions = list(config.regions())
     axis_px, neuron_px = _footprint(imager, camera)
     foci = FOCI * config.neurons
     spots = np.array([_spots(imager, camera, index, foci, neuron_px) for index in range(len(regions))])
@@ -61,7 +68,8 @@ def locate_planes(imager: Imager, camera: CameraFacts) -> tuple[Layout, Points]:
 
 
 def _called(config: BenchConfig, index: int) -> str:
-    return f"{f'layer {index}' if index else 'the input'} ({list(config.regions())[index].slm})"
+    plane = f"layer {index}" if index else "the input"
+    return f"{plane} ({list(config.regions())[index].slm})"
 
 
 def _footprint(imager: Imager, camera: CameraFacts) -> tuple[tuple[float, float], float]:
@@ -87,7 +95,8 @@ def _footprint(imager: Imager, camera: CameraFacts) -> tuple[tuple[float, float]
 
 
 def _spots(imager: Imager, camera: CameraFacts, index: int, foci: Points, neuron_px: float) -> list[Points]:
-    config, exposure_s = imager.config, imager.within_range(camera.exposure_s * EXPOSURE_SHARE)
+    config = imager.config
+    exposure_s = imager.within_range(camera.exposure_s * EXPOSURE_SHARE)
     plates = [zone_plate(config, index, focus) for focus in foci]
     imager.dark(exposure_s)
     imager.show([even_input(config, 1)])
@@ -100,7 +109,8 @@ def _spots(imager: Imager, camera: CameraFacts, index: int, foci: Points, neuron
 
 def _similarity(foci: Points, spots: Points, name: str) -> tuple[NDArray[Any], Points]:
     """The turn or reflection, times a scale, and the offset that best take foci to spots."""
-    source, target = foci - foci.mean(axis=0), spots - spots.mean(axis=0)
+    source = foci - foci.mean(axis=0)
+    target = spots - spots.mean(axis=0)
     left, strengths, right = np.linalg.svd(np.nan_to_num(target.T @ source))
     scale = strengths.sum() / np.square(source).sum()
     matrix = scale * left @ right
@@ -122,7 +132,8 @@ def _placement(
     )
     placement = max(choices, key=lambda choice: float((matrix * choice.orientation).sum()))
     rest = matrix @ placement.orientation.T
-    rotation_deg, scale = math.degrees(math.atan2(rest[1, 0], rest[0, 0])), math.hypot(*rest[:, 0])
+    rotation_deg = math.degrees(math.atan2(rest[1, 0], rest[0, 0]))
+    scale = math.hypot(*rest[:, 0])
     if abs(rotation_deg) > MAX_ROTATION_DEG:
         raise LabctlError(
             f"{name} is turned by {rotation_deg:.1f}° against the last layer. Mount it within 3°."
@@ -136,7 +147,8 @@ def _placement(
         raise LabctlError(f"{name} is turned by 90°, which only a square plane can be. Turn the panel.")
     shift = (rotation_matrix(-rotation_deg) @ centre).tolist()
     placement = placement.changed(shift=shift, rotation_deg=rotation_deg, scale=scale).centred(config, region)
-    if (left := max(map(abs, placement.shift))) > MAX_SHIFT:
+    left = max(map(abs, placement.shift))
+    if left > MAX_SHIFT:
         raise LabctlError(
             f"Centred on the beam, {name} would reach {left * config.neuron_pitch_um / 1e3:.2f} mm beyond "
             "its panel's edge. Move the panel."

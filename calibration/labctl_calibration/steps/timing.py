@@ -17,7 +17,7 @@ from labctl.devices.control import Pattern, Timing
 from labctl.devices.levels import drive_pattern, input_pattern
 from labctl.errors import LabctlError
 from labctl.store.calibration import Calibration, CameraFacts
-from labctl_calibration.steps.outcome import Outcome
+from labctl_calibration.steps.proposal import StepProposal
 
 MARGIN = 1.18
 SHORTEST_WAIT_MS = 1.0
@@ -31,21 +31,24 @@ MAX_UNCERTAINTY = 0.015
 Trial = Callable[[Timing], float]
 
 
-def calibrate_timing(imager: Imager, calibration: Calibration) -> Outcome:
+def calibrate_timing(imager: Imager, calibration: Calibration) -> StepProposal:
     """Measures the camera's lag, and follows each SLM's decay after ever shorter waits.
 
     Raises:
         LabctlError: The camera lags by too much, or an SLM does not change the picture or never settles.
     """
     assert calibration.camera
-    camera, config = calibration.camera, imager.config
+    camera = calibration.camera
+    config = imager.config
     exposure_s = imager.within_range(camera.exposure_s * EXPOSURE_SHARE)
     lag = _lag(imager)
     imager.forget_darks()
     imager.dark(exposure_s)
     patient = imager.patient.changed(discard_frames=lag)
     earlier = calibration.timing or Timing.typed(config)
-    settle_ms, arrays, before, after = dict(earlier.settle_ms), {}, 0.0, 0.0
+    settle_ms = dict(earlier.settle_ms)
+    arrays = {}
+    before = after = 0.0
     for index, plane in config.panel_planes.items():
         if plane.slm in arrays:
             continue
@@ -54,22 +57,26 @@ def calibrate_timing(imager: Imager, calibration: Calibration) -> Outcome:
         def left_after(wait_ms: float, trial: Trial = trial, name: str = plane.slm) -> float:
             return trial(Timing(settle_ms=dict.fromkeys(settle_ms, 0) | {name: wait_ms}, discard_frames=lag))
 
-        decay = arrays[plane.slm] = _decay(left_after, patient.settle_ms[plane.slm], plane.slm)
+        decay = _decay(left_after, patient.settle_ms[plane.slm], plane.slm)
+        arrays[plane.slm] = decay
         settle_ms[plane.slm] = round(MARGIN * settling_ms(decay[0], decay[1], exposure_s * 1e3), 1)
         before = max(before, abs(trial(earlier)))
         after = max(after, abs(left_after(settle_ms[plane.slm])))
-    return Outcome(
-        calibration.changed(timing=Timing(settle_ms=settle_ms, discard_frames=lag)),
-        "share of the last pattern that is left in a frame",
-        before,
-        after,
-        {f"decay {name}": decay for name, decay in arrays.items()},
+    return StepProposal(
+        calibration=calibration.changed(timing=Timing(settle_ms=settle_ms, discard_frames=lag)),
+        quality="share of the last pattern that is left in a frame",
+        before=before,
+        after=after,
+        arrays={f"decay {name}": decay for name, decay in arrays.items()},
         good_enough=1.5 * SETTLED_SHARE,
     )
 
 
 def settling_ms(waits_ms: NDArray[Any], left: NDArray[Any], exposure_ms: float) -> float:
-    """When 2 % is left at an instant, from frames that average over their exposure."""
+    """Returns the time at which 2 % of a pattern is left.
+
+    `left` is the share of it in a frame taken after each of `waits_ms`, and so a mean over `exposure_ms`.
+    """
     moments_ms = waits_ms[:, None] + exposure_ms * np.linspace(0.005, 0.995, 100)
 
     def misfit(values: NDArray[Any]) -> NDArray[Any]:
@@ -109,7 +116,8 @@ def _trial(
     if index:
         marked, flat = (drive_pattern(config, index - 1, 0.5 + depth * marks) for depth in (0.1, 0))
     elif config.input.kind == "dmd":
-        marked, flat = input_pattern(config, (marks + 1) / 2), even_input(config, 1)
+        marked = input_pattern(config, (marks + 1) / 2)
+        flat = even_input(config, 1)
     else:
         marked, flat = (input_pattern(config, 0.75 + depth * marks) for depth in (0.25, 0))
 
@@ -141,11 +149,13 @@ def _decay(left_after: Callable[[float], float], longest_ms: float, name: str) -
         raise LabctlError(
             f"{name} has not settled after {longest_ms / 2:g} ms. If it is that slow, raise its settle_ms."
         )
-    while (wait_ms := min(left)) and left[wait_ms] < 10 * SETTLED_SHARE:
+    wait_ms = longest_ms / 2
+    while wait_ms > 0 and left[wait_ms] < 10 * SETTLED_SHARE:
         wait_ms = wait_ms / 4 if wait_ms / 4 >= SHORTEST_WAIT_MS else 0
         left[wait_ms] = left_after(wait_ms)
     for _ in range(REFINEMENTS):
-        if too_short := [wait_ms for wait_ms, share in left.items() if share > 2 * SETTLED_SHARE]:
+        too_short = [wait_ms for wait_ms, share in left.items() if share > 2 * SETTLED_SHARE]
+        if too_short:
             wait_ms = (max(too_short) + min(each for each in left if each > max(too_short))) / 2
             left[wait_ms] = left_after(wait_ms)
     return np.array(sorted(left.items())).T

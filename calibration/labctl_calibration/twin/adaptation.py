@@ -1,5 +1,6 @@
 """Retraining a mask for one table: through its twin, and then if asked with the bench in the loop."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from labctl.measuring.photometer import Photometer
 from labctl.measuring.preparation import reader, show_on_proved_table, take_baseline
 from labctl.optics.geometry import Geometry
 from labctl.progress import Progress
-from labctl_calibration.twin.table import TwinTable, as_shown
+from labctl_calibration.twin.forward_model import TwinForwardModel, with_leak_pixel
 
 Phases = NDArray[np.float32]
 
@@ -41,85 +42,98 @@ STEPS_BETWEEN_CHECKS = 4
 TOO_ROUGH = 1.3
 
 
-def through_twin(
-    corrections: Corrections,
-    geometry: Geometry,
-    phase_rad: Phases,
-    train: Split,
-    effort: float,
-    seed: int,
-    checkpoints: Path,
-    progress: Progress,
-) -> Phases:
-    steps_only = phase_rad - phase_rad.mean(axis=(1, 2), keepdims=True)
-    rough = roughness(steps_only) > TOO_ROUGH * phase_rad[0].size
-    coarse = COARSE.changed(start="random", learning_rate=0.3) if rough else COARSE
-    for recipe, samples in ((coarse, 1), (FINE, FINE_SAMPLES)):
-        table = TwinTable(corrections, geometry, train.images.shape[1:], phase_rad, samples)
-        checkpoint = checkpoints / f"{samples}.pt"
-        phase_rad = fit(
-            table, as_shown(train, table.twin), _scaled(recipe, effort), seed, checkpoint, progress
-        ).phase_rad
-    return phase_rad
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Adaptation:
+    """The retraining of one network for one table.
 
-
-def in_loop(
-    photometer: Photometer,
-    geometry: Geometry,
-    phase_rad: Phases,
-    train: Split,
-    effort: float,
-    seed: int,
-    progress: Progress,
-) -> Phases:
-    """Each step adds to the twin's loss on thousands of images what the bench makes of a few.
-
-    That term is the loss of the measured readings less the twin's own on the same images, and its gradient
-    goes back through the twin. So the few images correct the twin without adding their own noise.
+    Attributes:
+        corrections: All of the bench's, with its twin.
+        geometry: The network's.
+        train: The training images.
+        effort: Scales the number of steps.
+        seed: Draws the batches.
+        device: The torch device to train on.
+        progress: Is told of each step.
     """
-    corrections, bench = photometer.corrections, photometer.imager.bench
-    table = TwinTable(corrections, geometry, train.images.shape[1:], phase_rad, FINE_SAMPLES)
-    shown = as_shown(train, table.twin)
-    trainer, rng = Trainer(table, shown, _scaled(IN_LOOP, effort), seed), np.random.default_rng(seed)
 
-    def layer_patterns(phases: Phases) -> list[Pattern]:
-        return [corrections.layer_pattern(index, phase, adapted=True) for index, phase in enumerate(phases)]
+    corrections: Corrections
+    geometry: Geometry
+    train: Split
+    effort: float
+    seed: int
+    device: str
+    progress: Progress
 
-    def show(phases: Phases) -> None:
-        bench.show([bench.upload(pattern) for pattern in layer_patterns(phases)])
+    def through_twin(self, phase_rad: Phases, checkpoints: Path) -> Phases:
+        """Returns the cells' (layers, rows, columns) phases after training from `phase_rad`, with no frames.
 
-    baseline = take_baseline(
-        photometer, show_on_proved_table(photometer, layer_patterns(phase_rad), None), train
-    )
-    exposure_s = baseline.exposure_s
+        It goes on from any checkpoints in the folder `checkpoints`, which the caller removes afterwards.
+        """
+        centred_rad = phase_rad - phase_rad.mean(axis=(1, 2), keepdims=True)
+        coarse = COARSE
+        if roughness(centred_rad) > TOO_ROUGH * phase_rad[0].size:
+            coarse = COARSE.changed(start="random", learning_rate=0.3)
+        shown = with_leak_pixel(self.train)
+        for recipe, samples in ((coarse, 1), (FINE, FINE_SAMPLES)):
+            model = self._model(phase_rad, samples)
+            checkpoint = checkpoints / f"{samples}.pt"
+            phase_rad = fit(
+                model, shown, self._scaled(recipe), self.seed, checkpoint, self.progress
+            ).phase_rad
+        return phase_rad
 
-    def correction(phase: Tensor, transmission: Tensor) -> Tensor:
-        show(phase.detach().numpy())
-        batch = rng.choice(len(train), min(len(train), IN_LOOP_IMAGES), replace=False)
-        taken = list(photometer.read(train.images[batch], exposure_s))
-        sound = np.array([not reading.saturated and reading.counts.sum() > 0 for reading in taken])
-        if not sound.any():
-            raise LabctlError("Every frame of a batch was dark or saturated. Check the laser and the beam.")
-        measured = torch.tensor(np.array([reading.counts for reading in taken])[sound]).float().clamp_min(0)
-        images, labels = (
-            torch.tensor(shown.images[batch[sound]]) / 255,
-            torch.tensor(train.labels[batch[sound]]),
-        )
-        expected = table.path.readings(transmission, images)
-        measured *= (expected.sum(1, keepdim=True) / measured.sum(1, keepdim=True)).detach()
-        return trainer.task_loss(expected + (measured - expected).detach(), labels) - trainer.task_loss(
-            expected, labels
-        )
+    def in_loop(self, phase_rad: Phases, photometer: Photometer) -> Phases:
+        """Returns the phases after more training, with the bench that `photometer` reads in the loop.
 
-    while trainer.steps_done < trainer.recipe.steps:
-        trainer.step(correction)
-        if trainer.steps_done % STEPS_BETWEEN_CHECKS == 0 or trainer.steps_done == trainer.recipe.steps:
-            # The references were read through the mask as it was at the start.
-            show(phase_rad)
-            baseline.references.require_sound(reader(photometer, exposure_s), photometer.imager)
-        progress("Training in the loop", trainer.steps_done, trainer.recipe.steps)
-    return trainer.phase_rad
+        Each step adds to the twin's loss on thousands of images what the bench makes of a few. That term is
+        the loss of the measured readings less the twin's own on the same images, and its gradient goes back
+        through the twin. So the few images correct the twin without adding their own noise.
 
+        Raises:
+            LabctlError: The table has a fault, or every frame of a batch is dark or saturated.
+        """
+        bench = photometer.imager.bench
+        model = self._model(phase_rad, FINE_SAMPLES)
+        shown = with_leak_pixel(self.train)
+        trainer = Trainer(model, shown, self._scaled(IN_LOOP), self.seed)
+        rng = np.random.default_rng(self.seed)
+        proof = show_on_proved_table(photometer, self._patterns(phase_rad), None)
+        baseline = take_baseline(photometer, proof, self.train)
 
-def _scaled(recipe: Recipe, effort: float) -> Recipe:
-    return recipe.changed(steps=max(1, round(effort * recipe.steps)))
+        def show(phases: Phases) -> None:
+            bench.show([bench.upload(pattern) for pattern in self._patterns(phases)])
+
+        def correction(phase: Tensor, transmission: Tensor) -> Tensor:
+            show(phase.numpy(force=True))
+            batch = rng.choice(len(shown), min(len(shown), IN_LOOP_IMAGES), replace=False)
+            taken = list(photometer.read(self.train.images[batch], baseline.exposure_s))
+            sound = np.array([not reading.saturated and reading.counts.sum() > 0 for reading in taken])
+            if not sound.any():
+                raise LabctlError(
+                    "Every frame of a batch was dark or saturated. Check the laser and the beam."
+                )
+            measured = phase.new_tensor(np.array([reading.counts for reading in taken])[sound]).clamp_min(0)
+            labels = torch.tensor(shown.labels[batch[sound]], device=phase.device)
+            expected = model.path.readings(transmission, phase.new_tensor(shown.images[batch[sound]]) / 255)
+            measured *= (expected.sum(1, keepdim=True) / measured.sum(1, keepdim=True)).detach()
+            corrected = expected + (measured - expected).detach()
+            return trainer.task_loss(corrected, labels) - trainer.task_loss(expected, labels)
+
+        while trainer.steps_done < trainer.recipe.steps:
+            trainer.step(correction)
+            if trainer.steps_done % STEPS_BETWEEN_CHECKS == 0 or trainer.steps_done == trainer.recipe.steps:
+                # The references were read through the mask as it was at the start.
+                show(phase_rad)
+                baseline.references.require_sound(reader(photometer, baseline.exposure_s), photometer.imager)
+            self.progress("Training in the loop", trainer.steps_done, trainer.recipe.steps)
+        return trainer.phase_rad
+
+    def _model(self, phase_rad: Phases, samples: int) -> TwinForwardModel:
+        image_shape = self.train.images.shape[1:]
+        return TwinForwardModel(self.corrections, self.geometry, image_shape, phase_rad, samples, self.device)
+
+    def _patterns(self, phase_rad: Phases) -> list[Pattern]:
+        return [self.corrections.layer_pattern(i, phase, adapted=True) for i, phase in enumerate(phase_rad)]
+
+    def _scaled(self, recipe: Recipe) -> Recipe:
+        return recipe.changed(steps=max(1, round(self.effort * recipe.steps)))

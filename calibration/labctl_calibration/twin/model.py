@@ -1,11 +1,11 @@
-"""The twin: from a table's drives to its camera's frame, with a parameter for each fault that it knows."""
+"""The twin: from a table's drives to the light at its camera, with a parameter for each known fault."""
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import torch
-from scipy import fft
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -14,22 +14,31 @@ from labctl.devices.bench_optics import bench_system
 from labctl.devices.config import BenchConfig
 from labctl.devices.layout import Layout
 from labctl.errors import LabctlError
-from labctl.learning.scoring import transmission_of
-from labctl.optics.kernels import FreeSpaceKernel
+from labctl.optics.panel import (
+    DRAWN_SAMPLES,
+    Panel,
+    aberration,
+    blurred_pixel,
+    cell_band,
+    cubic,
+    legendre_basis,
+    sample_positions,
+)
+from labctl.optics.panel_bands import Band, blended
+from labctl.optics.panel_grids import Shape, turning
+from labctl.optics.system import OpticalSystem
 from labctl.store.twin_parameters import (
     HIGHEST_DEGREE,
-    ORDER_WEIGHTS,
-    ORDERS,
-    ROOM_WEIGHT,
     SHARPEST_EDGE,
+    WAVEFRONT_WEIGHTS,
     TwinParameters,
     nested,
+    profile_weights,
 )
+from labctl_calibration.twin.hops import MovableHops, sampled_system
 from labctl_calibration.twin.responses import Responses
-from labctl_calibration.twin.sampling import banded, centres, cubic, gaussian_rows, turned
 
-# A layer is drawn with this many samples a neuron, so that the edges of its pixels are resolved.
-DRAWN_SAMPLES = 3
+# In neurons.
 STOP_SOFTNESS = 0.3
 CROSSTALK_REACH = 4
 # These parameters are stored in the layout.
@@ -37,39 +46,70 @@ LAYOUT_PARAMETERS = ("shift", "rotation_rad", "scale")
 
 
 @dataclass(frozen=True)
-class Detail:
-    # Light is carried with this many samples a neuron. At 1 it keeps only the angles that the model has.
+class Resolution:
+    """How finely the twin computes.
+
+    Attributes:
+        samples: Light is carried with this many samples a neuron. At 1 it keeps only the model's angles.
+        square_pixels: Without them there is no crosstalk either, which suits smooth probes and is quicker.
+    """
+
     samples: float = 1
-    # Without square pixels there is no crosstalk either. That is enough for smooth probes, and far quicker.
-    pixels: bool = True
+    square_pixels: bool = True
 
 
 class Twin(nn.Module):
     """A differentiable model of one table. Planes are counted from the input, and lengths are in neurons.
 
     `TwinParameters` says what each parameter means. With no `fitted`, they start from a typical table's.
-    Raises LabctlError if `fitted` is of a table with other numbers of planes or SLMs.
+    It is made on the CPU, and `to` moves it.
+
+    Attributes:
+        neurons: The rows and columns of each plane.
+        window: The rows and columns over which the light is followed, which reach a little further.
+
+    Raises:
+        LabctlError: `fitted` is of a table with other numbers of planes or SLMs, or a hop is not free space.
     """
+
+    _typed_distances_m: Tensor
+    _wavefront_weights: Tensor
+    _profile_weights: Tensor
 
     def __init__(self, config: BenchConfig, layout: Layout, fitted: TwinParameters | None = None) -> None:
         super().__init__()
-        self.config, self.window = config, window_of(config.neurons)
-        self._layout, planes = layout, len(layout.planes)
-        self.system = bench_system(config)
-        self._typed_distances_m = [hop.free_space_m("The twin") for hop in self.system.hops]
+        self.neurons = config.neurons
+        self.window = window_of(config.neurons)
+        self._layout = layout
+        self._typed = bench_system(config)
+        planes = len(layout.planes)
+        constants = {
+            "_typed_distances_m": [hop.free_space_m("The twin") for hop in self._typed.hops],
+            "_wavefront_weights": WAVEFRONT_WEIGHTS,
+            "_profile_weights": profile_weights(planes),
+        }
+        for name, values in constants.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
         self.responses = Responses(config)
         self.shift = nn.Parameter(torch.tensor([plane.shift for plane in layout.planes]).float())
         self.rotation_rad = nn.Parameter(torch.tensor([math.radians(p.rotation_deg) for p in layout.planes]))
         self.scale = nn.Parameter(torch.tensor([plane.scale for plane in layout.planes]).float())
         self.distance_error = nn.Parameter(torch.zeros(planes))
-        self.wavefront = nn.Parameter(torch.zeros(planes, HIGHEST_DEGREE + 1, HIGHEST_DEGREE + 1))
+        self.wavefront = nn.Parameter(torch.zeros(planes, *WAVEFRONT_WEIGHTS.shape))
         self.profile = nn.Parameter(torch.zeros_like(self.wavefront))
         self.stop = nn.Parameter(torch.full((planes, 2, 2), 1.5))
         self.crosstalk = nn.Parameter(torch.tensor([-1.4, -0.6, -2]).repeat(planes - 1, 2, 1))
         self.camera_blur = nn.Parameter(torch.tensor(0.3))
-        self._spectra: dict[tuple[float, float], Tensor] = {}
         if fitted is not None:
-            self._load(fitted)
+            self._load(fitted, config.name)
+        self.requires_grad_(False)
+        self._first_distances_m = self._distances_m().tolist()
+        self._hops: dict[tuple[float, torch.device], MovableHops] = {}
+
+    @property
+    def device(self) -> torch.device:
+        """The torch device that it computes on."""
+        return self.shift.device
 
     def fitted(self) -> TwinParameters:
         """Returns every parameter but those of the layout."""
@@ -78,169 +118,156 @@ class Twin(nn.Module):
             del values[name]
         return TwinParameters.parse(nested(values), "The fitted twin")
 
-    def _load(self, fitted: TwinParameters) -> None:
+    def _load(self, fitted: TwinParameters, bench: str) -> None:
         state = {name: self.get_parameter(name) for name in LAYOUT_PARAMETERS}
         try:
             stored = {name: torch.tensor(value) for name, value in fitted.by_name().items()}
             self.load_state_dict(state | stored)
         except (RuntimeError, ValueError) as error:
             cause = " ".join(str(error).split())
-            raise LabctlError(f"The stored twin does not fit bench {self.config.name}. {cause}") from error
+            raise LabctlError(f"The stored twin does not fit bench {bench}. {cause}") from error
 
-    @torch.no_grad()
+    def layout(self) -> Layout:
+        """Returns the layout that it was given, with each plane's fitted shift, rotation and scale."""
+        planes = []
+        for index, plane in enumerate(self._layout.planes):
+            rotation_deg = math.degrees(self.rotation_rad[index].item())
+            scale = self.scale[index].item()
+            planes.append(
+                plane.changed(shift=self.shift[index].tolist(), rotation_deg=rotation_deg, scale=scale)
+            )
+        return self._layout.changed(planes=planes)
+
     def take_out_last_lens(self) -> float:
         """Replaces the last layer's defocus by the distance and magnification that give the same frames.
 
         Returns the magnification, by which the caller must multiply the camera's pixels a neuron.
         """
-        sides_m = np.array(self.config.neurons) * self.system.layers[-1].pitch_m
+        sides_m = np.array(self.neurons) * self._typed.layers[-1].pitch_m
         # A lens of one dioptre as coefficients of √5 P₂, down the plane and across it.
-        per_dioptre = math.pi * sides_m**2 / (6 * math.sqrt(5) * self.system.wavelength_m)
+        per_dioptre = math.pi * sides_m**2 / (6 * math.sqrt(5) * self._typed.wavelength_m)
         defocus = np.array([float(self.wavefront[-1, 2, 0]), float(self.wavefront[-1, 0, 2])])
         dioptres = float(defocus @ per_dioptre / (per_dioptre @ per_dioptre))
-        magnification = 1 + self.distances_m[-1] * dioptres
+        magnification = 1 + float(self._distances_m()[-1]) * dioptres
         self.wavefront[-1, 2, 0] -= dioptres * per_dioptre[0]
         self.wavefront[-1, 0, 2] -= dioptres * per_dioptre[1]
         self.distance_error[-1] = (1 + self.distance_error[-1]) / magnification - 1
         return magnification
 
-    def layout(self) -> Layout:
-        rows = zip(
-            self._layout.planes,
-            self.shift.tolist(),
-            self.rotation_rad.tolist(),
-            self.scale.tolist(),
-            strict=True,
-        )
-        planes = [
-            p.changed(shift=shift, rotation_deg=math.degrees(turn), scale=scale)
-            for p, shift, turn, scale in rows
-        ]
-        return self._layout.changed(planes=planes)
+    def _distances_m(self) -> Tensor:
+        return self._typed_distances_m * (1 + self.distance_error)
 
-    @property
-    def distances_m(self) -> list[float]:
-        errors = self.distance_error.tolist()
-        return [typed * (1 + error) for typed, error in zip(self._typed_distances_m, errors, strict=True)]
+    def grid_shape(self, samples: float) -> Shape:
+        """Returns the rows and columns of the light's grid over the window, at `samples` a neuron or more."""
+        rows, columns = self.window
+        if (rows * samples) % 1 or (columns * samples) % 1:
+            samples = math.ceil(samples)
+        return round(rows * samples), round(columns * samples)
 
-    def shape(self, samples: float) -> tuple[int, int]:
-        return round(self.window[0] * samples), round(self.window[1] * samples)
+    def system(self, samples: float) -> OpticalSystem:
+        """Returns the table's optical system on the light's grid, at the distances that it was made with."""
+        shape = self.grid_shape(samples)
+        return sampled_system(self._typed, self._first_distances_m, shape, shape[0] / self.window[0])
 
-    def forward(self, drives: Tensor, amplitudes: Tensor, detail: Detail) -> Tensor:
-        """The intensity at the camera for each input of one scene, on a grid of `shape(detail.samples)`."""
-        field = self._input_fields(amplitudes, detail.samples)
-        screens = self.screens(*self.responses.of_layers(drives), detail)
-        for plane, screen in enumerate([self.fixed_optics(0, self._axes(detail.samples)), *screens]):
-            transfer = self._transfer(plane, detail.samples)
-            field = torch.fft.ifft2(torch.fft.fft2(field * screen, transfer.shape) * transfer)
-            field = field[..., : screen.shape[0], : screen.shape[1]]
-        return field.real.square() + field.imag.square()
+    def forward(self, drives: Tensor, amplitudes: Tensor, resolution: Resolution) -> Tensor:
+        """Returns the intensity at the camera for each input of one scene, on the light's grid.
 
-    def on_camera(
-        self, intensity: Tensor, blur: float, turn_rad: Tensor | None = None, scale: Tensor | float = 1
-    ) -> Tensor:
-        """On the neurons, blurred as measured frames are. A camera may be off by a turn and a scale."""
-        shape = intensity.shape[-2], intensity.shape[-1]
-        if turn_rad is not None:
-            intensity = turned(intensity, self.window, shape, turn_rad).real
-        width = (blur**2 + self.camera_blur.square()).sqrt()
-        rows, columns = (
-            gaussian_rows(centres(side) / scale, centres(count, count / window), width)
-            for side, count, window in zip(self.config.neurons, shape, self.window, strict=True)
-        )
-        return rows @ intensity @ columns.T
+        Args:
+            drives: The (layers, rows, columns) drives of the layers' cells: from 0 to 1, or bytes.
+            amplitudes: The (inputs, rows, columns) amplitudes that the input is asked for, likewise.
+            resolution: How finely to compute.
+        """
+        samples = resolution.samples
+        shape = self.grid_shape(samples)
+        shown = self.responses.input_amplitudes(functional.pad(amplitudes, (1, 1, 1, 1)))
+        turn = turning(self.rotation_rad[0], self.window, drawn=shape, wanted=shape)
+        fields = turn(blended(shown, *self.input_bands(samples)))
+        beam, *optics = self.fixed_optics(samples)
+        screens = [beam]
+        panels = self.panels(resolution, optics)
+        for panel, cells in zip(panels, self.responses.layer_cells(drives), strict=True):
+            screens.append(panel.transmission(cells))
+        if (samples, self.device) not in self._hops:
+            self._hops[samples, self.device] = MovableHops(self.system(samples), self.device)
+        lengthening_m = self._distances_m() - self.shift.new_tensor(self._first_distances_m)
+        fields = self._hops[samples, self.device](fields, screens, lengthening_m)
+        return fields.real.square() + fields.imag.square()
 
-    def screens(self, phases_rad: Tensor, amplitudes: Tensor, unmodulated: Tensor, detail: Detail) -> Tensor:
-        """Each layer's transmission on the light's grid, from what its cells do."""
-        screens, shape, axes = [], self.shape(detail.samples), self._axes(detail.samples)
-        for layer, cells in enumerate(torch.stack([phases_rad, amplitudes], dim=1)):
-            # Around its region a panel is at level 0, which the responses take as their reference.
-            rest = torch.stack([(1 - unmodulated[layer]).angle(), (1 - unmodulated[layer]).abs()])[
-                :, None, None
-            ]
-            rows, columns = (self._cell_weights(layer + 1, axis, detail.pixels) for axis in (0, 1))
-            phase, amplitude = rows @ (cells - rest) @ columns.T + rest
-            drawn = torch.complex(amplitude * phase.cos(), amplitude * phase.sin())
-            screen = turned(drawn, self.window, shape, self.rotation_rad[layer + 1]) + unmodulated[layer]
-            screens.append(screen * self.fixed_optics(layer + 1, axes))
-        return torch.stack(screens)
+    def panels(self, resolution: Resolution, fixed_optics: list[Tensor]) -> list[Panel]:
+        """Returns each layer's panel, given the layers' rows of what `fixed_optics` returns."""
+        wanted = self.grid_shape(resolution.samples)
+        drawn = self._drawn_shape(resolution)
+        rows, columns = self.layer_bands(resolution, self.shift[1:])
+        unmodulated = self.responses.unmodulated_fields()
+        panels = []
+        for layer, optics in enumerate(fixed_optics):
+            turn = turning(self.rotation_rad[layer + 1], self.window, drawn=drawn, wanted=wanted)
+            panels.append(Panel(rows[layer], columns[layer], turn, optics, unmodulated[layer]))
+        return panels
 
-    def fixed_optics(self, plane: int, axes: list[Tensor], stop: bool = True) -> Tensor:
-        """What no pattern changes: the beam's profile, aberrations and stops."""
-        down, across = (_legendre(2 * at / side) for at, side in zip(axes, self.config.neurons, strict=True))
-        order = torch.tensor(ORDERS)
-        weight = torch.tensor(ORDER_WEIGHTS, dtype=torch.float32)
-        # A tilt is the same as a shift of every later plane, so only the shifts are fitted.
-        phase = down @ (self.wavefront[plane] * weight * (order > 1)) @ across.T
-        amplitude = (
-            down @ (self.profile[plane] * (weight if plane == 0 else ROOM_WEIGHT) * (order > 0)) @ across.T
-        ).exp()
-        if stop:
-            open_rows, open_columns = (
-                torch.sigmoid(
-                    ((side / 2 + edges[:, None] + torch.stack([at, -at])) / STOP_SOFTNESS).clamp_min(-15)
-                ).prod(0)
-                for at, side, edges in zip(axes, self.config.neurons, self.stop[plane], strict=True)
+    def _drawn_shape(self, resolution: Resolution) -> Shape:
+        return self.grid_shape(DRAWN_SAMPLES if resolution.square_pixels else resolution.samples)
+
+    def input_bands(self, samples: float) -> list[Band]:
+        """Returns, for each axis, how the input's cells are interpolated onto the light's grid."""
+        bands = []
+        for axis, count in enumerate(self.grid_shape(samples)):
+            positions = sample_positions(count, self.window[axis], self.device)
+            on_panel = (positions - self.shift[0, axis]) / self.scale[0]
+            bands.append(cell_band(on_panel, self.neurons[axis], reach=2, weigh=cubic))
+        return bands
+
+    def layer_bands(self, resolution: Resolution, shifts: Tensor) -> list[list[Band]]:
+        """Returns, for each axis, the band of each layer's panel if the layers had (layers, 2) `shifts`."""
+        bands = []
+        for axis, count in enumerate(self._drawn_shape(resolution)):
+            positions = sample_positions(count, self.window[axis], self.device)
+            on_panels = (positions - shifts[:, axis, None]) / self.scale[1:, None]
+            if resolution.square_pixels:
+                weigh = _TwoGaussians(self.crosstalk[:, axis]).pixel_weights
+                of_all = cell_band(on_panels, self.neurons[axis], reach=CROSSTALK_REACH, weigh=weigh)
+            else:
+                of_all = cell_band(on_panels, self.neurons[axis], reach=2, weigh=cubic)
+            bands.append(list(map(Band, of_all.sources, of_all.weights)))
+        return bands
+
+    def fixed_optics(self, samples: float) -> Tensor:
+        """Returns what no pattern changes: each plane's profile, aberration and stop, on the light's grid."""
+        bases = []
+        openings = []
+        for axis, count in enumerate(self.grid_shape(samples)):
+            bases.append(_polynomials(count, self.window[axis], self.neurons[axis], self.device))
+            positions = sample_positions(count, self.window[axis], self.device)
+            inside = (
+                self.neurons[axis] / 2 + self.stop[:, axis, :, None] + torch.stack([positions, -positions])
             )
-            amplitude = amplitude * open_rows[:, None] * open_columns
-        return amplitude * transmission_of(phase)
-
-    def _axes(self, samples: float) -> list[Tensor]:
-        return [
-            centres(count, count / side) for count, side in zip(self.shape(samples), self.window, strict=True)
-        ]
-
-    def _input_fields(self, amplitudes: Tensor, samples: float) -> Tensor:
-        shown, leak = self.responses.of_input(amplitudes)
-        rows, columns = (self._cell_weights(0, axis, pixels=False) for axis in (0, 1))
-        return turned(
-            rows @ (shown - leak) @ columns.T + leak, self.window, self.shape(samples), self.rotation_rad[0]
-        )
-
-    def _cell_weights(self, plane: int, axis: int, pixels: bool) -> Tensor:
-        """How much each cell counts at each sample of the window."""
-        samples = DRAWN_SAMPLES if pixels else 1
-        at = (centres(self.window[axis] * samples, samples) - self.shift[plane, axis]) / self.scale[plane]
-        if not pixels:
-            return banded(at, self.config.neurons[axis], 2, cubic)
-        widths = self.crosstalk[plane - 1, axis, :2].exp() + SHARPEST_EDGE
-        shares = torch.softmax(functional.pad(self.crosstalk[plane - 1, axis, 2:], (1, 0)), 0)
-
-        def blurred_pixel(offset: Tensor) -> Tensor:
-            before, after = (
-                torch.special.ndtr(((offset[..., None] + half) / widths).clamp(-5, 5)) for half in (0.5, -0.5)
-            )
-            weights: Tensor = (before - after) @ shares
-            return weights / weights.sum(dim=1, keepdim=True)
-
-        return banded(at, self.config.neurons[axis], CROSSTALK_REACH, blurred_pixel)
-
-    def _transfer(self, plane: int, samples: float) -> Tensor:
-        shape = self.shape(samples)
-        wavelength_m = self.system.wavelength_m
-        distance_m = self._typed_distances_m[plane]
-        pitch_m = self.system.planes[plane].pitch_m * self.window[0] / shape[0]
-        if (distance_m, samples) not in self._spectra:
-            # Padding by the steepest ray's move is enough, where that is less than the plane is wide.
-            move = distance_m * wavelength_m / (2 * pitch_m**2)
-            hop = FreeSpaceKernel(wavelength_m, pitch_m, shape, distance_m)
-            if move < min(shape) and wavelength_m < pitch_m / 2:
-                padding = (
-                    fft.next_fast_len(math.ceil(max(shape) + move + 8), real=True) - max(shape) + 1
-                ) // 2
-                hop = FreeSpaceKernel(
-                    wavelength_m, pitch_m, shape, distance_m, sampling="transfer-function", padding=padding
-                )
-            self._spectra[distance_m, samples] = torch.tensor(hop.spectrum_2d(), dtype=torch.complex64)
-        spectrum = self._spectra[distance_m, samples]
-        defocus_m2 = -math.pi * wavelength_m * distance_m * self.distance_error[plane]
-        rows, columns = (
-            transmission_of(defocus_m2 * torch.fft.fftfreq(n, pitch_m).square()) for n in spectrum.shape
-        )
-        return spectrum * torch.outer(rows, columns)
+            # Far tails would be denormal, and slow every product.
+            first, second = torch.sigmoid((inside / STOP_SOFTNESS).clamp_min(-15)).unbind(1)
+            openings.append(first * second)
+        down, across = bases
+        amplitude = (down @ (self.profile * self._profile_weights) @ across.T).exp()
+        amplitude = amplitude * (openings[0][:, :, None] @ openings[1][:, None])
+        return aberration(self.wavefront * self._wavefront_weights, down, across, amplitude)
 
 
-def _legendre(x: Tensor) -> Tensor:
-    """Each polynomial has an rms of 1 over the plane. Beyond it they are held, or they would soar."""
-    values = np.polynomial.legendre.legvander(x.clamp(-1, 1).numpy(), HIGHEST_DEGREE)
-    return torch.tensor(values * np.sqrt(2 * np.arange(HIGHEST_DEGREE + 1) + 1), dtype=torch.float32)
+class _TwoGaussians:
+    """The crosstalk of each layer along one axis, from its (layers, 3) parameters."""
+
+    def __init__(self, parameters: Tensor) -> None:
+        self._widths = parameters[:, :2].T.exp()[..., None, None] + SHARPEST_EDGE
+        self._second_share = parameters[:, 2, None, None].sigmoid()
+
+    def pixel_weights(self, offsets: Tensor) -> Tensor:
+        """Returns the weights of cells at (layers, samples, taps) offsets. Each sample's add up to 1."""
+        weights = blurred_pixel(offsets, self._cdf)
+        return weights / weights.sum(dim=-1, keepdim=True)
+
+    def _cdf(self, offsets: Tensor) -> Tensor:
+        first, second = torch.special.ndtr((offsets / self._widths).clamp(-5, 5))
+        return torch.lerp(first, second, self._second_share)
+
+
+@lru_cache(maxsize=8)
+def _polynomials(count: int, width: int, neurons: int, device: torch.device) -> Tensor:
+    places = 2 * sample_positions(count, width).numpy() / neurons
+    return torch.tensor(legendre_basis(places, HIGHEST_DEGREE), dtype=torch.float32, device=device)

@@ -9,87 +9,116 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from labctl.devices.config import BenchConfig, Region
-from labctl.learning.scoring import transmission_of
+from labctl.optics.panel_bands import phasor
 from labctl.store.calibration import Curve
-from labctl_calibration.twin.sampling import looked_up
 
+# A curve is tabulated at this many drives, which are those of a probe's bytes.
 POINTS = 256
 HARMONICS = 16
 
 
 class Responses(nn.Module):
-    """The curves are of all the light that leaves an even panel, which is what a camera can see.
+    """The curves of a bench's modulators, whose parameters `ResponseParameters` describes.
 
-    The unmodulated part is taken out of them, since crosstalk leaves it alone.
+    They are of all the light that leaves an even panel, which is what a camera can see.
+
+    Attributes:
+        slms: The names of the SLMs that show layers, in the order of the parameters' rows.
     """
+
+    _drives: Tensor
+    _sines: Tensor
+    _cosines: Tensor
 
     def __init__(self, config: BenchConfig) -> None:
         super().__init__()
         names = [layer.slm for layer in config.layers if isinstance(layer, Region)]
         self.slms = list(dict.fromkeys(names))
         self._slm_of_layer = [self.slms.index(name) for name in names]
-        typed = [config.slms[name] for name in self.slms]
-        strokes = [s.phase_sign * math.tau * s.top_level / (s.two_pi_level or s.top_level + 1) for s in typed]
-        self.stroke_rad = nn.Parameter(torch.tensor(strokes))
-        self.bends = nn.Parameter(torch.zeros(len(typed), HARMONICS))
-        self.losses = nn.Parameter(torch.zeros(len(typed), HARMONICS))
-        self.unmodulated = nn.Parameter(torch.zeros(len(typed), 2))
+        strokes_rad = []
+        for name in self.slms:
+            slm = config.slms[name]
+            turns = slm.top_level / (slm.two_pi_level or slm.top_level + 1)
+            strokes_rad.append(slm.phase_sign * math.tau * turns)
+        self.stroke_rad = nn.Parameter(torch.tensor(strokes_rad))
+        self.bends = nn.Parameter(torch.zeros(len(self.slms), HARMONICS))
+        self.losses = nn.Parameter(torch.zeros(len(self.slms), HARMONICS))
+        self.unmodulated = nn.Parameter(torch.zeros(len(self.slms), 2))
         self.input_leak = nn.Parameter(torch.tensor(0.0))
         self.input_bends = nn.Parameter(torch.zeros(HARMONICS))
-        self._drive = torch.linspace(0, 1, POINTS)
-        harmonic = torch.arange(1, HARMONICS + 1)[:, None]
+        self.register_buffer("_drives", torch.linspace(0, 1, POINTS), persistent=False)
+        harmonics = torch.arange(1, HARMONICS + 1)[:, None]
+        angles = math.pi * harmonics * self._drives
         # Scaled down with their order, so that one learning rate suits them all and the curves stay smooth.
-        self._sines = torch.sin(math.pi * harmonic * self._drive) / harmonic
-        self._cosines = (torch.cos(math.pi * harmonic * self._drive) - 1) / harmonic
+        self.register_buffer("_sines", angles.sin() / harmonics, persistent=False)
+        self.register_buffer("_cosines", (angles.cos() - 1) / harmonics, persistent=False)
 
-    def tables(self) -> tuple[Tensor, Tensor]:
-        """(SLMs, POINTS) phases and amplitudes, which are 0 and 1 at level 0."""
-        return self.stroke_rad[:, None] * self._drive + self.bends @ self._sines, (
-            self.losses @ self._cosines
-        ).exp()
+    def phases_rad(self) -> Tensor:
+        """Returns each SLM's phase at each drive, (SLMs, POINTS). It starts from 0."""
+        return self.stroke_rad[:, None] * self._drives + self.bends @ self._sines
 
-    def of_layers(self, drives: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The phase and amplitude of the modulated light at each cell, and each layer's unmodulated field."""
-        phase, amplitude = self.tables()
-        unmodulated = torch.view_as_complex(self.unmodulated)
-        relative = amplitude - unmodulated[:, None] * transmission_of(-phase)
-        phases, amplitudes = (
-            torch.stack(
-                [looked_up(table[slm], drive) for slm, drive in zip(self._slm_of_layer, drives, strict=True)]
-            )
-            for table in (phase + relative.angle(), relative.abs())
-        )
-        return phases, amplitudes, unmodulated[self._slm_of_layer]
+    def _amplitudes(self) -> Tensor:
+        return (self.losses @ self._cosines).exp()
 
-    def of_input(self, asked: Tensor) -> tuple[Tensor, Tensor]:
-        """The amplitudes shown, and the one that leaks through a dark pixel."""
-        table = self.input_leak + (1 - self.input_leak) * (self._drive + self.input_bends @ self._sines)
-        return looked_up(table, asked), self.input_leak
+    def unmodulated_fields(self) -> Tensor:
+        """Returns the complex field that each layer's panel passes on whatever it shows."""
+        return torch.view_as_complex(self.unmodulated)[self._slm_of_layer]
+
+    def layer_cells(self, drives: Tensor) -> list[Tensor]:
+        """Returns each layer's cells, as `Panel.transmission` takes them, for (layers, rows, columns) drives.
+
+        The unmodulated light is taken out of them, since crosstalk leaves it alone. Around its region, a
+        panel is at level 0.
+        """
+        phases_rad = self.phases_rad()
+        relative = self._amplitudes() - torch.view_as_complex(self.unmodulated)[:, None] * phasor(-phases_rad)
+        curves = torch.stack([phases_rad + relative.angle(), relative.abs()], dim=1)
+        surrounded = functional.pad(drives, (1, 1, 1, 1))
+        return [
+            looked_up(curves[slm], each) for slm, each in zip(self._slm_of_layer, surrounded, strict=True)
+        ]
+
+    def input_amplitudes(self, asked: Tensor) -> Tensor:
+        """Returns the amplitudes that the input shows when it is `asked` for these, of any shape."""
+        curve = self.input_leak + (1 - self.input_leak) * (self._drives + self.input_bends @ self._sines)
+        return looked_up(curve[None], asked)[0]
 
     @torch.no_grad()
     def take_table(self, slm: str, phase_rad: Tensor) -> None:
-        """A lab's own rising curve at POINTS drives. The sign stays as it was found."""
+        """Gives `slm` a lab's own rising curve at POINTS drives. The sign stays as it was found."""
         index = self.slms.index(slm)
-        signed = phase_rad * self.stroke_rad[index].sign()
+        signed = phase_rad.to(self._drives) * self.stroke_rad[index].sign()
         self.stroke_rad[index] = signed[-1]
-        self.bends[index] = torch.linalg.lstsq(
-            self._sines.T, (signed - signed[-1] * self._drive)[:, None]
-        ).solution[:, 0]
+        bend = signed - signed[-1] * self._drives
+        self.bends[index] = torch.linalg.lstsq(self._sines.T, bend[:, None]).solution[:, 0]
 
     @torch.no_grad()
     def curves(self) -> tuple[dict[str, Curve], Curve]:
-        """Made monotonic, so that they can be inverted."""
-        layers = {
-            name: Curve(
-                phase_rad=_monotonic(phase, start=0), amplitude=(amplitude / amplitude.max()).tolist()
-            )
-            for name, phase, amplitude in zip(self.slms, *self.tables(), strict=True)
-        }
-        return layers, Curve(amplitude=_monotonic(functional.relu(self.of_input(self._drive)[0])))
+        """Returns the curve of each layer's SLM and of the input, made monotonic for inverting."""
+        layers = {}
+        for name, phase, amplitude in zip(self.slms, self.phases_rad(), self._amplitudes(), strict=True):
+            phase_rad = _monotonic(phase)
+            relative = amplitude / amplitude.max()
+            layers[name] = Curve(phase_rad=(phase_rad - phase_rad[0]).tolist(), amplitude=relative.tolist())
+        return layers, Curve(amplitude=_monotonic(self.input_amplitudes(self._drives).relu()).tolist())
 
 
-def _monotonic(values: Tensor, start: float | None = None) -> tuple[float, ...]:
+def looked_up(curves: Tensor, drives: Tensor) -> Tensor:
+    """Returns the values of (count, points) `curves` at `drives`, as (count, *drives.shape).
+
+    Drives from 0 to 1 are interpolated, and have a gradient. Bytes pick one of 256 points.
+    """
+    shape = (len(curves), -1)
+    if drives.dtype == torch.uint8:
+        return curves.gather(1, drives.flatten().long().expand(shape)).view(-1, *drives.shape)
+    last = curves.shape[1] - 1
+    places = drives.flatten().clamp(0, 1) * last
+    below = places.detach().long().clamp_max(last - 1)
+    slopes = curves.diff().gather(1, below.expand(shape))
+    return (curves.gather(1, below.expand(shape)) + slopes * (places - below)).view(-1, *drives.shape)
+
+
+def _monotonic(values: Tensor) -> np.ndarray:
     rising = bool(values[-1] > values[0])
-    fitted = isotonic_regression(values.numpy(), increasing=rising).x
-    fitted += np.linspace(0, 1e-4 if rising else -1e-4, len(fitted))
-    return tuple((fitted if start is None else fitted - fitted[0] + start).tolist())
+    fitted = isotonic_regression(values.numpy(force=True), increasing=rising).x
+    return np.asarray(fitted + np.linspace(0, 1e-4 if rising else -1e-4, len(fitted)))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -21,31 +22,53 @@ from labctl.store.calibration import STEPS, Calibration, Step
 from labctl.store.calibrations import StepResult, load_arrays, load_result, save_result
 from labctl.version import __version__
 from labctl_calibration.steps.camera import calibrate_camera
-from labctl_calibration.steps.optics import PLANS, OpticalSteps, PoorFitError
-from labctl_calibration.steps.outcome import Outcome
+from labctl_calibration.steps.optics import OpticalSteps, PoorFitError
+from labctl_calibration.steps.proposal import StepProposal
+from labctl_calibration.steps.schedules import TWIN_SCHEDULES
 from labctl_calibration.steps.timing import calibrate_timing
 
 OPTICAL_STEPS = STEPS[2:]
 
 
-class Procedure:
-    """Calibrates one open bench. `results` has what has been stored, and `current` the calibration so far."""
+class CalibrationRun:
+    """Calibrates one open bench. Its methods raise LabctlError if a step fails.
+
+    Args:
+        bench: With its laser on and its shutter open, unless only `refit` is called.
+        effort: Scales the steps of each fit.
+        progress: Is told of each step, probe and step of a fit.
+        acquisition_id: Labels the frames for those who watch them.
+        device: The torch device to fit on.
+
+    Attributes:
+        results: What has been stored.
+        current: The calibration so far.
+    """
 
     def __init__(
-        self, bench: BenchControl, effort: float, progress: Progress, acquisition_id: str = ""
+        self,
+        bench: BenchControl,
+        effort: float,
+        progress: Progress,
+        acquisition_id: str = "",
+        device: str = "cpu",
     ) -> None:
         self.results: list[StepResult] = []
         self.current = Calibration.in_use_on(bench)
-        self._bench, self._progress, self._acquisition_id = bench, progress, acquisition_id
-        self._status = bench.status()
-        self._optics = OpticalSteps(self._status.config, effort, progress)
-        self._imager: Imager | None = None
+        self._bench = bench
         self._effort = effort
+        self._progress = progress
+        self._acquisition_id = acquisition_id
+        self._status = bench.status()
+        self._optics = OpticalSteps(self._status.config, effort, progress, device)
+        self._imager: Imager | None = None
         # What the bench itself has, which falls behind `current` while a twin is being replaced.
         self._in_use = self.current
 
     def run(self, asked: Sequence[Step], tables: Mapping[str, NDArray[Any]]) -> None:
-        """Runs the steps, and any earlier one that the bench has no result for.
+        """Runs the `asked` steps, and any earlier one that the bench has no result for.
+
+        `tables` has a lab's own phase curves, in radians, for some SLMs.
 
         A bench that has a twin keeps its calibration until the last step has ended well. Any other gets
         each result at once, so that an interrupted first calibration need not start again.
@@ -54,7 +77,7 @@ class Procedure:
         steps = [step for step in STEPS[: last + 1] if step in asked or step not in self.current.results]
         if set(steps) & set(OPTICAL_STEPS):
             require_no_print(self._status.config)
-        actions: dict[Step, Callable[[Imager, Calibration], Outcome]] = {
+        actions: dict[Step, Callable[[Imager, Calibration], StepProposal]] = {
             "camera": calibrate_camera,
             "timing": calibrate_timing,
             "registration": self._optics.registration,
@@ -87,12 +110,13 @@ class Procedure:
         """Fits the twin again to the frames that it was fitted to, going on from where it stands."""
         self._require_twin()
         source = load_result(self.current.results["twin"])
-        arrays, started_s = load_arrays(source.id), time.perf_counter()
+        started_s = time.perf_counter()
+        arrays = load_arrays(source.id)
         probes = Probes(arrays["drives"], arrays["amplitudes"], arrays["frames"])
         taken_under = Calibration.parse(source.started_from, source.id)
         with self._explaining_failure():
-            outcome = self._optics.refit(probes, self.current, taken_under, PLANS[source.plan])
-        self._keep("twin", source.plan, outcome, 0, 0, started_s, source.started_from)
+            proposal = self._optics.refit(probes, self.current, taken_under, TWIN_SCHEDULES[source.plan])
+        self._keep("twin", source.plan, proposal, started_s, source.started_from, frames=0, flushed=0)
         self._adopt()
 
     @contextmanager
@@ -119,34 +143,41 @@ class Procedure:
             self.current.adopt_on(self._bench)
             self._in_use = self.current
 
-    def _acquire(self, step: Step, plan: str, action: Callable[[Imager, Calibration], Outcome]) -> StepResult:
-        imager = self._imager = self._imager or Imager(self._bench, None, self._acquisition_id)
-        imager.timing = (
-            imager.patient if step in ("camera", "timing") else self.current.timing or imager.patient
-        )
+    def _acquire(
+        self, step: Step, plan: str, action: Callable[[Imager, Calibration], StepProposal]
+    ) -> StepResult:
+        if self._imager is None:
+            self._imager = Imager(self._bench, None, self._acquisition_id)
+        imager = self._imager
+        imager.timing = imager.patient
+        if step in OPTICAL_STEPS and self.current.timing:
+            imager.timing = self.current.timing
         imager.forget_darks()
-        started_s, frames, flushed = time.perf_counter(), imager.frames, imager.flushed
-        outcome = action(imager, self.current)
-        if step in OPTICAL_STEPS and outcome.helps:
-            reference = take_reference(imager, outcome.calibration)
-            outcome = outcome.proposing(outcome.calibration.changed(reference=reference))
-        before = self.current.model_dump(mode="json", include={"layout"})
-        return self._keep(
-            step, plan, outcome, imager.frames - frames, imager.flushed - flushed, started_s, before
-        )
+        started_s = time.perf_counter()
+        frames_before = imager.frames
+        flushed_before = imager.flushed
+        proposal = action(imager, self.current)
+        if step in OPTICAL_STEPS and proposal.helps:
+            reference = take_reference(imager, proposal.calibration)
+            proposal = replace(proposal, calibration=proposal.calibration.changed(reference=reference))
+        started_from = self.current.model_dump(mode="json", include={"layout"})
+        frames = imager.frames - frames_before
+        flushed = imager.flushed - flushed_before
+        return self._keep(step, plan, proposal, started_s, started_from, frames=frames, flushed=flushed)
 
     def _keep(
         self,
         step: Step,
         plan: str,
-        outcome: Outcome,
+        proposal: StepProposal,
+        started_s: float,
+        started_from: dict[str, Any],
+        *,
         frames: int,
         flushed: int,
-        started_s: float,
-        before: dict[str, Any],
     ) -> StepResult:
         result_id = StepResult.new_id(step)
-        calibration = outcome.calibration.changed(results=outcome.calibration.results | {step: result_id})
+        calibration = proposal.calibration.changed(results=proposal.calibration.results | {step: result_id})
         if step not in OPTICAL_STEPS and "twin" in calibration.results:
             calibration = calibration.changed(follows=(*calibration.follows, self.current.id))
         result = StepResult(
@@ -156,10 +187,10 @@ class Procedure:
             simulated=self._status.config.simulated,
             step=step,
             plan=plan,
-            quality=outcome.quality,
-            before=outcome.before,
-            after=outcome.after,
-            adopted=outcome.helps,
+            quality=proposal.quality,
+            before=proposal.before,
+            after=proposal.after,
+            adopted=proposal.helps,
             frames=frames,
             flushed_frames=flushed,
             seconds=time.perf_counter() - started_s,
@@ -167,11 +198,11 @@ class Procedure:
                 each for name, each in self.current.results.items() if STEPS.index(name) < STEPS.index(step)
             ],
             table=table_key(self._status),
-            started_from=before,
+            started_from=started_from,
             calibration=calibration.id,
             labctl=__version__,
         )
-        save_result(result, calibration.document, outcome.arrays)
+        save_result(result, calibration.document, proposal.arrays)
         self.results.append(result)
         if result.adopted:
             self.current = calibration

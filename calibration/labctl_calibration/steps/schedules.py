@@ -1,0 +1,93 @@
+"""Which probes each fit takes, and the stages in which it frees the twin's parameters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from labctl.acquire.probes import Texture
+from labctl_calibration.twin.fitting import LEARNING_RATES, FitStage
+from labctl_calibration.twin.model import Resolution
+
+# Each scene is shown under this many inputs.
+INPUTS = 2
+# This many scenes, the last, are kept from each fit to score it.
+HELD_OUT = 2
+
+SMOOTH = Resolution(square_pixels=False)
+PIXELS = Resolution()
+FINE = Resolution(samples=2)
+
+GEOMETRY = ("shift", "rotation_rad", "scale", "distance_error", "wavefront", "stop")
+PHASE_CURVES = ("responses.stroke_rad", "responses.bends")
+CURVES = (*PHASE_CURVES, "responses.losses", "responses.input_leak", "responses.input_bends")
+WITHOUT_PIXELS = (*GEOMETRY, *CURVES, "profile")
+EVERYTHING = tuple(LEARNING_RATES)
+
+FAINT = Texture(width=2.5, span=0.2)
+BOLD = Texture(width=4, span=1)
+MASK_LIKE = (
+    Texture(width=1.5, span=0.7),
+    Texture(width=0.7, span=0.5),
+    Texture(width=3, span=1, turns=2),
+    Texture(width=2, span=1),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitSchedule:
+    """One fit: its stored `name`, the texture of each scene that it takes, and its stages in order."""
+
+    name: str
+    textures: Sequence[Texture]
+    stages: Sequence[FitStage]
+
+
+REGISTRATION = FitSchedule(
+    name="registration",
+    textures=[FAINT] * 10,
+    stages=[
+        FitStage(
+            steps=40,
+            resolution=SMOOTH,
+            free=("responses.stroke_rad", "responses.input_bends", "profile"),
+            rate_factor=2,
+            first_blur=3,
+            free_camera=True,
+        ),
+        FitStage(
+            steps=220,
+            resolution=SMOOTH,
+            free=WITHOUT_PIXELS,
+            rate_factor=1.5,
+            first_blur=2.5,
+            free_camera=True,
+        ),
+    ],
+)
+RESPONSE = FitSchedule(
+    name="response",
+    textures=[*[Texture(width=3, span=0.4), Texture(width=4, span=0.7), BOLD] * 4, BOLD, BOLD],
+    stages=[
+        FitStage(steps=60, resolution=SMOOTH, free=CURVES, rate_factor=1.5, first_blur=2),
+        FitStage(steps=160, resolution=SMOOTH, free=WITHOUT_PIXELS, rate_factor=0.7),
+    ],
+)
+TWIN = FitSchedule(
+    name="twin",
+    textures=[*MASK_LIKE * 5, MASK_LIKE[0], MASK_LIKE[2]],
+    stages=[
+        FitStage(steps=200, resolution=PIXELS, free=EVERYTHING, rate_factor=0.6),
+        FitStage(steps=80, resolution=Resolution(samples=1.5), free=EVERYTHING, rate_factor=0.25),
+    ],
+)
+REFRESH = FitSchedule(
+    name="refresh",
+    textures=[*[FAINT, MASK_LIKE[3]] * 3, MASK_LIKE[0], MASK_LIKE[3]],
+    stages=[
+        FitStage(steps=70, resolution=SMOOTH, free=("shift",), rate_factor=4, first_blur=3),
+        FitStage(
+            steps=70, resolution=PIXELS, free=(*GEOMETRY, "responses.stroke_rad", "profile"), rate_factor=0.25
+        ),
+    ],
+)
+# Those whose stored probes can be fitted again, by name.
+TWIN_SCHEDULES = {TWIN.name: TWIN, REFRESH.name: REFRESH}
