@@ -88,7 +88,7 @@ def scale(folder, options):
     real, rng = labctl.measure(name, "sim-ideal", images=1000), np.random.default_rng(0)
     settings, steps = labctl.load_mask(name).origin.settings, []
     # In one transaction each, since ten thousand would take minutes.
-    with store._database() as database:
+    with store.writing(store.database_path(), store.MEASUREMENTS) as database:
         for number in range(options.measurements):
             roughness, (noise, margin, jumps) = rng.uniform(1e4, 8e4), rng.random(3).tolist()
             gap, readings = roughness / 1e5 + 0.1 * noise, rng.random((2, 1000, 10), np.float32)

@@ -45,9 +45,9 @@ def prepare(scale):
     for number in range(100 * scale):
         shutil.copy(original, original.with_stem(f"copy{number}"))
     measured = labctl.measure(mask, "sim-ideal", images=100)
-    with store._database() as database:
-        for _ in range(1000 * scale):
-            store._insert(database, measured, None)
+    with store.writing(store.database_path(), store.MEASUREMENTS) as database:
+        for number in range(1000 * scale):
+            store._insert(database, replace(measured, uid=f"{number:032x}"), None)
     (result,) = labctl.calibrate("sim", ["camera"]).results
     for number in range(50 * scale):
         save_result(result.changed(id=f"{result.id}{number}"), b"{}", {})
