@@ -1,4 +1,4 @@
-"""One network, built in labctl and in each of its peers. Each maps images to detector readings."""
+"""One network, built in each of labctl's peers. Each maps images to detector readings."""
 
 import contextlib
 import io
@@ -8,33 +8,38 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from labctl import Network
 from labctl.optics.system import OpticalSystem
 
 
 def least_padding(geometry):
-    """The zeros a side that labctl itself needs. Peers run fastest, and still right, with just these."""
+    """Returns the zeros a side that labctl needs. Peers run fastest, and still right, with just these."""
     hop = OpticalSystem.of(geometry).kernels()[0]
     length = len(hop.spectrum(0) if hop.separable else hop.spectrum_2d())
     return math.ceil((length - geometry.shape[0]) / 2)
 
 
 class Peer(nn.Module):
+    """A network with the (layers, rows, columns) phases `phase`. Subclasses add `propagate`."""
+
     def __init__(self, geometry, phase):
         super().__init__()
-        self.geometry, self.phases = geometry, nn.ParameterList(map(torch.tensor, phase))
+        self.geometry = geometry
+        self.phases = nn.ParameterList(map(torch.tensor, phase))
 
     @property
     def phase_rad(self):
+        """The (layers, rows, columns) phases in radians."""
         return torch.stack(list(self.phases))
 
     def forward(self, images):
+        """Returns the (count, classes) power on each detector, for (count, height, width) images."""
         field = functional.interpolate(images[:, None], self.geometry.shape, mode="bilinear")[:, 0]
         output = self.propagate(field.to(torch.complex64))
         # One product reads every detector, and its backward pass is one product too.
         return (output.real.square() + output.imag.square()).flatten(1) @ self.detectors
 
     def prepare_detectors(self):
+        """Makes the (pixels, classes) matrix that sums each detector."""
         maps = torch.zeros(self.geometry.classes, *self.geometry.shape)
         for plane, box in zip(maps, self.geometry.detectors, strict=True):
             plane[box.slices] = 1
@@ -52,10 +57,12 @@ class PlainFft(Peer):
         self.transfer = torch.exp(1j * math.tau * geometry.distances_m[0] * axial).to(torch.complex64)
 
     def hop(self, field):
+        """Returns the (count, rows, columns) fields at the next plane."""
         side = field.shape[-1]
         return torch.fft.ifft2(torch.fft.fft2(field, self.transfer.shape) * self.transfer)[:, :side, :side]
 
     def propagate(self, field):
+        """Returns the (count, rows, columns) fields on the output plane, for those on the input plane."""
         for phase in self.phases:
             field = self.hop(field) * torch.exp(1j * phase)
         return self.hop(field)
@@ -101,12 +108,14 @@ class TorchOptics(Peer):
         super().__init__(geometry, phase)
         self.prepare_detectors()
         torchoptics.set_default_dtype(torch.float32)
-        self.padding, step = padding, geometry.distances_m[0]
+        self.padding = padding
+        step = geometry.distances_m[0]
         masks = [PhaseModulator(own, (i + 1) * step, geometry.pitch_m) for i, own in enumerate(self.phases)]
         self.system = torchoptics.System(*masks)
         self.phases = nn.ParameterList(mask.phase for mask in masks)
 
     def propagate(self, field):
+        """Returns the (count, rows, columns) fields on the output plane, for those on the input plane."""
         from torchoptics import Field
 
         g = self.geometry
@@ -114,10 +123,6 @@ class TorchOptics(Peer):
         field = Field(field, wavelength=g.wavelength_m, spacing=g.pitch_m)
         end = sum(g.distances_m)
         return self.system.measure_at_z(field, end, propagation_method=method, asm_pad=self.padding).data
-
-
-def labctl_network(geometry, phase, padding):
-    return Network(geometry, phase)
 
 
 PEERS = {"LightRidge": LightRidge, "TorchOptics": TorchOptics}
