@@ -162,16 +162,12 @@ def trained_mask(
     require_working_geometry(geometry)
     require_detectors(data, geometry.classes, name)
 
-    from labctl.learning.fitting import choose_device, fit
+    from labctl.learning.fitting import choose_device, fit, load_loops
     from labctl.learning.training_optics import NominalOptics
-    from labctl.learning.two_pi import cut_grid, two_pi_step, wrap_where_smoother
-    from labctl.optics.fused.compilation import load_kernel
+    from labctl.learning.two_pi import two_pi_step, wrap_where_smoother
 
     device = choose_device(device)
-    if device == "cpu":
-        load_kernel(progress)
-    if recipe.two_pi == "min-cut":
-        cut_grid.load(progress)
+    load_loops(recipe, device, progress)
     held_out = HeldOut.of(data)
     key = training_key(data.content_hash(), recipe, geometry, seed)
     digest = hashlib.sha256(repr((__version__, name, key)).encode()).hexdigest()

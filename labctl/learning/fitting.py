@@ -21,6 +21,9 @@ from labctl.learning.datasets import Split
 from labctl.learning.recipes import Recipe
 from labctl.learning.trainer import Trainer
 from labctl.learning.training_optics import TrainingOptics
+from labctl.learning.two_pi import cut_grid
+from labctl.optics.fused.compilation import load_kernel
+from labctl.optics.panel_bands import load_panel_loops
 from labctl.progress import Progress
 
 SECONDS_BETWEEN_CHECKPOINTS = 5
@@ -83,6 +86,16 @@ def _say_if_a_gpu_is_unused() -> None:
             ' See "Training on a GPU" in docs/training.md.',
             file=sys.stderr,
         )
+
+
+def load_loops(recipe: Recipe, device: str, progress: Progress) -> None:
+    """Loads the machine code that `recipe` needs on a torch `device`, and tells `progress` if it compiles."""
+    if device == "cpu":
+        load_kernel(progress)
+        if recipe.imperfection:
+            load_panel_loops(progress)
+    if recipe.two_pi == "min-cut":
+        cut_grid.load(progress)
 
 
 @reporting_memory("Lower shape, basis_size or batch_size, or close other programs.")

@@ -80,6 +80,13 @@ RECIPES: dict[str, dict[str, Any]] = {
         "roughness_weight": 0.08,
         "imperfection": 1,
     },
+    "quick": {
+        "steps": 45,
+        "basis_size": (24, 48),
+        "batch_size": 4096,
+        "efficiency_weight": 0,
+        "two_pi": "none",
+    },
 }
 PAPER_LETTERS = {"a": "roughness", "b": "sparse", "c": "sparse-roughness", "d": "sparse-smooth"}
 
