@@ -11,7 +11,7 @@ from torch import Tensor
 
 from labctl.optics.fused.path import FusedPath, PackedScreen
 from labctl.optics.fused.running import Bytes
-from labctl.optics.fused.steps import Step
+from labctl.optics.fused.steps import PathStep
 
 # Past this, the fields at the screens are computed again for the backward pass instead of being kept.
 MAX_KEPT_BYTES = 2 << 30
@@ -22,7 +22,7 @@ RECOMPUTED_BYTES = 64 << 20
 class FusedLight:
     """Takes fields of `shape`, (rows, columns), through `steps`, on as many threads as torch uses."""
 
-    def __init__(self, shape: tuple[int, int], steps: Sequence[Step]) -> None:
+    def __init__(self, shape: tuple[int, int], steps: Sequence[PathStep]) -> None:
         self.path = FusedPath(shape, steps)
         self._spare_memory: list[Bytes] = []
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from labctl.errors import LabctlError
 from labctl.optics.encoding import resize_matrices
 from labctl.optics.fused.hops import hop_steps
-from labctl.optics.fused.steps import Matrix, Screen, Step, selection
+from labctl.optics.fused.steps import LineMatrix, PathStep, Screen, selection
 from labctl.optics.fused_light import FusedLight
 from labctl.optics.kernels import FreeSpaceKernel, as_convolution
 from labctl.optics.propagation import KeptLines
@@ -70,7 +70,7 @@ class LightPath:
         self._resize_grams = [like.real.new_tensor(gram) for gram in grams]
         self._sparse_grams = None
         if can_fuse and math.prod(image_shape) >= LARGE_IMAGE_PIXELS:
-            steps = [Matrix(axis, grams[axis]) for axis in (0, 1)]
+            steps = [LineMatrix(axis, grams[axis]) for axis in (0, 1)]
             self._sparse_grams = FusedLight((image_shape[0], image_shape[1]), steps)
 
         # Only the block of rows and columns that cross a detector is computed.
@@ -160,7 +160,7 @@ def _fused_light(
 ) -> Callable[[Tensor, Tensor], Tensor]:
     """Returns what `TorchLight` does with these arguments, done by the fused kernel."""
     shared = {kernel: hop_steps(kernel) for kernel in set(kernels)}
-    steps: list[Step] = [Matrix(axis, resize[axis]) for axis in (0, 1)]
+    steps: list[PathStep] = [LineMatrix(axis, resize[axis]) for axis in (0, 1)]
     if beam is not None:
         steps.append(Screen(beam))
     for kernel in kernels[:-1]:

@@ -11,7 +11,7 @@ from scipy import fft
 from torch import Tensor
 
 from labctl.optics.fused.factors import frequency_order, quick_length
-from labctl.optics.fused.steps import LineScreen, Screen, Step, Transform, selection
+from labctl.optics.fused.steps import LineScreen, PathStep, Screen, Transform, selection
 from labctl.optics.panel import DRAWN_SAMPLES, sample_positions
 from labctl.optics.panel_bands import phasor
 from labctl.optics.step_light import StepLight, light_along
@@ -41,7 +41,7 @@ def _shears(
     window: Shape, drawn: Shape, wanted: Shape, device: torch.device
 ) -> tuple[StepLight, list[Tensor]]:
     """Returns the light through both shears, and the phase of each one's screen for each radian of angle."""
-    steps: list[Step] = []
+    steps: list[PathStep] = []
     wavenumbers = {}
     for axis in (1, 0):
         have = drawn[axis]
@@ -77,7 +77,7 @@ def shifting(neurons: Shape, shifts: list[float], device: torch.device) -> Resam
 @lru_cache(maxsize=2)
 def _sinc_filter(neurons: Shape, device: torch.device) -> tuple[StepLight, list[NDArray[np.int64]]]:
     """Returns the light that filters and thins out each axis, and the order of the spectra it takes."""
-    steps: list[Step] = []
+    steps: list[PathStep] = []
     orders = []
     for axis, side in enumerate(neurons):
         length = quick_length(2 * side)

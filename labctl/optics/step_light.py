@@ -10,7 +10,15 @@ from scipy import sparse
 from torch import Tensor
 
 from labctl.optics.fused.factors import frequency_order
-from labctl.optics.fused.steps import Convolution, LineScreen, LineStep, Matrix, Screen, Step, Transform
+from labctl.optics.fused.steps import (
+    Convolution,
+    LineMatrix,
+    LineScreen,
+    LineStep,
+    PathStep,
+    Screen,
+    Transform,
+)
 from labctl.optics.fused_light import FusedLight
 
 
@@ -26,7 +34,7 @@ def runs_compiled(device: torch.device) -> bool:
     return device.type == "cpu"
 
 
-def light_along(shape: tuple[int, int], steps: Sequence[Step], device: torch.device) -> StepLight:
+def light_along(shape: tuple[int, int], steps: Sequence[PathStep], device: torch.device) -> StepLight:
     """Returns what takes fields of `shape` through `steps`: the fused kernel on the CPU, and else torch."""
     if runs_compiled(device):
         return FusedLight(shape, steps)
@@ -36,10 +44,10 @@ def light_along(shape: tuple[int, int], steps: Sequence[Step], device: torch.dev
 class TorchSteps:
     """A `StepLight` made of torch's own operations, in single precision on `device`."""
 
-    def __init__(self, steps: Sequence[Step], device: torch.device) -> None:
+    def __init__(self, steps: Sequence[PathStep], device: torch.device) -> None:
         self._device = device
         self._steps = steps
-        self._actions: dict[Step, Callable[[Tensor], Tensor]] = {}
+        self._actions: dict[PathStep, Callable[[Tensor], Tensor]] = {}
         for step in steps:
             if isinstance(step, Screen):
                 if step.fixed is not None:
@@ -66,7 +74,7 @@ class TorchSteps:
     def _line_action(self, step: LineStep) -> Callable[[Tensor], Tensor]:
         """Returns what the step does to lines that run along the last axis."""
         side = step.sides[1]
-        if isinstance(step, Matrix):
+        if isinstance(step, LineMatrix):
             entries = sparse.coo_array(step.matrix)
             places = self._tensor(np.array(entries.coords), torch.int64)
             matrix = torch.zeros(step.sides, dtype=torch.complex64, device=self._device)

@@ -15,8 +15,8 @@ from labctl.optics.fused.factors import RADICES, frequency_order, quick_length
 from labctl.optics.fused.path import FusedPath
 from labctl.optics.fused.steps import (
     Convolution,
+    LineMatrix,
     LineScreen,
-    Matrix,
     Screen,
     Transform,
     convolution_2d,
@@ -114,7 +114,7 @@ def test_a_real_image_is_resized_and_cropped_by_matrices(image_shape, shape, kep
     chosen = [rng.integers(side, size=count) for side, count in zip(shape, kept_shape, strict=True)]
     fixed = noise(rng, *shape)
     crops = [selection(axis, shape[axis], chosen[axis]) for axis in (0, 1)]
-    path = FusedPath(image_shape, [Matrix(0, rows), Matrix(1, columns), Screen(fixed), *crops])
+    path = FusedPath(image_shape, [LineMatrix(0, rows), LineMatrix(1, columns), Screen(fixed), *crops])
     images = rng.random((2, *image_shape))
     expected = (rows @ images @ columns.T * fixed)[:, chosen[0][:, None], chosen[1]]
     assert_close(path.forward(images), expected)

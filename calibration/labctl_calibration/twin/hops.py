@@ -11,7 +11,7 @@ from torch import Tensor
 
 from labctl.optics.elements.free_space import FreeSpace
 from labctl.optics.fused.factors import frequency_order
-from labctl.optics.fused.steps import Screen, Step, Transform, convolution_2d
+from labctl.optics.fused.steps import PathStep, Screen, Transform, convolution_2d
 from labctl.optics.kernels import as_convolution
 from labctl.optics.panel_bands import phasor
 from labctl.optics.step_light import light_along
@@ -51,7 +51,7 @@ class MovableHops:
     """Carries whole fields through a `sampled_system` on `device`, with a gradient to each hop's length."""
 
     def __init__(self, system: OpticalSystem, device: torch.device) -> None:
-        steps: list[Step] = []
+        steps: list[PathStep] = []
         # For each hop and axis, the phase that one more metre adds to each frequency.
         self._rad_per_m: list[list[Tensor]] = []
         for kernel in system.kernels():
@@ -76,7 +76,7 @@ class MovableHops:
         return self._light(fields, factors)
 
 
-def _defocus_rad_per_m(system: OpticalSystem, transform: Step, device: torch.device) -> Tensor:
+def _defocus_rad_per_m(system: OpticalSystem, transform: PathStep, device: torch.device) -> Tensor:
     assert isinstance(transform, Transform)
     frequencies = np.fft.fftfreq(transform.length, system.input.pitch_m)[frequency_order(transform.length)]
     return torch.tensor(-math.pi * system.wavelength_m * frequencies**2, dtype=torch.float32, device=device)

@@ -15,7 +15,7 @@ from scipy.sparse import eye_array
 
 from labctl.errors import LabctlError
 from labctl.optics import kernels
-from labctl.optics.fused.steps import Matrix, Step, convolution_2d, fourier_transform, selection
+from labctl.optics.fused.steps import LineMatrix, PathStep, convolution_2d, fourier_transform, selection
 from labctl_drivers.sim.grid import AxisFactors, RowColumn, SampleGrid, cells_to_cover
 
 MAX_MEMORY_BYTES = 3e9
@@ -57,12 +57,12 @@ class FresnelHop:
             exit_m2 = end**2 - 2 * start[0] * (end - end[0])
             self._exit_chirps.append(np.exp(1j * math.pi / lambda_z_m2 * exit_m2))
 
-    def steps(self, then: AxisFactors) -> list[Step]:
+    def steps(self, then: AxisFactors) -> list[PathStep]:
         """Returns the steps that carry a field to the target, and multiply it by `then` there.
 
         The field must have been multiplied by `entry_chirps` already.
         """
-        steps: list[Step] = []
+        steps: list[PathStep] = []
         for axis in (0, 1):
             weights = self._exit_chirps[axis] * then[axis]
             steps += fourier_transform(axis, self._source.shape[axis], self._length, len(weights), weights)
@@ -87,20 +87,20 @@ class ConvolutionHop:
         widening = 2 if spread > 1.5 * max(rows, columns) else 4
         self.kernel_samples = (widening * max(rows, columns)) ** 2 if distance_m else 0
 
-    def steps(self, then: AxisFactors) -> list[Step]:
+    def steps(self, then: AxisFactors) -> list[PathStep]:
         """Returns the steps that carry a field to the target, and multiply it by `then` there."""
-        padding: list[Step] = []
-        cropping: list[Step] = []
+        padding: list[PathStep] = []
+        cropping: list[PathStep] = []
         for axis, side in enumerate(self._kernel.shape):
             before = self._source.shape[axis]
             after = self.target.shape[axis]
             if before < side:
-                padding.append(Matrix(axis, eye_array(side, before, k=(before - side) // 2)))
+                padding.append(LineMatrix(axis, eye_array(side, before, k=(before - side) // 2)))
             cropping.append(selection(axis, side, np.arange(after) + (side - after) // 2, then[axis]))
         return [*padding, *self._convolution, *cropping]
 
     @cached_property
-    def _convolution(self) -> list[Step]:
+    def _convolution(self) -> list[PathStep]:
         """Computed when first needed, so that a bench's size can be refused before any memory is spent."""
         kernel = self._kernel
         if not kernel.distance_m:

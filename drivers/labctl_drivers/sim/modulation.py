@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from labctl.optics.fused.compilation import CompiledFunction
 from labctl.optics.fused.path import FusedPath
 from labctl.optics.fused.running import share
-from labctl.optics.fused.steps import Matrix
+from labctl.optics.fused.steps import LineMatrix
 from labctl_drivers.sim.grid import THREADS, ComplexSamples
 from labctl_drivers.sim.panels import RealSamples
 
@@ -67,7 +67,7 @@ class Modulation:
         blocks = by_fine_row.tobsr((BLOCK_ROWS, 1))
         self._down = blocks.indptr.astype(np.int32), blocks.indices.astype(np.int32), blocks.data
         self._new_shape = down.shape[0], across.shape[0]
-        self._across = FusedPath((BAND_ROWS, self._shape[1]), [Matrix(1, across)])
+        self._across = FusedPath((BAND_ROWS, self._shape[1]), [LineMatrix(1, across)])
 
     def filtered(
         self, padded_rad: RealSamples, with_phase: bool

@@ -10,7 +10,7 @@ from scipy import ndimage
 from labctl.devices.bench_optics import bench_system
 from labctl.devices.config import BenchConfig, Region
 from labctl.optics.fused.path import FusedPath, PackedScreen
-from labctl.optics.fused.steps import Screen, Step, selection
+from labctl.optics.fused.steps import PathStep, Screen, selection
 from labctl_drivers.sim import panels
 from labctl_drivers.sim.grid import THREADS, AxisFactors, RowColumn, SampleGrid, cells_to_cover
 from labctl_drivers.sim.hops import HopPlanner, SimulatedHop, require_memory
@@ -157,7 +157,7 @@ class SimulatedOptics:
             self._built_path = FusedPath((rows, columns), steps)
         return self._built_path
 
-    def _input_steps(self, repeats: int) -> list[Step]:
+    def _input_steps(self, repeats: int) -> list[PathStep]:
         """Returns the steps that light the input and apply the first hop's entry chirps."""
         grid = self._first_grid
         lighting = panels.beam_amplitude(self._simulation, grid, self._plane_m)
@@ -167,9 +167,9 @@ class SimulatedOptics:
         iris = panels.iris(grid, highest_per_m=0.5 / self._neuron_m)
         return [*_spread(lighting, repeats), Screen(), *iris, *_spread(chirps, repeats=1)]
 
-    def _steps_after_input(self) -> list[Step]:
+    def _steps_after_input(self) -> list[PathStep]:
         """Returns the hops, with each layer's stop and screen between them."""
-        steps: list[Step] = []
+        steps: list[PathStep] = []
         for hop, next_hop in pairwise(self._hops):
             stop = panels.stop(hop.target, self._stop_m)
             steps += hop.steps(then=[stop[axis] * next_hop.entry_chirps[axis] for axis in (0, 1)])
@@ -181,9 +181,9 @@ class SimulatedOptics:
         return self._planner.hop(source, max(0.0, self._distances_m[-1] + offset_m), window_m)
 
 
-def _spread(factors: AxisFactors, repeats: int) -> list[Step]:
+def _spread(factors: AxisFactors, repeats: int) -> list[PathStep]:
     """Returns the steps that repeat each sample along both axes, and then multiply the field by `factors`."""
-    steps: list[Step] = []
+    steps: list[PathStep] = []
     for axis, weights in enumerate(factors):
         count = len(weights) // repeats
         steps.append(selection(axis, count, np.arange(count).repeat(repeats), weights))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from labctl.devices.config import BenchConfig, Region
 from labctl.devices.protocols import Levels
-from labctl.optics.fused.steps import Step, convolution_2d
+from labctl.optics.fused.steps import PathStep, convolution_2d
 from labctl_drivers.sim import grid as sampling
 from labctl_drivers.sim.grid import AxisFactors, RowColumn, SampleGrid
 from labctl_drivers.sim.mount import Mount
@@ -216,7 +216,7 @@ def aberration_rad(simulation: Simulation, name: str, grid: SampleGrid, plane_m:
     return surface_rad
 
 
-def iris(grid: SampleGrid, highest_per_m: float) -> list[Step]:
+def iris(grid: SampleGrid, highest_per_m: float) -> list[PathStep]:
     """Returns the steps of a relay that images a field on `grid`, with a round iris in its Fourier plane.
 
     `highest_per_m` is the highest spatial frequency that the iris passes, in cycles a metre.

@@ -1,10 +1,10 @@
 """Free space as steps of a fused path."""
 
-from labctl.optics.fused.steps import Convolution, Step, convolution_2d
+from labctl.optics.fused.steps import Convolution, PathStep, convolution_2d
 from labctl.optics.kernels import FreeSpaceKernel
 
 
-def hop_steps(kernel: FreeSpaceKernel) -> list[Step]:
+def hop_steps(kernel: FreeSpaceKernel) -> list[PathStep]:
     """Returns the steps that carry a field over a hop that is a convolution."""
     if kernel.distance_m == 0:
         return []

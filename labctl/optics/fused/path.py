@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from labctl.optics.fused.instructions import Area, Operation
 from labctl.optics.fused.program import Program
 from labctl.optics.fused.running import Bytes, aligned_zeros, run_program
-from labctl.optics.fused.steps import LineScreen, Screen, Step
+from labctl.optics.fused.steps import LineScreen, PathStep, Screen
 from labctl.optics.fused.sweeps import PlacedScreen, Sweep, SweepPlan, adjoint_sweeps
 
 Fields = NDArray[np.complex64]
@@ -43,7 +43,7 @@ class FusedPath:
         (30, 200, 200)
     """
 
-    def __init__(self, shape: tuple[int, int], steps: Sequence[Step]) -> None:
+    def __init__(self, shape: tuple[int, int], steps: Sequence[PathStep]) -> None:
         self._plan = SweepPlan(shape, steps)
         self._steps = list(steps)
         self.input_shape = shape

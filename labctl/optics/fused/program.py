@@ -11,7 +11,7 @@ from scipy import sparse
 from labctl.optics.fused.factors import frequency_order, radices_of, twiddles
 from labctl.optics.fused.instructions import INSTRUCTION, SWEEP, Area, Operation
 from labctl.optics.fused.processor import LANES, SAMPLE_BYTES, strip_bytes, strips_of
-from labctl.optics.fused.steps import Convolution, LineStep, Matrix, Transform, on_quick_length
+from labctl.optics.fused.steps import Convolution, LineMatrix, LineStep, Transform, on_quick_length
 from labctl.optics.fused.sweeps import PlacedScreen, Sweep
 
 # A longer strip is transformed in blocks of at most this size, each of which stays in the nearest cache.
@@ -132,7 +132,7 @@ class Program:
         if isinstance(step, PlacedScreen):
             self._screen(step)
             return
-        if isinstance(step, Matrix):
+        if isinstance(step, LineMatrix):
             self._matrix(step)
         elif isinstance(step, Convolution):
             spectrum = on_quick_length(step.spectrum, 0, step.side)
@@ -159,7 +159,7 @@ class Program:
             samples=self._samples,
         )
 
-    def _matrix(self, step: Matrix) -> None:
+    def _matrix(self, step: LineMatrix) -> None:
         matrix = sparse.csr_array(step.matrix)
         counts = np.diff(matrix.indptr)
         # Shorter rows are filled up with weights of zero.
@@ -193,7 +193,7 @@ class Program:
         if rest:
             self._later_stages(rest, 0, radix, spectrum)
         elif spectrum is not None:
-            self._matrix(Matrix(0, np.diag(spectrum)))
+            self._matrix(LineMatrix(0, np.diag(spectrum)))
         if spectrum is not None:
             self._stage(Operation.STAGE_ADJOINT, [radix, *rest], start=0, blocks=1)
 

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -46,11 +46,11 @@ def share(work: Callable[[int], None], parts: int) -> None:
             # On a busy machine, a part that has not started yet is done sooner here.
             if future.cancel():
                 work(part)
+            else:
+                future.result()
     finally:
         # Even after Ctrl-C, no thread may go on writing into memory that is about to be freed.
-        for future in futures:
-            if not future.cancel():
-                future.result()
+        wait([future for future in futures if not future.cancel()])
 
 
 def run_program(

@@ -13,7 +13,7 @@ ComplexArray = NDArray[np.complexfloating[Any, Any]]
 
 
 @dataclass(frozen=True, eq=False)
-class Matrix:
+class LineMatrix:
     """Multiplies each line along `axis` by `matrix`, a NumPy or a SciPy sparse array.
 
     Its cost grows with the number of entries in the fullest row, so it suits resizing, cropping, repeating
@@ -28,9 +28,9 @@ class Matrix:
         """The samples in a line before and after the step."""
         return self.matrix.shape[1], self.matrix.shape[0]
 
-    def adjoint(self) -> "Matrix":
+    def adjoint(self) -> "LineMatrix":
         """Returns the step with the conjugate transpose of this one's matrix."""
-        return Matrix(self.axis, self.matrix.conj().T)
+        return LineMatrix(self.axis, self.matrix.conj().T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,21 +120,21 @@ class LineScreen:
     axis: int
 
 
-LineStep = Matrix | Convolution | Transform | InverseTransform
-Step = LineStep | LineScreen | Screen
+LineStep = LineMatrix | Convolution | Transform | InverseTransform
+PathStep = LineStep | LineScreen | Screen
 
 
-def selection(axis: int, side: int, chosen: NDArray[np.integer[Any]], weights: Any = 1) -> Matrix:
+def selection(axis: int, side: int, chosen: NDArray[np.integer[Any]], weights: Any = 1) -> LineMatrix:
     """Returns the step that takes the samples `chosen`, in any order and however often, from lines of `side`.
 
     They are multiplied by `weights`, which is one complex number or one for each chosen sample.
     """
     entries = np.broadcast_to(np.asarray(weights, np.complex128), len(chosen))
     places = (np.arange(len(chosen)), chosen)
-    return Matrix(axis, sparse.csr_array((entries, places), shape=(len(chosen), side)))
+    return LineMatrix(axis, sparse.csr_array((entries, places), shape=(len(chosen), side)))
 
 
-def fourier_transform(axis: int, side: int, length: int, kept: int, weights: Any = 1) -> list[Step]:
+def fourier_transform(axis: int, side: int, length: int, kept: int, weights: Any = 1) -> list[PathStep]:
     """Returns the steps of `numpy.fft.fft(field, length, axis)`, cropped to its first `kept` frequencies.
 
     Lines have `side` samples before. The length must be a product of primes up to 11. The result is
@@ -144,7 +144,7 @@ def fourier_transform(axis: int, side: int, length: int, kept: int, weights: Any
     return [Transform(axis, side, length), selection(axis, length, places[:kept], weights)]
 
 
-def convolution_2d(shape: tuple[int, int], spectrum: ComplexArray) -> list[Step]:
+def convolution_2d(shape: tuple[int, int], spectrum: ComplexArray) -> list[PathStep]:
     """Returns the steps that pad a field of `shape` to that of `spectrum`, filter it, and keep its start."""
     for axis in (0, 1):
         spectrum = on_quick_length(spectrum, axis, shape[axis])

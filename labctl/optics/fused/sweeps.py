@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from labctl.optics.fused.processor import LANES, strip_bytes, strips_of
-from labctl.optics.fused.steps import LineScreen, LineStep, Screen, Step
+from labctl.optics.fused.steps import LineScreen, LineStep, PathStep, Screen
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class SweepPlan:
         ValueError: A step does not fit the field that reaches it.
     """
 
-    def __init__(self, shape: tuple[int, int], steps: Sequence[Step]) -> None:
+    def __init__(self, shape: tuple[int, int], steps: Sequence[PathStep]) -> None:
         self.sweeps = [Sweep(lines=shape[1], samples=shape[0])]
         self.screens: list[PlacedScreen] = []
         self.kept_bytes = 0
