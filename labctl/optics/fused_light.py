@@ -61,9 +61,10 @@ class FusedLight:
         """
         if count * self.path.kept_bytes > MAX_KEPT_BYTES:
             return None
-        memory = self._spare_memory.pop() if self._spare_memory else None
-        if memory is None or len(memory) < count:
-            memory = self.path.room_to_keep(count)
+        memory = self._spare_memory.pop() if self._spare_memory else self.path.room_to_keep(count)
+        if len(memory) < count:
+            # A batch that has grown will grow again, and pages cost nothing until they are used.
+            memory = self.path.room_to_keep(min(2 * count, MAX_KEPT_BYTES // self.path.kept_bytes))
         weakref.finalize(borrower, self._spare_memory.append, memory)
         return memory[:count]
 
