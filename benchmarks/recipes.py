@@ -1,6 +1,6 @@
 """The tables of docs/results.md. Stop it at any time: masks and measurements already made are reused.
 
-    python benchmarks/recipes.py [paper] [frontier] [robust] [--home FOLDER]
+    python benchmarks/recipes.py [paper] [frontier] [robust] [quick] [--home FOLDER]
 
 Each mask is trained by the `labctl train` command, on one thread. Its processor time and peak memory are
 recorded; on two cores the command takes a little over half that time.
@@ -30,6 +30,7 @@ OTHER_CROSSTALK = {"crosstalk_form": "exponential", "crosstalk_px": (0.25, 0.4)}
 
 
 def on_sim(mask, images, **simulation):
+    """Returns a mask's accuracy on `sim`, with any settings of the simulation changed."""
     sim = labctl.load_bench("sim")
     bench = sim.changed(simulation=sim.simulation | simulation)
     key = "-".join([mask, str(images), *(f"{name}={value}" for name, value in simulation.items())])
@@ -37,6 +38,7 @@ def on_sim(mask, images, **simulation):
 
 
 def paper():
+    """Prints the paper's five recipes on each dataset."""
     for dataset in DATASETS:
         print(f"\n{dataset}; cuts are against the baseline after its own 2π step")
         row(
@@ -67,6 +69,7 @@ def paper():
 
 
 def frontier():
+    """Prints `accurate` and `smooth` on each dataset, over three seeds."""
     row("Recipe", "Dataset", "Median accuracy", "Each seed", "Median roughness", "Longest run", "Peak memory")
     for recipe in ("accurate", "smooth"):
         for dataset in DATASETS:
@@ -83,6 +86,7 @@ def frontier():
 
 
 def robust():
+    """Prints `robust` on MNIST, in the model and on simulated benches that it has never met."""
     row(
         "Seed",
         "Bench seed",
@@ -94,7 +98,8 @@ def robust():
         "Peak memory",
     )
     for seed in SEEDS:
-        run, bench_seed = trained("mnist", "robust", seed), UNSEEN_BENCH_SEED + seed
+        run = trained("mnist", "robust", seed)
+        bench_seed = UNSEEN_BENCH_SEED + seed
         row(
             str(seed),
             str(bench_seed),
@@ -107,8 +112,22 @@ def robust():
         )
 
 
+def quick():
+    """Prints `quick` on MNIST, for each seed."""
+    row("Seed", "Validation accuracy", "Test accuracy", "Time", "Peak memory")
+    for seed in SEEDS:
+        run = trained("mnist", "quick", seed)
+        row(
+            str(seed),
+            f"{run['validation_accuracy']:.2%}",
+            f"{run['accuracy']:.2%}",
+            f"{run['cpu_s']:.1f} s",
+            f"{run['peak_gb']:.2f} GB",
+        )
+
+
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (paper, frontier, robust)}
+    tables = {table.__name__: table for table in (paper, frontier, robust, quick)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tables", nargs="*", default=list(tables))
     parser.add_argument("--home", default=".soak/recipes", help="the workspace; delete it to start afresh")

@@ -53,7 +53,8 @@ def demo(
     Returns:
         Both measurements, and the name under which the better mask is stored.
     """
-    require_picture_path(picture := Path(picture), overwrite=overwrite)
+    picture = Path(picture)
+    require_picture_path(picture, overwrite=overwrite)
     digits = load_dataset("demo")
     masks = []
     for name, (recipe_name, steps) in NETWORKS.items():
@@ -61,7 +62,8 @@ def demo(
         with trained_mask(name, digits, recipe, Geometry(), 0, "auto", progress) as mask:
             masks.append(_store_beside_others(mask))
 
-    checked, tested = (max(10, round(effort * count)) for count in (CHECK_IMAGES, TEST_IMAGES))
+    checked = max(10, round(effort * CHECK_IMAGES))
+    tested = max(10, round(effort * TEST_IMAGES))
     rows = []
     validation_accuracy = {}
     with connect("sim") as bench:
@@ -78,7 +80,7 @@ def demo(
 
 
 def _store_beside_others(mask: Mask) -> Mask:
-    """Under its name or the next free one, unless an earlier demo stored the very same mask."""
+    """Stores a mask under its name or the next free one, unless an earlier demo stored the very same mask."""
     for record in list_masks():
         if record["name"].startswith(mask.name) and record.get("content_hash") == mask.content_hash:
             return replace(mask, name=record["name"])
