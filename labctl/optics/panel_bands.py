@@ -14,6 +14,9 @@ from labctl.optics.fused.compilation import CompiledFunction
 from labctl.optics.step_light import runs_compiled
 from labctl.progress import Progress
 
+# With fewer, calling a compiled loop takes longer than it saves.
+FEWEST_COMPILED_VALUES = 10_000
+
 _LOOPS = "labctl.optics.panel_loops"
 _blend = CompiledFunction(_LOOPS, "blend", [np.float32, np.int64, *[np.float32] * 3], integers=6)
 _blend_adjoint = CompiledFunction(
@@ -59,10 +62,23 @@ def blended_field(cells: Tensor, rows: Band, columns: Band) -> Tensor:
 
 
 def phasor(phase_rad: Tensor, amplitude: Tensor | None = None) -> Tensor:
-    """Returns `amplitude * exp(i phase_rad)`. No `amplitude` means 1."""
-    if amplitude is None:
-        return torch.complex(phase_rad.cos(), phase_rad.sin())
-    return torch.complex(amplitude * phase_rad.cos(), amplitude * phase_rad.sin())
+    """Returns `amplitude * exp(i phase_rad)`, for arguments of one shape. No `amplitude` means 1."""
+    if runs_compiled(phase_rad.device) and phase_rad.ndim > 1 and phase_rad.numel() > FEWEST_COMPILED_VALUES:
+        planes = phase_rad[None] if amplitude is None else torch.stack([phase_rad, amplitude])
+        rows = planes.flatten(1, -2)
+        unchanged = Band(torch.arange(rows.shape[1])[:, None], torch.ones(rows.shape[1], 1))
+        return _down(rows, unchanged, as_field=True).view(phase_rad.shape)
+    field = torch.complex(phase_rad.cos(), phase_rad.sin())
+    return field if amplitude is None else field * amplitude
+
+
+def outer_phasor(down: Tensor, across: Tensor) -> Tensor:
+    """Returns the complex (rows, columns) `exp(i down[row] * across[column])`."""
+    if not runs_compiled(down.device):
+        return phasor(torch.outer(down, across))
+    return _down(
+        across[None, None], Band(torch.zeros(len(down), 1, dtype=torch.int64), down[:, None]), as_field=True
+    )
 
 
 def _down(planes: Tensor, band: Band, as_field: bool = False) -> Tensor:

@@ -11,9 +11,9 @@ from scipy import fft
 from torch import Tensor
 
 from labctl.optics.fused.factors import frequency_order, quick_length
-from labctl.optics.fused.steps import LineScreen, PathStep, Screen, Transform, selection
+from labctl.optics.fused.steps import LineScreen, Screen, PathStep, Transform, selection
 from labctl.optics.panel import DRAWN_SAMPLES, sample_positions
-from labctl.optics.panel_bands import phasor
+from labctl.optics.panel_bands import outer_phasor
 from labctl.optics.step_light import StepLight, light_along
 
 Shape = tuple[int, int]
@@ -31,16 +31,16 @@ def turning(angle_rad: Tensor, window: Shape, drawn: Shape, wanted: Shape) -> Re
         drawn: Their samples. Each side must be a product of primes up to 11.
         wanted: The samples of the result, likewise, and no more than `drawn`.
     """
-    light, turns_per_rad = _shears(window, drawn, wanted, angle_rad.device)
-    screens = [phasor(angle_rad * each) for each in turns_per_rad]
+    light, factors = _shears(window, drawn, wanted, angle_rad.device)
+    screens = [outer_phasor(angle_rad * down, across) for down, across in factors]
     return lambda fields: light(fields, screens)
 
 
 @lru_cache(maxsize=8)
 def _shears(
     window: Shape, drawn: Shape, wanted: Shape, device: torch.device
-) -> tuple[StepLight, list[Tensor]]:
-    """Returns the light through both shears, and the phase of each one's screen for each radian of angle."""
+) -> tuple[StepLight, list[tuple[Tensor, Tensor]]]:
+    """Returns the light through both shears, and for each two vectors whose product is its phase a radian."""
     steps: list[PathStep] = []
     wavenumbers = {}
     for axis in (1, 0):
@@ -53,9 +53,9 @@ def _shears(
         steps += [Transform(axis, have, have), selection(axis, have, places, weights)]
         steps += [Screen(), Transform(axis, count, count).adjoint()]
         wavenumbers[axis] = torch.tensor(math.tau * cycles / window[axis], dtype=torch.float32, device=device)
-    across = -torch.outer(sample_positions(drawn[0], window[0], device), wavenumbers[1])
-    down = torch.outer(wavenumbers[0], sample_positions(wanted[1], window[1], device))
-    return light_along(drawn, steps, device), [across, down]
+    along_rows = (-sample_positions(drawn[0], window[0], device), wavenumbers[1])
+    along_columns = (wavenumbers[0], sample_positions(wanted[1], window[1], device))
+    return light_along(drawn, steps, device), [along_rows, along_columns]
 
 
 def shifting(neurons: Shape, shifts: list[float], device: torch.device) -> Resampling:

@@ -13,7 +13,7 @@ from labctl.devices.bench import Bench
 from labctl.learning.imperfections import imperfect_transmission
 from labctl.optics import panel_bands, panel_grids, step_light
 from labctl.optics.encoding import input_amplitude
-from labctl_calibration.steps.schedules import EVERYTHING, FINE, PIXELS, SMOOTH
+from labctl_calibration.steps.schedules import EVERYTHING, FINE, PIXELS, SMOOTH, WITHOUT_PIXELS
 from labctl_calibration.twin.fitting import FitStage, fit_twin
 from labctl_calibration.twin.forward_model import (
     InverseResponses,
@@ -89,12 +89,12 @@ def test_the_processors_kernels_give_the_frames_and_gradients_that_torch_gives(
         assert (ours - reference).norm() < 1e-3 * reference.norm()
 
 
-@pytest.mark.parametrize("resolution", [SMOOTH, FINE])
-def test_a_fit_stays_on_its_device(table, resolution):
+@pytest.mark.parametrize(("resolution", "free"), [(SMOOTH, WITHOUT_PIXELS), (FINE, EVERYTHING)])
+def test_a_fit_stays_on_its_device(table, resolution, free):
     twin = twin_in_use(table.corrections).to("meta")
-    stage = FitStage(steps=2, resolution=resolution, free=EVERYTHING, rate_factor=1, free_camera=True)
+    stage = FitStage(steps=2, resolution=resolution, free=free, rate_factor=1, free_camera=True)
     fit_twin(twin, random_probes(), stage, held={"responses.bends": [0]})
-    assert twin.wavefront.grad.is_meta
+    assert twin.wavefront.is_meta
 
 
 def test_adapting_and_random_tables_stay_on_their_device(table):

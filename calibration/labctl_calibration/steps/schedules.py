@@ -21,6 +21,8 @@ PHASE_CURVES = ("responses.stroke_rad", "responses.bends")
 CURVES = (*PHASE_CURVES, "responses.losses", "responses.input_leak", "responses.input_bends")
 WITHOUT_PIXELS = (*GEOMETRY, *CURVES, "profile")
 EVERYTHING = tuple(LEARNING_RATES)
+# The distances are found early, and their gradient is the dearest.
+ALL_BUT_DISTANCES = tuple(name for name in EVERYTHING if name != "distance_error")
 
 FAINT = Texture(width=2.5, span=0.2)
 BOLD = Texture(width=4, span=1)
@@ -54,10 +56,10 @@ REGISTRATION = FitSchedule(
             free_camera=True,
         ),
         FitStage(
-            steps=220,
+            steps=130,
             resolution=SMOOTH,
             free=WITHOUT_PIXELS,
-            rate_factor=1.5,
+            rate_factor=2,
             first_blur=2.5,
             free_camera=True,
         ),
@@ -67,25 +69,25 @@ RESPONSE = FitSchedule(
     name="response",
     textures=[*[Texture(width=3, span=0.4), Texture(width=4, span=0.7), BOLD] * 4, BOLD, BOLD],
     stages=[
-        FitStage(steps=60, resolution=SMOOTH, free=CURVES, rate_factor=1.5, first_blur=2),
-        FitStage(steps=160, resolution=SMOOTH, free=WITHOUT_PIXELS, rate_factor=0.7),
+        FitStage(steps=48, resolution=SMOOTH, free=CURVES, rate_factor=1.5, first_blur=2),
+        FitStage(steps=96, resolution=SMOOTH, free=WITHOUT_PIXELS, rate_factor=1),
     ],
 )
 TWIN = FitSchedule(
     name="twin",
     textures=[*MASK_LIKE * 5, MASK_LIKE[0], MASK_LIKE[2]],
     stages=[
-        FitStage(steps=200, resolution=PIXELS, free=EVERYTHING, rate_factor=0.6),
-        FitStage(steps=80, resolution=Resolution(samples=1.5), free=EVERYTHING, rate_factor=0.25),
+        FitStage(steps=100, resolution=PIXELS, free=EVERYTHING, rate_factor=1),
+        FitStage(steps=60, resolution=Resolution(samples=1.5), free=ALL_BUT_DISTANCES, rate_factor=0.25),
     ],
 )
 REFRESH = FitSchedule(
     name="refresh",
     textures=[*[FAINT, MASK_LIKE[3]] * 3, MASK_LIKE[0], MASK_LIKE[3]],
     stages=[
-        FitStage(steps=70, resolution=SMOOTH, free=("shift",), rate_factor=4, first_blur=3),
+        FitStage(steps=70, resolution=SMOOTH, free=("shift",), rate_factor=5, first_blur=3),
         FitStage(
-            steps=70, resolution=PIXELS, free=(*GEOMETRY, "responses.stroke_rad", "profile"), rate_factor=0.25
+            steps=70, resolution=PIXELS, free=(*GEOMETRY, "responses.stroke_rad", "profile"), rate_factor=0.3
         ),
     ],
 )

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from labctl.acquire.probes import Probes
+from labctl.learning.adam import Adam
 from labctl_calibration.twin.frames import FINAL_BLUR, FramePair, ProbeComparison
 from labctl_calibration.twin.model import Resolution, Twin
 
@@ -20,7 +21,7 @@ LEARNING_RATES = {
     "distance_error": 2e-3,
     "wavefront": 0.03,
     "profile": 0.01,
-    "stop": 0.15,
+    "stop": 0.3,
     "crosstalk": 0.05,
     "camera_blur": 0.02,
     "responses.stroke_rad": 0.15,
@@ -33,7 +34,7 @@ LEARNING_RATES = {
 ADAM_BETAS = (0.85, 0.97)
 # The learning rates rise over the first steps, and fall to zero over this last share of them.
 WARMING_STEPS = 10
-DECAYING_SHARE = 0.6
+DECAYING_SHARE = 0.85
 # Keeps shot noise from ruling the dark parts, as a share of a frame's mean.
 DARK_FLOOR = 0.1
 # A lens and a change of scale look alike. This prefers the lens.
@@ -72,9 +73,9 @@ def fit_twin(
 
     `held` gives, for some of the free parameters, the rows that must stay as they are.
     """
-    parameters = {name: twin.get_parameter(name).requires_grad_() for name in stage.free}
-    groups = [{"params": [parameter]} for parameter in parameters.values()]
-    optimiser = torch.optim.Adam(groups, betas=ADAM_BETAS, eps=1e-12)
+    optimisers = {}
+    for name in stage.free:
+        optimisers[name] = Adam(twin.get_parameter(name).requires_grad_(), ADAM_BETAS, epsilon=1e-12)
     comparison = ProbeComparison(twin, probes, stage.resolution)
     rng = np.random.default_rng(0)
     order = np.concatenate([rng.permutation(len(probes)) for _ in range(stage.steps // len(probes) + 1)])
@@ -82,16 +83,14 @@ def fit_twin(
         progress = step / stage.steps
         blur = FINAL_BLUR + (stage.first_blur - FINAL_BLUR) * max(0, 1 - 2 * progress)
         misfit = _misfit(comparison.scene(scene, blur, stage.free_camera))
-        optimiser.zero_grad()
         torch.autograd.backward(misfit.log() + SCALE_PRIOR * twin.scale.var(correction=0))
-        for name, rows in (held or {}).items():
-            gradient = twin.get_parameter(name).grad
-            if gradient is not None:
-                gradient[rows] = 0
         rate_share = min(1, (step + 1) / WARMING_STEPS, (1 - progress) / DECAYING_SHARE)
-        for group, name in zip(optimiser.param_groups, parameters, strict=True):
-            group["lr"] = LEARNING_RATES[name] * stage.rate_factor * rate_share
-        optimiser.step()
+        for name, optimiser in optimisers.items():
+            gradient = twin.get_parameter(name).grad
+            assert gradient is not None
+            if held and name in held:
+                gradient[held[name]] = 0
+            optimiser.step(LEARNING_RATES[name] * stage.rate_factor * rate_share)
         advance()
     twin.requires_grad_(False)
 

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from labctl.optics.elements.free_space import FreeSpace
 from labctl.optics.fused.factors import frequency_order
-from labctl.optics.fused.steps import PathStep, Screen, Transform, convolution_2d
-from labctl.optics.kernels import as_convolution
+from labctl.optics.fused.steps import LineScreen, Screen, PathStep, Transform, on_quick_length
+from labctl.optics.kernels import FreeSpaceKernel
 from labctl.optics.panel_bands import phasor
 from labctl.optics.step_light import light_along
 from labctl.optics.system import Hop, InputPlane, LayerPlane, OpticalSystem, OutputPlane
@@ -48,18 +48,18 @@ def sampled_system(
 
 
 class MovableHops:
-    """Carries whole fields through a `sampled_system` on `device`, with a gradient to each hop's length."""
+    """Carries whole fields through a `sampled_system` on `device`, whose hops may be lengthened.
 
-    def __init__(self, system: OpticalSystem, device: torch.device) -> None:
+    If it is `differentiable`, which takes twice as long, the lengthening has a gradient.
+    """
+
+    def __init__(self, system: OpticalSystem, device: torch.device, differentiable: bool) -> None:
+        self._hops: list[_MovableHop] = []
         steps: list[PathStep] = []
-        # For each hop and axis, the phase that one more metre adds to each frequency.
-        self._rad_per_m: list[list[Tensor]] = []
         for kernel in system.kernels():
-            convolution = as_convolution(kernel)
-            assert convolution
-            down, across, *filtering = convolution_2d(kernel.shape, convolution.spectrum_2d())
-            steps += [Screen(), down, across, Screen(), *filtering]
-            self._rad_per_m.append([_defocus_rad_per_m(system, each, device) for each in (down, across)])
+            assert isinstance(kernel, FreeSpaceKernel)
+            self._hops.append(_MovableHop(kernel, device, differentiable))
+            steps += [Screen(), *self._hops[-1].steps]
         self._light = light_along(system.input.shape, steps, device)
 
     def __call__(self, fields: Tensor, screens: Sequence[Tensor], lengthening_m: Tensor) -> Tensor:
@@ -71,12 +71,42 @@ class MovableHops:
             lengthening_m: How much longer each hop is than the system's.
         """
         factors = []
-        for screen, extra_m, (down, across) in zip(screens, lengthening_m, self._rad_per_m, strict=True):
-            factors += [screen, phasor(extra_m * down)[:, None] @ phasor(extra_m * across)[None]]
+        for screen, hop, extra_m in zip(screens, self._hops, lengthening_m, strict=True):
+            factors += [screen, *hop.filters(extra_m)]
         return self._light(fields, factors)
 
 
-def _defocus_rad_per_m(system: OpticalSystem, transform: PathStep, device: torch.device) -> Tensor:
-    assert isinstance(transform, Transform)
-    frequencies = np.fft.fftfreq(transform.length, system.input.pitch_m)[frequency_order(transform.length)]
-    return torch.tensor(-math.pi * system.wavelength_m * frequencies**2, dtype=torch.float32, device=device)
+class _MovableHop:
+    """One hop as `steps`. A change of its length is a defocus, which is one factor for each axis."""
+
+    def __init__(self, kernel: FreeSpaceKernel, device: torch.device, differentiable: bool) -> None:
+        fixed: list[PathStep] = []
+        if kernel.separable:
+            spectra = [on_quick_length(kernel.spectrum(axis), 0, kernel.shape[axis]) for axis in (0, 1)]
+        else:
+            whole = kernel.spectrum_2d()
+            for axis in (0, 1):
+                whole = on_quick_length(whole, axis, kernel.shape[axis])
+            fixed.append(Screen(whole[np.ix_(*map(frequency_order, whole.shape))]))
+            spectra = [np.ones(length, complex) for length in whole.shape]
+        self._spectra = []
+        self._rad_per_m = []
+        for spectrum in spectra:
+            order = frequency_order(len(spectrum))
+            defocus = -math.pi * kernel.wavelength_m * np.fft.fftfreq(len(order), kernel.pitch_m)[order] ** 2
+            self._spectra.append(
+                torch.tensor(spectrum[order] / len(order), dtype=torch.complex64, device=device)
+            )
+            self._rad_per_m.append(torch.tensor(defocus, dtype=torch.float32, device=device))
+        down, across = (Transform(axis, kernel.shape[axis], len(spectra[axis])) for axis in (0, 1))
+        # Only a whole screen has a gradient.
+        self._by_lines = kernel.separable and not differentiable
+        self.steps: list[PathStep] = [down, across, Screen(), *fixed, down.adjoint(), across.adjoint()]
+        if self._by_lines:
+            self.steps = [down, LineScreen(0), down.adjoint(), across, LineScreen(1), across.adjoint()]
+
+    def filters(self, extra_m: Tensor) -> list[Tensor]:
+        """Returns the values of the steps' screens for a hop that is `extra_m` longer."""
+        down = self._spectra[0] * phasor(extra_m * self._rad_per_m[0])
+        across = self._spectra[1] * phasor(extra_m * self._rad_per_m[1])
+        return [down, across] if self._by_lines else [down[:, None] @ across[None]]

@@ -104,7 +104,7 @@ class Twin(nn.Module):
             self._load(fitted, config.name)
         self.requires_grad_(False)
         self._first_distances_m = self._distances_m().tolist()
-        self._hops: dict[tuple[float, torch.device], MovableHops] = {}
+        self._hops: dict[tuple[float, torch.device, bool], MovableHops] = {}
 
     @property
     def device(self) -> torch.device:
@@ -187,11 +187,13 @@ class Twin(nn.Module):
         panels = self.panels(resolution, optics)
         for panel, cells in zip(panels, self.responses.layer_cells(drives), strict=True):
             screens.append(panel.transmission(cells))
-        if (samples, self.device) not in self._hops:
-            self._hops[samples, self.device] = MovableHops(self.system(samples), self.device)
         lengthening_m = self._distances_m() - self.shift.new_tensor(self._first_distances_m)
-        fields = self._hops[samples, self.device](fields, screens, lengthening_m)
-        return fields.real.square() + fields.imag.square()
+        kind = (samples, self.device, lengthening_m.requires_grad)
+        if kind not in self._hops:
+            # Only the latest are kept, since they hold their working memory.
+            self._hops = {kind: MovableHops(self.system(samples), self.device, lengthening_m.requires_grad)}
+        fields = self._hops[kind](fields, screens, lengthening_m)
+        return (fields * fields.conj()).real
 
     def panels(self, resolution: Resolution, fixed_optics: list[Tensor]) -> list[Panel]:
         """Returns each layer's panel, given the layers' rows of what `fixed_optics` returns."""
