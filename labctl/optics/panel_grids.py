@@ -11,7 +11,7 @@ from scipy import fft
 from torch import Tensor
 
 from labctl.optics.fused.factors import frequency_order, quick_length
-from labctl.optics.fused.steps import LineScreen, Screen, PathStep, Transform, selection
+from labctl.optics.fused.steps import LineScreen, PathStep, Screen, Transform, selection
 from labctl.optics.panel import DRAWN_SAMPLES, sample_positions
 from labctl.optics.panel_bands import outer_phasor
 from labctl.optics.step_light import StepLight, light_along

@@ -23,7 +23,7 @@ from labctl_calibration.steps.schedules import FINE, HELD_OUT, INPUTS, PHASE_CUR
 from labctl_calibration.steps.spots import locate_planes
 from labctl_calibration.twin.fitting import FitStage, fit_twin
 from labctl_calibration.twin.frames import FramePair, ProbeComparison
-from labctl_calibration.twin.model import Resolution, Twin
+from labctl_calibration.twin.model import Resolution, Twin, load_twin_loops
 
 QUALITY = "relative error of frames that it was not fitted to"
 # With more than this left unexplained, something is wrong that no calibration mends.
@@ -135,6 +135,7 @@ class OpticalSteps:
         return _proposal(new, before, _held_out_frames(twin, probes, FINE), asdict(probes))
 
     def _twin(self, layout: Layout, fitted: TwinParameters | None = None) -> Twin:
+        load_twin_loops(self._device, self._progress)
         return Twin(self._config, layout, fitted).to(self._device)
 
     def _faint_frames(self, imager: Imager, calibration: Calibration) -> FramePair:

@@ -21,6 +21,7 @@ from labctl.measuring.preparation import reader, show_on_proved_table, take_base
 from labctl.optics.geometry import Geometry
 from labctl.progress import Progress
 from labctl_calibration.twin.forward_model import TwinForwardModel, with_leak_pixel
+from labctl_calibration.twin.model import load_twin_loops
 
 Phases = NDArray[np.float32]
 
@@ -129,6 +130,7 @@ class Adaptation:
         return trainer.phase_rad
 
     def _model(self, phase_rad: Phases, samples: int) -> TwinForwardModel:
+        load_twin_loops(self.device, self.progress)
         image_shape = self.train.images.shape[1:]
         return TwinForwardModel(self.corrections, self.geometry, image_shape, phase_rad, samples, self.device)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from labctl.optics.elements.free_space import FreeSpace
 from labctl.optics.fused.factors import frequency_order
-from labctl.optics.fused.steps import LineScreen, Screen, PathStep, Transform, on_quick_length
+from labctl.optics.fused.steps import LineScreen, PathStep, Screen, Transform, on_quick_length
 from labctl.optics.kernels import FreeSpaceKernel
 from labctl.optics.panel_bands import phasor
 from labctl.optics.step_light import light_along

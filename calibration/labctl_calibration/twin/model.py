@@ -14,6 +14,7 @@ from labctl.devices.bench_optics import bench_system
 from labctl.devices.config import BenchConfig
 from labctl.devices.layout import Layout
 from labctl.errors import LabctlError
+from labctl.optics.fused.compilation import load_kernel
 from labctl.optics.panel import (
     DRAWN_SAMPLES,
     Panel,
@@ -24,9 +25,10 @@ from labctl.optics.panel import (
     legendre_basis,
     sample_positions,
 )
-from labctl.optics.panel_bands import Band, blended
+from labctl.optics.panel_bands import Band, blended, load_panel_loops
 from labctl.optics.panel_grids import Shape, turning
 from labctl.optics.system import OpticalSystem
+from labctl.progress import Progress
 from labctl.store.twin_parameters import (
     HIGHEST_DEGREE,
     SHARPEST_EDGE,
@@ -250,6 +252,13 @@ class Twin(nn.Module):
         amplitude = (down @ (self.profile * self._profile_weights) @ across.T).exp()
         amplitude = amplitude * (openings[0][:, :, None] @ openings[1][:, None])
         return aberration(self.wavefront * self._wavefront_weights, down, across, amplitude)
+
+
+def load_twin_loops(device: str, progress: Progress) -> None:
+    """Loads the machine code that a twin needs on a torch `device`, and tells `progress` if it compiles."""
+    if device == "cpu":
+        load_kernel(progress)
+        load_panel_loops(progress)
 
 
 class _TwoGaussians:
