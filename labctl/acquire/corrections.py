@@ -173,13 +173,13 @@ class Corrections:
         if isinstance(mask.origin, AdaptedOrigin):
             # It relies on the phases that crosstalk passes through between its pixels.
             moved_rad = resampled(phase_rad, mask.origin.placements[index], cells, order=5)
-            return self.layer_pattern(index, moved_rad, adapted=True)
+            return self.layer_pattern(index, moved_rad)
         if self._slm(index).flatness_image is not None:
             return self._flattened_pattern(index, phase_rad, cells)
         moved_rad = _moved(self._wrapped(index, phase_rad), cells)
         if not _trained_with_crosstalk(mask):
             moved_rad = self._compensated(index, moved_rad)
-        return self.layer_pattern(index, moved_rad, adapted=True)
+        return self.layer_pattern(index, moved_rad)
 
     def _flattened_pattern(self, index: int, phase_rad: PhasesRad, cells: Placement) -> Pattern:
         """Adds the flatness correction, and fixes the jumps of the sum before the mask is interpolated."""
@@ -230,13 +230,13 @@ class Corrections:
             response = typed_response(self._slm(index))
         return float(response[-1])
 
-    def layer_pattern(self, index: int, cell_phases_rad: PhasesRad, adapted: bool) -> Pattern:
+    def layer_pattern(self, index: int, cell_phases_rad: PhasesRad) -> Pattern:
         """Returns the pattern for the (rows, columns) phases of a layer's cells, along the table's axes.
 
         Phases that are `adapted` to the panel are shown as they are, and others are wrapped into its stroke.
         """
         on_panel = self.layout.planes[index + 1].oriented(cell_phases_rad)
-        return layer_pattern(self.config, index, on_panel, self.response(index), as_it_is=adapted)
+        return layer_pattern(self.config, index, on_panel, self.response(index), as_it_is=True)
 
     def shown_phase(self, index: int, pattern: Pattern) -> PhasesRad:
         """Returns the phase, in radians, that a layer's pattern gives each cell, along the table's axes."""

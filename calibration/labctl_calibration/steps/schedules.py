@@ -56,10 +56,10 @@ REGISTRATION = FitSchedule(
             free_camera=True,
         ),
         FitStage(
-            steps=130,
+            steps=160,
             resolution=SMOOTH,
             free=WITHOUT_PIXELS,
-            rate_factor=2,
+            rate_factor=1.8,
             first_blur=2.5,
             free_camera=True,
         ),
@@ -69,15 +69,15 @@ RESPONSE = FitSchedule(
     name="response",
     textures=[*[Texture(width=3, span=0.4), Texture(width=4, span=0.7), BOLD] * 4, BOLD, BOLD],
     stages=[
-        FitStage(steps=48, resolution=SMOOTH, free=CURVES, rate_factor=1.5, first_blur=2),
-        FitStage(steps=96, resolution=SMOOTH, free=WITHOUT_PIXELS, rate_factor=1),
+        FitStage(steps=60, resolution=SMOOTH, free=CURVES, rate_factor=2, first_blur=2),
+        FitStage(steps=120, resolution=SMOOTH, free=WITHOUT_PIXELS, rate_factor=1),
     ],
 )
 TWIN = FitSchedule(
     name="twin",
     textures=[*MASK_LIKE * 5, MASK_LIKE[0], MASK_LIKE[2]],
     stages=[
-        FitStage(steps=100, resolution=PIXELS, free=EVERYTHING, rate_factor=1),
+        FitStage(steps=120, resolution=PIXELS, free=EVERYTHING, rate_factor=1),
         FitStage(steps=60, resolution=Resolution(samples=1.5), free=ALL_BUT_DISTANCES, rate_factor=0.25),
     ],
 )

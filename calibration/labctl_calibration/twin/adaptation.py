@@ -135,7 +135,7 @@ class Adaptation:
         return TwinForwardModel(self.corrections, self.geometry, image_shape, phase_rad, samples, self.device)
 
     def _patterns(self, phase_rad: Phases) -> list[Pattern]:
-        return [self.corrections.layer_pattern(i, phase, adapted=True) for i, phase in enumerate(phase_rad)]
+        return [self.corrections.layer_pattern(index, phase) for index, phase in enumerate(phase_rad)]
 
     def _scaled(self, recipe: Recipe) -> Recipe:
         return recipe.changed(steps=max(1, round(self.effort * recipe.steps)))
