@@ -233,7 +233,7 @@ class Corrections:
     def layer_pattern(self, index: int, cell_phases_rad: PhasesRad) -> Pattern:
         """Returns the pattern for the (rows, columns) phases of a layer's cells, along the table's axes.
 
-        Phases that are `adapted` to the panel are shown as they are, and others are wrapped into its stroke.
+        The phases are shown as they are, so they must already lie within the panel's stroke.
         """
         on_panel = self.layout.planes[index + 1].oriented(cell_phases_rad)
         return layer_pattern(self.config, index, on_panel, self.response(index), as_it_is=True)

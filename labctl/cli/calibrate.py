@@ -22,7 +22,7 @@ from labctl.views import facts
 app = typer.Typer()
 calibrations = typer.Typer(no_args_is_help=True, help="Look at past calibrations, and choose among them.")
 
-DeviceOption = Annotated[str, typer.Option(help="What to compute on: auto, cpu or cuda.")]
+TorchDeviceOption = Annotated[str, typer.Option(help="What to compute on: auto, cpu or cuda.")]
 ResultArgument = Annotated[str, typer.Argument(metavar="ID", help="From `labctl calibrations list`.")]
 
 
@@ -43,7 +43,7 @@ def calibrate(
         str | None, typer.Option(help="Of such a table: the name or number of its phase column.")
     ] = None,
     effort: Annotated[float, typer.Option(help="Scales the steps of each fit.")] = 1,
-    device: DeviceOption = "auto",
+    device: TorchDeviceOption = "auto",
     json: JsonOption = False,
 ) -> None:
     """Measure the camera, the timing, where each plane lies and its response, and fit a twin of the table."""
@@ -95,7 +95,7 @@ def adapt(
     ] = None,
     in_loop: Annotated[bool, typer.Option("--in-loop", help="Go on with the bench in the loop.")] = False,
     effort: Annotated[float, typer.Option(help="Scales the training steps.")] = 1,
-    device: DeviceOption = "auto",
+    device: TorchDeviceOption = "auto",
     seed: int = 0,
     json: JsonOption = False,
 ) -> None:

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from labctl.optics.panel import (
     DRAWN_SAMPLES,
-    Panel,
+    PanelModel,
     aberration,
     blurred_pixel,
     cell_band,
@@ -65,14 +65,14 @@ def _through_response(phase: Tensor, strength: float, rng: np.random.Generator) 
 
 def _random_panel(
     shape: tuple[int, int], strength: float, rng: np.random.Generator, device: torch.device
-) -> Panel:
+) -> PanelModel:
     bands = []
     shifts_px = []
     for side in shape:
         band = _random_crosstalk(side, strength, rng)
         bands.append(Band(band.sources.to(device), band.weights.to(device)))
         shifts_px.append(strength * rng.uniform(-SHIFT_PX, SHIFT_PX))
-    return Panel(
+    return PanelModel(
         rows=bands[0],
         columns=bands[1],
         to_light_grid=shifting(shape, shifts_px, device),

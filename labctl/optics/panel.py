@@ -20,7 +20,7 @@ DRAWN_SAMPLES = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
+class PanelModel:
     """All that is known of one panel in the beam, apart from the pattern that it shows.
 
     Attributes:

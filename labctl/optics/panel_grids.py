@@ -16,11 +16,11 @@ from labctl.optics.panel import DRAWN_SAMPLES, sample_positions
 from labctl.optics.panel_bands import outer_phasor
 from labctl.optics.step_light import StepLight, light_along
 
-Shape = tuple[int, int]
+GridShape = tuple[int, int]
 Resampling = Callable[[Tensor], Tensor]
 
 
-def turning(angle_rad: Tensor, window: Shape, drawn: Shape, wanted: Shape) -> Resampling:
+def turning(angle_rad: Tensor, window: GridShape, drawn: GridShape, wanted: GridShape) -> Resampling:
     """Returns what rotates (count, rows, columns) fields by a small angle, as two shears.
 
     The fields are taken to repeat beyond their edges, so they should be even there.
@@ -38,7 +38,7 @@ def turning(angle_rad: Tensor, window: Shape, drawn: Shape, wanted: Shape) -> Re
 
 @lru_cache(maxsize=8)
 def _shears(
-    window: Shape, drawn: Shape, wanted: Shape, device: torch.device
+    window: GridShape, drawn: GridShape, wanted: GridShape, device: torch.device
 ) -> tuple[StepLight, list[tuple[Tensor, Tensor]]]:
     """Returns the light through both shears, and for each two vectors whose product is its phase a radian."""
     steps: list[PathStep] = []
@@ -58,7 +58,7 @@ def _shears(
     return light_along(drawn, steps, device), [along_rows, along_columns]
 
 
-def shifting(neurons: Shape, shifts: list[float], device: torch.device) -> Resampling:
+def shifting(neurons: GridShape, shifts: list[float], device: torch.device) -> Resampling:
     """Returns what takes fields of `DRAWN_SAMPLES` samples a neuron to one, moved by `shifts` on each axis.
 
     It is sinc interpolation, with no light beyond the edges. So unlike `turning` it needs no margin around
@@ -75,7 +75,7 @@ def shifting(neurons: Shape, shifts: list[float], device: torch.device) -> Resam
 
 
 @lru_cache(maxsize=2)
-def _sinc_filter(neurons: Shape, device: torch.device) -> tuple[StepLight, list[NDArray[np.int64]]]:
+def _sinc_filter(neurons: GridShape, device: torch.device) -> tuple[StepLight, list[NDArray[np.int64]]]:
     """Returns the light that filters and thins out each axis, and the order of the spectra it takes."""
     steps: list[PathStep] = []
     orders = []

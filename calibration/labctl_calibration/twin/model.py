@@ -17,7 +17,7 @@ from labctl.errors import LabctlError
 from labctl.optics.fused.compilation import load_kernel
 from labctl.optics.panel import (
     DRAWN_SAMPLES,
-    Panel,
+    PanelModel,
     aberration,
     blurred_pixel,
     cell_band,
@@ -26,7 +26,7 @@ from labctl.optics.panel import (
     sample_positions,
 )
 from labctl.optics.panel_bands import Band, blended, load_panel_loops
-from labctl.optics.panel_grids import Shape, turning
+from labctl.optics.panel_grids import GridShape, turning
 from labctl.optics.system import OpticalSystem
 from labctl.progress import Progress
 from labctl.store.twin_parameters import (
@@ -159,7 +159,7 @@ class Twin(nn.Module):
     def _distances_m(self) -> Tensor:
         return self._typed_distances_m * (1 + self.distance_error)
 
-    def grid_shape(self, samples: float) -> Shape:
+    def grid_shape(self, samples: float) -> GridShape:
         """Returns the rows and columns of the light's grid over the window, at `samples` a neuron or more."""
         rows, columns = self.window
         if (rows * samples) % 1 or (columns * samples) % 1:
@@ -197,7 +197,7 @@ class Twin(nn.Module):
         fields = self._hops[kind](fields, screens, lengthening_m)
         return (fields * fields.conj()).real
 
-    def panels(self, resolution: Resolution, fixed_optics: list[Tensor]) -> list[Panel]:
+    def panels(self, resolution: Resolution, fixed_optics: list[Tensor]) -> list[PanelModel]:
         """Returns each layer's panel, given the layers' rows of what `fixed_optics` returns."""
         wanted = self.grid_shape(resolution.samples)
         drawn = self._drawn_shape(resolution)
@@ -206,10 +206,10 @@ class Twin(nn.Module):
         panels = []
         for layer, optics in enumerate(fixed_optics):
             turn = turning(self.rotation_rad[layer + 1], self.window, drawn=drawn, wanted=wanted)
-            panels.append(Panel(rows[layer], columns[layer], turn, optics, unmodulated[layer]))
+            panels.append(PanelModel(rows[layer], columns[layer], turn, optics, unmodulated[layer]))
         return panels
 
-    def _drawn_shape(self, resolution: Resolution) -> Shape:
+    def _drawn_shape(self, resolution: Resolution) -> GridShape:
         return self.grid_shape(DRAWN_SAMPLES if resolution.square_pixels else resolution.samples)
 
     def input_bands(self, samples: float) -> list[Band]:

@@ -65,7 +65,7 @@ class Responses(nn.Module):
         return torch.view_as_complex(self.unmodulated)[self._slm_of_layer]
 
     def layer_cells(self, drives: Tensor) -> list[Tensor]:
-        """Returns each layer's cells, as `Panel.transmission` takes them, for (layers, rows, columns) drives.
+        """Returns each layer's cells for `PanelModel.transmission`, given (layers, rows, columns) drives.
 
         The unmodulated light is taken out of them, since crosstalk leaves it alone. Around its region, a
         panel is at level 0.
