@@ -1,6 +1,8 @@
 """The `labctl` command."""
 
+import atexit
 import errno
+import gc
 import os
 import sys
 from pathlib import Path
@@ -59,6 +61,10 @@ def _labctl(
 
 def main() -> None:
     """Runs the command line. An error that the user can mend ends it with one line and the status 1."""
+    # Importing torch makes many objects and no garbage. Searching them, as Python would often and again at
+    # exit, costs a short command a tenth of its time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for name in ("stdout", "stderr"):
         # A program started with this output closed has None for it.
         stream: Any = getattr(sys, name) or Path(os.devnull).open("w")  # noqa: SIM115
