@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from labctl.acquire.corrections import Corrections, level_called, no_twin_error
 from labctl.acquire.light import require_laser_on, shutter_open
 from labctl.api.adaptation_images import with_training_images
@@ -92,7 +90,12 @@ def adapt(
 
     from labctl.learning.fitting import choose_device
     from labctl_calibration.twin.adaptation import Adaptation
+    from labctl_calibration.twin.forward_model import with_leak_pixel
 
+    calibration_id = corrections.calibration.id
+    checkpoints = _checkpoint_folder((name, parent.content_hash, calibration_id, effort, seed), train)
+    # Replacing the images keeps only one copy of them in memory.
+    train = with_leak_pixel(train)
     adaptation = Adaptation(
         corrections=corrections,
         geometry=parent.geometry,
@@ -102,8 +105,6 @@ def adapt(
         device=choose_device(device),
         progress=progress,
     )
-    calibration_id = corrections.calibration.id
-    checkpoints = _checkpoint_folder((name, parent.content_hash, calibration_id, effort, seed), train)
     phase_rad = adaptation.through_twin(shown_rad, checkpoints)
     frames = 0
     if in_loop:
@@ -163,7 +164,7 @@ def _held_out_predictions(corrections: Corrections, mask: Mask, device: str) -> 
     validation = mask.held_out.validation
     test = mask.held_out.test
     # Many images cost hardly more than a few, so both splits go through together.
-    both = Split(np.concatenate([validation.images, test.images]), np.append(validation.labels, test.labels))
+    both = Split.joined([validation, test])
     readings = predicted_readings(corrections, mask.geometry, corrections.layers(mask)[1], both, device)
     first_test = len(validation)
     noisy = with_noise(readings.intensities[first_test:], corrections, mask.geometry)

@@ -20,7 +20,7 @@ from labctl.measuring.photometer import Photometer
 from labctl.measuring.preparation import reader, show_on_proved_table, take_baseline
 from labctl.optics.geometry import Geometry
 from labctl.progress import Progress
-from labctl_calibration.twin.forward_model import TwinForwardModel, with_leak_pixel
+from labctl_calibration.twin.forward_model import TwinForwardModel, without_leak_pixel
 from labctl_calibration.twin.model import load_twin_loops
 
 Phases = NDArray[np.float32]
@@ -34,9 +34,9 @@ COARSE = Recipe(
     basis_size=(32, 96),
     roughness_weight=0.08,
 )
-FINE = COARSE.changed(name="through the twin, finely", steps=45, learning_rate=0.06, basis_size=(72, 96))
+FINE = COARSE.changed(name="through the twin, finely", steps=45, learning_rate=0.06, basis_size=(72, 90))
 FINE_SAMPLES = 2
-IN_LOOP = FINE.changed(name="in the loop", steps=20, learning_rate=0.015, basis_size=(96, 96))
+IN_LOOP = FINE.changed(name="in the loop", steps=20, learning_rate=0.015, basis_size=(90, 90))
 IN_LOOP_IMAGES = 40
 STEPS_BETWEEN_CHECKS = 4
 # In radians a pixel. A rougher mask has to be smoothed before crosstalk lets it learn anything.
@@ -50,7 +50,7 @@ class Adaptation:
     Attributes:
         corrections: All of the bench's, with its twin.
         geometry: The network's.
-        train: The training images.
+        train: The training images, as `with_leak_pixel` returns them.
         effort: Scales the number of steps.
         seed: Draws the batches.
         device: The torch device to train on.
@@ -74,12 +74,11 @@ class Adaptation:
         coarse = COARSE
         if roughness(centred_rad) > TOO_ROUGH * phase_rad[0].size:
             coarse = COARSE.changed(start="random", learning_rate=0.3)
-        shown = with_leak_pixel(self.train)
         for recipe, samples in ((coarse, 1), (FINE, FINE_SAMPLES)):
             model = self._model(phase_rad, samples)
             checkpoint = checkpoints / f"{samples}.pt"
             phase_rad = fit(
-                model, shown, self._scaled(recipe), self.seed, checkpoint, self.progress
+                model, self.train, self._scaled(recipe), self.seed, checkpoint, self.progress
             ).phase_rad
         return phase_rad
 
@@ -95,27 +94,29 @@ class Adaptation:
         """
         bench = photometer.imager.bench
         model = self._model(phase_rad, FINE_SAMPLES)
-        shown = with_leak_pixel(self.train)
-        trainer = Trainer(model, shown, self._scaled(IN_LOOP), self.seed)
+        trainer = Trainer(model, self.train, self._scaled(IN_LOOP), self.seed)
+        plain = without_leak_pixel(self.train)
         rng = np.random.default_rng(self.seed)
         proof = show_on_proved_table(photometer, self._patterns(phase_rad), None)
-        baseline = take_baseline(photometer, proof, self.train)
+        baseline = take_baseline(photometer, proof, plain)
 
         def show(phases: Phases) -> None:
             bench.show([bench.upload(pattern) for pattern in self._patterns(phases)])
 
         def correction(phase: Tensor, transmission: Tensor) -> Tensor:
             show(phase.numpy(force=True))
-            batch = rng.choice(len(shown), min(len(shown), IN_LOOP_IMAGES), replace=False)
-            taken = list(photometer.read(self.train.images[batch], baseline.exposure_s))
+            batch = rng.choice(len(self.train), min(len(self.train), IN_LOOP_IMAGES), replace=False)
+            taken = list(photometer.read(plain.images[batch], baseline.exposure_s))
             sound = np.array([not reading.saturated and reading.counts.sum() > 0 for reading in taken])
             if not sound.any():
                 raise LabctlError(
                     "Every frame of a batch was dark or saturated. Check the laser and the beam."
                 )
             measured = phase.new_tensor(np.array([reading.counts for reading in taken])[sound]).clamp_min(0)
-            labels = torch.tensor(shown.labels[batch[sound]], device=phase.device)
-            expected = model.path.readings(transmission, phase.new_tensor(shown.images[batch[sound]]) / 255)
+            labels = torch.tensor(self.train.labels[batch[sound]], device=phase.device)
+            expected = model.path.readings(
+                transmission, phase.new_tensor(self.train.images[batch[sound]]) / 255
+            )
             measured *= (expected.sum(1, keepdim=True) / measured.sum(1, keepdim=True)).detach()
             corrected = expected + (measured - expected).detach()
             return trainer.task_loss(corrected, labels) - trainer.task_loss(expected, labels)
@@ -131,7 +132,7 @@ class Adaptation:
 
     def _model(self, phase_rad: Phases, samples: int) -> TwinForwardModel:
         load_twin_loops(self.device, self.progress)
-        image_shape = self.train.images.shape[1:]
+        image_shape = without_leak_pixel(self.train).images.shape[1:]
         return TwinForwardModel(self.corrections, self.geometry, image_shape, phase_rad, samples, self.device)
 
     def _patterns(self, phase_rad: Phases) -> list[Pattern]:

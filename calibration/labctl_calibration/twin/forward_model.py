@@ -40,6 +40,11 @@ def with_leak_pixel(split: Split) -> Split:
     return Split(images, split.labels)
 
 
+def without_leak_pixel(split: Split) -> Split:
+    """Undoes `with_leak_pixel`, and copies nothing."""
+    return Split(split.images[:, :-1, :-1], split.labels)
+
+
 class TwinOptics:
     """A twin whose parameters no longer change, with a network's input and detectors.
 
