@@ -11,7 +11,7 @@ from torch import Tensor
 
 from labctl.optics.elements.free_space import FreeSpace
 from labctl.optics.fused.factors import frequency_order
-from labctl.optics.fused.steps import LineScreen, PathStep, Screen, Transform, on_quick_length
+from labctl.optics.fused.steps import ComplexArray, LineScreen, PathStep, Screen, Transform, on_quick_length
 from labctl.optics.kernels import FreeSpaceKernel
 from labctl.optics.panel_bands import phasor
 from labctl.optics.step_light import light_along
@@ -84,7 +84,7 @@ class _MovableHop:
         if kernel.separable:
             spectra = [on_quick_length(kernel.spectrum(axis), 0, kernel.shape[axis]) for axis in (0, 1)]
         else:
-            whole = kernel.spectrum_2d()
+            whole: ComplexArray = kernel.spectrum_2d()
             for axis in (0, 1):
                 whole = on_quick_length(whole, axis, kernel.shape[axis])
             fixed.append(Screen(whole[np.ix_(*map(frequency_order, whole.shape))]))
