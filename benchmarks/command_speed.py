@@ -1,15 +1,16 @@
-"""The time and memory of `labctl calibrate` and `labctl adapt` on `sim-harsh`, as whole commands.
+"""The time and memory of the slow commands, each as a whole command.
 
-    python benchmarks/calibration_speed.py [--against CHECKOUT] [--large] [--efforts CALIBRATE ADAPT]
+    python benchmarks/command_speed.py [JOB ...] [--against CHECKOUT] [--large] [--efforts CALIBRATE ADAPT]
 
-The simulator's time and memory are included. With --against, another checkout of labctl is timed first, with
-the same mask. --large has 632 x 632 neurons, which is ten times as many. `closing_the_gap.py` gives accuracy.
+The jobs are `train`, `accurate`, `demo` and `close`, which calibrates and adapts on `sim-harsh`. The time
+and memory of a simulator are included. With --against, another checkout of labctl runs each job first.
+--large gives `close` 632 x 632 neurons, which is ten times as many. `recipes.py` and `closing_the_gap.py`
+give the accuracy.
 """
 
 import argparse
 import contextlib
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -37,7 +38,7 @@ def run_labctl(checkout, home, *arguments):
     """Runs a command of `checkout` in the workspace `home`. Returns its seconds and its peak memory in GB."""
     packages = os.pathsep.join(str(checkout / folder) for folder in ("", "drivers", "calibration"))
     environment = os.environ | {"PYTHONPATH": packages, "LABCTL_HOME": str(home)}
-    command = [sys.executable, "-m", "labctl", *map(str, arguments), "--bench", "table.toml"]
+    command = [sys.executable, "-m", "labctl", *map(str, arguments)]
     peak_bytes = 0
     started_s = time.perf_counter()
     with psutil.Popen(command, cwd=home.parent, env=environment, stdout=sys.stderr) as job:
@@ -50,9 +51,24 @@ def run_labctl(checkout, home, *arguments):
     return time.perf_counter() - started_s, peak_bytes / 1e9
 
 
+def jobs(calibrate_effort, adapt_effort):
+    """The commands of each job."""
+    on_table = ["--bench", "table.toml"]
+    return {
+        "train": [["train", "--dataset", "mnist", "--name", "default"]],
+        "accurate": [["train", "--dataset", "mnist", "--recipe", "accurate", "--name", "accurate"]],
+        "demo": [["demo"]],
+        "close": [
+            ["calibrate", "--effort", calibrate_effort, *on_table],
+            ["adapt", "--mask", "parent", "--effort", adapt_effort, *on_table],
+        ],
+    }
+
+
 def main():
     """Prints one row for each checkout and command."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help="all of them by default")
     parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="the folder of another checkout")
     parser.add_argument("--large", action="store_true", help="ten times the neurons")
     parser.add_argument(
@@ -60,24 +76,23 @@ def main():
     )
     arguments = parser.parse_args()
     checkouts = [arguments.against.resolve(), HERE] if arguments.against else [HERE]
-    commands = (["calibrate"], ["adapt", "--mask", "parent"])
-    results = []
+    known_jobs = jobs(*arguments.efforts)
+    commands = [command for job in arguments.jobs or known_jobs for command in known_jobs[job]]
+
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         (folder / "table.toml").write_text(LARGE_BENCH if arguments.large else BENCH)
+        homes = {checkout: folder / f"home{number}" for number, checkout in enumerate(checkouts)}
         # The parent's accuracy does not change the time. Training it also compiles what is needed once.
-        training = ["train", "--dataset", "mnist", "--recipe", "robust", "--steps", 10, "--name", "parent"]
-        run_labctl(HERE, folder / "trained", *training)
-        for number, checkout in enumerate(checkouts):
-            home = shutil.copytree(folder / "trained", folder / f"home{number}")
-            for command, effort in zip(commands, arguments.efforts, strict=True):
-                seconds, peak_gb = run_labctl(checkout, home, *command, "--effort", effort)
-                results.append(
-                    (str(checkout), command[0], f"{effort:g}", f"{seconds:.1f} s", f"{peak_gb:.2f} GB")
-                )
-    row("Checkout", "Command", "Effort", "Time", "Peak memory")
-    for cells in results:
-        row(*cells)
+        parent = ["train", "--dataset", "mnist", "--recipe", "robust", "--steps", 10, "--name", "parent"]
+        for checkout, home in homes.items():
+            run_labctl(checkout, home, *parent, "--bench", "table.toml")
+
+        row("Command", "Checkout", "Time", "Peak memory")
+        for command in commands:
+            for checkout, home in homes.items():
+                seconds, peak_gb = run_labctl(checkout, home, *command)
+                row(" ".join(map(str, command)), str(checkout), f"{seconds:.1f} s", f"{peak_gb:.2f} GB")
 
 
 if __name__ == "__main__":
