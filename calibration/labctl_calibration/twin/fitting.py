@@ -32,9 +32,9 @@ LEARNING_RATES = {
     "responses.input_bends": 0.015,
 }
 ADAM_BETAS = (0.85, 0.97)
-# The learning rates rise over a first share of the steps, and fall to zero over a last share of them.
-WARMING_SHARE = 0.15
-MOST_WARMING_STEPS = 10
+# The learning rates rise over the first steps, and fall to zero over this last share of them. A short fit
+# warms up no sooner than a long one, since it has no time to recover from a bold start.
+WARMING_STEPS = 10
 DECAYING_SHARE = 0.85
 # Keeps shot noise from ruling the dark parts, as a share of a frame's mean.
 DARK_FLOOR = 0.1
@@ -78,7 +78,6 @@ def fit_twin(
     for name in stage.free:
         optimisers[name] = Adam(twin.get_parameter(name).requires_grad_(), ADAM_BETAS, epsilon=1e-12)
     comparison = ProbeComparison(twin, probes, stage.resolution)
-    warming_steps = min(MOST_WARMING_STEPS, WARMING_SHARE * stage.steps)
     rng = np.random.default_rng(0)
     order = np.concatenate([rng.permutation(len(probes)) for _ in range(stage.steps // len(probes) + 1)])
     for step, scene in enumerate(order[: stage.steps]):
@@ -86,7 +85,7 @@ def fit_twin(
         blur = FINAL_BLUR + (stage.first_blur - FINAL_BLUR) * max(0, 1 - 2 * progress)
         misfit = _misfit(comparison.scene(scene, blur, stage.free_camera))
         torch.autograd.backward(misfit.log() + SCALE_PRIOR * twin.scale.var(correction=0))
-        rate_share = min(1, (step + 1) / warming_steps, (1 - progress) / DECAYING_SHARE)
+        rate_share = min(1, (step + 1) / WARMING_STEPS, (1 - progress) / DECAYING_SHARE)
         for name, optimiser in optimisers.items():
             gradient = twin.get_parameter(name).grad
             assert gradient is not None
