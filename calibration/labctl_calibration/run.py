@@ -1,7 +1,7 @@
 """Running steps in order: each result is stored, and made the bench's calibration only if it helps."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -84,7 +84,7 @@ class CalibrationRun:
             "response": partial(self._optics.response, tables=tables),
             "twin": self._optics.twin,
         }
-        with self._explaining_failure():
+        with self._explaining_failure(own_tables=tables):
             for done, step in enumerate(steps):
                 self._progress("Calibrating", done, len(steps))
                 result = self._acquire(step, step, actions[step])
@@ -120,8 +120,11 @@ class CalibrationRun:
         self._adopt()
 
     @contextmanager
-    def _explaining_failure(self) -> Iterator[None]:
-        """Adds the likely cause to the error of a poor fit, and what the bench is left with."""
+    def _explaining_failure(self, own_tables: Collection[str] = ()) -> Iterator[None]:
+        """Adds the likely cause to the error of a poor fit, and what the bench is left with.
+
+        `own_tables` names the SLMs for which a lab's own phase curve has just been given.
+        """
         try:
             yield
         except PoorFitError as error:
@@ -133,6 +136,11 @@ class CalibrationRun:
                 advice = (
                     f"An effort of {self._effort:g} may leave the fit too few steps: run it again without "
                     "--effort."
+                )
+            if own_tables:
+                advice = (
+                    f"The response table for {' and '.join(own_tables)} may be in other units, or for "
+                    f"another panel or wavelength: try without it. {advice}"
                 )
             if "twin" in self._in_use.results:
                 advice += f" The bench keeps calibration {self._in_use.id}."

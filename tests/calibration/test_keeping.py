@@ -107,6 +107,17 @@ def test_an_interrupted_or_failed_calibration_leaves_the_last_whole_one_in_use(c
         assert bench.status().calibration == whole
 
 
+def test_a_fit_that_fails_with_a_labs_own_table_names_the_table(calibrated, tmp_path):
+    rows = "".join(f"{level},{level / 20}\n" for level in range(0, 256, 15))
+    (tmp_path / "double.csv").write_text("level,rad\n" + rows)
+    tables = {"slm1": tmp_path / "double.csv"}
+    with Bench(calibrated) as bench:
+        earlier = bench.status().calibration
+        with pytest.raises(LabctlError, match="The response table for slm1 may be in other units"):
+            labctl.calibrate(bench, ["response"], response_tables=tables, effort=0.1)
+        assert bench.status().calibration == earlier
+
+
 def test_a_labs_own_table_outlasts_every_fit_and_its_disagreement_is_reported(tmp_path):
     config = aligned_by_hand(layers=1, pixels_per_neuron=1, seed=1)
     config = config.changed(simulation={"stroke": 0.9, "stroke_error": 0, "nonlinearity_rad": 0})
