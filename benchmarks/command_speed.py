@@ -80,12 +80,12 @@ def main():
     commands = [command for job in arguments.jobs or known_jobs for command in known_jobs[job]]
 
     with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        (folder / "table.toml").write_text(LARGE_BENCH if arguments.large else BENCH)
-        homes = {checkout: folder / f"home{number}" for number, checkout in enumerate(checkouts)}
+        homes = {checkout: Path(temporary, str(number), "home") for number, checkout in enumerate(checkouts)}
         # The parent's accuracy does not change the time. Training it also compiles what is needed once.
         parent = ["train", "--dataset", "mnist", "--recipe", "robust", "--steps", 10, "--name", "parent"]
         for checkout, home in homes.items():
+            home.parent.mkdir()
+            (home.parent / "table.toml").write_text(LARGE_BENCH if arguments.large else BENCH)
             run_labctl(checkout, home, *parent, "--bench", "table.toml")
 
         row("Command", "Checkout", "Time", "Peak memory")
