@@ -9,7 +9,6 @@ give the accuracy.
 """
 
 import argparse
-import contextlib
 import os
 import subprocess
 import sys
@@ -18,7 +17,7 @@ import time
 from pathlib import Path
 
 import psutil
-from runs import row
+from runs import row, watch
 
 HERE = Path(__file__).resolve().parents[1]
 BENCH = 'extends = "sim-harsh"\n[simulation]\nseed = 101\n'
@@ -39,16 +38,12 @@ def run_labctl(checkout, home, *arguments):
     packages = os.pathsep.join(str(checkout / folder) for folder in ("", "drivers", "calibration"))
     environment = os.environ | {"PYTHONPATH": packages, "LABCTL_HOME": str(home)}
     command = [sys.executable, "-m", "labctl", *map(str, arguments)]
-    peak_bytes = 0
     started_s = time.perf_counter()
     with psutil.Popen(command, cwd=home.parent, env=environment, stdout=sys.stderr) as job:
-        while job.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                peak_bytes = max(peak_bytes, sum(each.memory_info().rss for each in (job, *job.children())))
-            time.sleep(0.1)
+        _, peak_gb = watch(job)
     if job.returncode:
         raise subprocess.CalledProcessError(job.returncode, command)
-    return time.perf_counter() - started_s, peak_bytes / 1e9
+    return time.perf_counter() - started_s, peak_gb
 
 
 def jobs(calibrate_effort, adapt_effort):

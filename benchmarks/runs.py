@@ -19,17 +19,25 @@ def remembered(key, compute):
     return json.loads(path.read_text())
 
 
+def watch(job):
+    """Waits for a job. Returns the processor seconds and the peak memory in GB of all its processes."""
+    peak_bytes = 0
+    busy_s = {}
+    while job.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            processes = [job, *job.children()]
+            peak_bytes = max(peak_bytes, sum(process.memory_info().rss for process in processes))
+            busy_s |= {process.pid: sum(process.cpu_times()[:2]) for process in processes}
+        time.sleep(0.1)
+    return sum(busy_s.values()), peak_bytes / 1e9
+
+
 def timed_command(*arguments):
     """Its JSON, with the processor time and the peak memory of all its processes, on one thread."""
-    command, peak, busy_s = [sys.executable, "-m", "labctl", *map(str, arguments), "--json"], 0, {}
+    command = [sys.executable, "-m", "labctl", *map(str, arguments), "--json"]
     with psutil.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"OMP_NUM_THREADS": "1"}) as job:
-        while job.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                processes = [job, *job.children()]
-                peak = max(peak, sum(process.memory_info().rss for process in processes))
-                busy_s |= {process.pid: sum(process.cpu_times()[:2]) for process in processes}
-            time.sleep(0.25)
-        return json.load(job.stdout) | {"cpu_s": sum(busy_s.values()), "peak_gb": peak / 1e9}
+        cpu_s, peak_gb = watch(job)
+        return json.load(job.stdout) | {"cpu_s": cpu_s, "peak_gb": peak_gb}
 
 
 def trained(dataset, recipe, seed=0, options=(), suffix=""):
