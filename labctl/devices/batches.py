@@ -11,11 +11,13 @@ from labctl.devices.panel import checked_pattern
 MAX_CHUNK_FRAMES = 256
 CHUNK_BYTES = 8 << 20
 CHUNK_S = 0.1
+# Begins the id of a batch that its caller did not name.
+UNNAMED = "unnamed-"
 
 
 def new_acquisition_id() -> str:
     """Returns a random name for a batch, which never recurs."""
-    return os.urandom(16).hex()
+    return UNNAMED + os.urandom(16).hex()
 
 
 class Chunker:

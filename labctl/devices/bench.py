@@ -171,9 +171,10 @@ class Bench:
         failures_before = {name: worker.failures for name, worker in slms.items()}
         frames = []
         for index, pattern in enumerate(patterns, first):
-            self.context.acquisition_id = f"{acquisition_id}/{index}"
+            frame_id = f"{acquisition_id}/{index}"
+            self.devices.begin_reading(frame_id)
             if pattern is not None:
-                self._displays.draw(self.context.acquisition_id, pattern)
+                self._displays.draw(frame_id, pattern)
             self._displays.send()
             with self._safety.guard():
                 sensor, power_w = self._capture(achieved_s, timing)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import Generic, NamedTuple
 
-from labctl.devices.batches import new_acquisition_id
+from labctl.devices.batches import UNNAMED, new_acquisition_id
 from labctl.devices.checks import (
     check_frame_periods,
     check_power,
@@ -49,6 +49,8 @@ class OpenDevices:
         self.config = config
         self.context = devices.context
         self.unguarded = devices
+        self._opened_at_s = self.context.clock.now_s()
+        self._unnamed_readings = 0
         self.safety = SafetyMonitor(devices)
         self.displays = Displays(devices, self.safety)
         self.shutter = GuardedShutter(devices.shutter, self) if devices.shutter else None
@@ -72,6 +74,17 @@ class OpenDevices:
         """Darkens the table, and then closes every device. It is safe to call twice."""
         self.safety.stop()
         self.unguarded.close()
+
+    def begin_reading(self, acquisition_id: str = UNNAMED) -> None:
+        """Tells the drivers the name of the next frame or power reading, which seeds simulated noise.
+
+        One that the caller did not name is counted instead. So a repeat has other noise, and yet the same
+        commands in a new workspace give the same results.
+        """
+        if acquisition_id.startswith(UNNAMED):
+            self._unnamed_readings += 1
+            acquisition_id = f"{UNNAMED}{self._opened_at_s:.3f}/{self._unnamed_readings}"
+        self.context.acquisition_id = acquisition_id
 
 
 class GuardedDevice(Generic[Kind]):
@@ -157,7 +170,7 @@ class GuardedCamera(GuardedDevice[Camera]):
         def capture(camera: Camera) -> Levels:
             return checked_frame(camera.capture(), camera.shape, camera.saturation_level)
 
-        self._devices.context.acquisition_id = new_acquisition_id()
+        self._devices.begin_reading()
         exposure_s = self.setting.achieved_s if self.setting else 0
         return self._run(capture, EXPOSURES_A_CAPTURE * exposure_s)
 
@@ -234,7 +247,7 @@ class GuardedMeter(GuardedDevice[PowerMeter]):
 
     def read_w(self) -> float:
         """Returns a new reading, in watts."""
-        self._devices.context.acquisition_id = new_acquisition_id()
+        self._devices.begin_reading()
         return self._run(lambda meter: checked_number(meter.read_w()))
 
     def zero(self) -> None:

@@ -125,9 +125,10 @@ class BlockedLaterCamera(SimCamera):
     captures = 0
 
     def capture(self):
-        self.captures += 1
+        if any(result.step == "timing" for result in list_results()):
+            self.captures += 1
         frame = super().capture()
-        return frame if self.captures < 330 else np.minimum(frame, 66)
+        return frame if self.captures < 10 else np.minimum(frame, 66)
 
 
 @pytest.mark.parametrize(

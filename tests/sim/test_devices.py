@@ -86,6 +86,18 @@ def test_an_early_frame_shows_a_mixture_of_the_old_and_the_new_mask():
     assert min(difference(found, before), difference(found, after)) > 0.2
 
 
+def test_a_new_workspace_repeats_the_noise_of_unnamed_frames_and_a_used_one_does_not(tmp_path, monkeypatch):
+    config = small()
+    amplitude, phases = scene(config)
+    frames = []
+    for workspace in ("one", "other", "other"):
+        monkeypatch.setenv("LABCTL_HOME", str(tmp_path / workspace))
+        with lit(config, phases) as bench:
+            frames.append(frame_of(bench, amplitude, 0.05).counts)
+    assert np.array_equal(frames[0], frames[1])
+    assert not np.array_equal(frames[1], frames[2])
+
+
 def test_noise_follows_the_acquisition_id_and_not_the_history():
     config = small()
     amplitude, phases = scene(config)

@@ -26,6 +26,9 @@ REFINEMENTS = 2
 EXPOSURE_SHARE = 1 / 4
 # Of the share that is left. Noisier than this, a settled frame cannot be told from an unsettled one.
 MAX_UNCERTAINTY = 0.015
+# Frames are repeated until the share is known this well, which finds a settling time to about 3 %.
+WANTED_UNCERTAINTY = 0.0025
+MAX_REPEATS = 6
 
 # What is left of the pattern in a frame taken with this timing.
 Trial = Callable[[Timing], float]
@@ -126,8 +129,13 @@ def _trial(
         return counts
 
     imager.show([even_input(config, 1)])
-    plain, patterned, plain_again, patterned_again = (picture(each, patient) for each in (flat, marked) * 2)
-    trace = PatternTrace(plain, plain_again, patterned, patterned_again)
+    scenes = (flat, marked, flat, marked)
+    rounds = [[picture(scene, patient) for scene in scenes]]
+    first_uncertainty = _mean_trace(rounds).uncertainty
+    repeats = math.ceil(min((first_uncertainty / WANTED_UNCERTAINTY) ** 2, MAX_REPEATS))
+    while len(rounds) < repeats:
+        rounds.append([picture(scene, patient) for scene in scenes])
+    trace = _mean_trace(rounds)
     if trace.uncertainty >= MAX_UNCERTAINTY:
         raise LabctlError(
             f"A pattern on {name} hardly changes the camera's image. Check that the beam meets its region, "
@@ -135,11 +143,22 @@ def _trial(
         )
 
     def trial(timing: Timing) -> float:
-        # A lagging camera's queue has to be full of the pattern, as it would be in use.
-        picture(marked, patient)
-        return trace.share_left(picture(flat, timing))
+        shares = []
+        for _ in range(repeats):
+            # A lagging camera's queue has to be full of the pattern, as it would be in use.
+            picture(marked, patient)
+            shares.append(trace.share_left(picture(flat, timing)))
+            # Far from the crossing, one frame says enough.
+            if not SETTLED_SHARE / 10 < shares[0] < 5 * SETTLED_SHARE:
+                break
+        return float(np.mean(shares))
 
     return trial
+
+
+def _mean_trace(rounds: list[list[Picture]]) -> PatternTrace:
+    plain, patterned, plain_again, patterned_again = np.mean(rounds, axis=0)
+    return PatternTrace(plain, plain_again, patterned, patterned_again)
 
 
 def _decay(left_after: Callable[[float], float], longest_ms: float, name: str) -> NDArray[np.float64]:
