@@ -6,7 +6,7 @@
 labctl's time is that of the whole command, from starting Python to the stored and scored mask. The peer's is
 that of its training steps alone, and it is stopped as soon as it has 96 %. It has the least padding that does
 not wrap around, and settings that were searched on the validation images. `--search` searches them again,
-which takes about ten minutes on one core.
+which takes about seven minutes on one core.
 """
 
 import argparse
@@ -88,8 +88,8 @@ CHOICES = (
     ("betas", ((0.9, 0.999), (0.8, 0.95), (0.5, 0.99))),
     ("learning_rate", (0.05, 0.1, 0.2, 0.3, 0.4)),
 )
-# The best that searching has found: 96.1 % in validation, and 95.7 % on the next shorter schedule.
-SEARCHED = PeerSettings(28_600, "random", 0.1, 32, 9, 1, (0.9, 0.999))
+# What `--search` finds: 96.2 % in validation, and 95.8 % on the next shorter schedule.
+SEARCHED = PeerSettings(28_600, "random", 0.05, 16, 9, 1, (0.8, 0.95))
 
 
 def accuracy(model, split):

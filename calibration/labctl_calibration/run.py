@@ -1,12 +1,14 @@
 """Running steps in order: each result is stored, and made the bench's calibration only if it helps."""
 
+import importlib
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
@@ -22,10 +24,11 @@ from labctl.store.calibration import STEPS, Calibration, Step
 from labctl.store.calibrations import StepResult, load_arrays, load_result, save_result
 from labctl.version import __version__
 from labctl_calibration.steps.camera import calibrate_camera
-from labctl_calibration.steps.optics import OpticalSteps, PoorFitError
-from labctl_calibration.steps.proposal import StepProposal
-from labctl_calibration.steps.schedules import TWIN_SCHEDULES
+from labctl_calibration.steps.proposal import PoorFitError, StepProposal
 from labctl_calibration.steps.timing import calibrate_timing
+
+if TYPE_CHECKING:
+    from labctl_calibration.steps.optics import OpticalSteps
 
 OPTICAL_STEPS = STEPS[2:]
 
@@ -38,7 +41,7 @@ class CalibrationRun:
         effort: Scales the steps of each fit.
         progress: Is told of each step, probe and step of a fit.
         acquisition_id: Labels the frames for those who watch them.
-        device: The torch device to fit on.
+        device: The torch device to fit on, or "auto".
 
     Attributes:
         results: What has been stored.
@@ -60,10 +63,18 @@ class CalibrationRun:
         self._progress = progress
         self._acquisition_id = acquisition_id
         self._status = bench.status()
-        self._optics = OpticalSteps(self._status.config, effort, progress, device)
+        self._device = device
         self._imager: Imager | None = None
         # What the bench itself has, which falls behind `current` while a twin is being replaced.
         self._in_use = self.current
+
+    @cached_property
+    def _optics(self) -> "OpticalSteps":
+        """Made when first needed, since the steps before these need no torch."""
+        from labctl.learning.fitting import choose_device
+        from labctl_calibration.steps.optics import OpticalSteps
+
+        return OpticalSteps(self._status.config, self._effort, self._progress, choose_device(self._device))
 
     def run(self, asked: Sequence[Step], tables: Mapping[str, NDArray[Any]]) -> None:
         """Runs the `asked` steps, and any earlier one that the bench has no result for.
@@ -77,12 +88,14 @@ class CalibrationRun:
         steps = [step for step in STEPS[: last + 1] if step in asked or step not in self.current.results]
         if set(steps) & set(OPTICAL_STEPS):
             require_no_print(self._status.config)
+            # They load while the bench takes the first steps' frames.
+            threading.Thread(target=_import_slow_modules, name="labctl-imports").start()
         actions: dict[Step, Callable[[Imager, Calibration], StepProposal]] = {
             "camera": calibrate_camera,
             "timing": calibrate_timing,
-            "registration": self._optics.registration,
-            "response": partial(self._optics.response, tables=tables),
-            "twin": self._optics.twin,
+            "registration": lambda imager, old: self._optics.registration(imager, old),
+            "response": lambda imager, old: self._optics.response(imager, old, tables),
+            "twin": lambda imager, old: self._optics.twin(imager, old),
         }
         with self._explaining_failure(own_tables=tables):
             for done, step in enumerate(steps):
@@ -115,7 +128,7 @@ class CalibrationRun:
         probes = Probes(arrays["drives"], arrays["amplitudes"], arrays["frames"])
         taken_under = Calibration.parse(source.started_from, source.id)
         with self._explaining_failure():
-            proposal = self._optics.refit(probes, self.current, taken_under, TWIN_SCHEDULES[source.plan])
+            proposal = self._optics.refit(probes, self.current, taken_under, source.plan)
         self._keep("twin", source.plan, proposal, started_s, source.started_from, frames=0, flushed=0)
         self._adopt()
 
@@ -219,3 +232,8 @@ class CalibrationRun:
     def _require_twin(self) -> None:
         if "twin" not in self.current.results:
             raise no_twin_error(self._status.config)
+
+
+def _import_slow_modules() -> None:
+    for name in ("torch", "matplotlib.figure"):
+        importlib.import_module(name)

@@ -15,7 +15,7 @@ from labctl.displayed import Displayed
 from labctl.errors import LabctlError, did_you_mean
 from labctl.progress import Progress, no_progress
 from labctl.settings import first_difference
-from labctl.store.calibration import STEPS, Calibration, Step
+from labctl.store.calibration import CURVE_POINTS, STEPS, Calibration, Step
 from labctl.store.calibrations import StepResult, load_arrays, load_calibration, load_result
 
 MAX_EFFORT = 100
@@ -71,9 +71,7 @@ def calibrate(
             calibration that it had.
     """
     from labctl.exchange.response_table import read_response_table
-    from labctl.learning.fitting import choose_device
     from labctl_calibration.run import CalibrationRun
-    from labctl_calibration.twin.responses import POINTS
 
     started_s = time.perf_counter()
     config = config_of(bench)
@@ -84,10 +82,14 @@ def calibrate(
     asked = [_step_called(name) for name in names or STEPS]
     tables = {}
     for slm, path in (response_tables or {}).items():
-        tables[slm] = read_response_table(Path(path), config, slm, units, POINTS, column=column)
+        tables[slm] = read_response_table(Path(path), config, slm, units, CURVE_POINTS, column=column)
     if tables and "response" not in asked:
         raise LabctlError("A response table belongs to the response step, which was not asked for.")
-    device = choose_device(device)
+    if device != "auto":
+        from labctl.learning.fitting import choose_device
+
+        # A wrong device is refused before any frame is taken.
+        choose_device(device)
     with opened(bench, config) as control:
         run = CalibrationRun(control, effort, progress, acquisition_id, device)
         try:

@@ -24,6 +24,7 @@ from labctl.learning.training_optics import TrainingOptics
 from labctl.learning.two_pi import cut_grid
 from labctl.optics.fused.compilation import load_kernel
 from labctl.optics.panel_bands import load_panel_loops
+from labctl.optics.torch_threads import drawing_panels
 from labctl.progress import Progress
 
 SECONDS_BETWEEN_CHECKPOINTS = 5
@@ -121,12 +122,17 @@ def fit(
         trainer.restore(torch.load(checkpoint, map_location="cpu", weights_only=True))
     resumed_at_step = trainer.steps_done
     saved_at = time.monotonic()
-    while trainer.steps_done < recipe.steps:
-        trainer.step()
-        if trainer.steps_done == recipe.steps or time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS:
-            _save(trainer, checkpoint)
-            saved_at = time.monotonic()
-        progress(f"Training {recipe.name}", trainer.steps_done, recipe.steps)
+    neurons = optics.path.system.layers[0].shape
+    with drawing_panels(neurons) if recipe.imperfection else contextlib.nullcontext():
+        while trainer.steps_done < recipe.steps:
+            trainer.step()
+            if (
+                trainer.steps_done == recipe.steps
+                or time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS
+            ):
+                _save(trainer, checkpoint)
+                saved_at = time.monotonic()
+            progress(f"Training {recipe.name}", trainer.steps_done, recipe.steps)
     return TrainedPhases(trainer.phase_rad, trainer.batches.method, resumed_at_step)
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from labctl.optics.fused import forms as fused
+from labctl.optics.torch_threads import kernel_threads
 
 CHUNK_ELEMENTS = 1_000_000
 
@@ -54,14 +55,14 @@ class _FusedPowers(torch.autograd.Function):
     def forward(ctx: Any, forms: Tensor, coefficients: Tensor) -> Tensor:
         ctx.save_for_backward(coefficients)
         vectors = coefficients.numpy(force=True)
-        powers = fused.values_of(forms.numpy(force=True), vectors, torch.get_num_threads())
+        powers = fused.values_of(forms.numpy(force=True), vectors, kernel_threads())
         return torch.from_numpy(powers.clip(min=0))
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         vectors = ctx.saved_tensors[0].numpy(force=True)
-        total = fused.gradient_of(vectors, gradient.numpy(force=True), torch.get_num_threads())
+        total = fused.gradient_of(vectors, gradient.numpy(force=True), kernel_threads())
         return torch.from_numpy(total), None
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from labctl.optics.fused.path import FusedPath, PackedScreen
 from labctl.optics.fused.running import Bytes
 from labctl.optics.fused.steps import PathStep
+from labctl.optics.torch_threads import kernel_threads
 
 # Past this, the fields at the screens are computed again for the backward pass instead of being kept.
 MAX_KEPT_BYTES = 2 << 30
@@ -48,7 +49,7 @@ class FusedLight:
             result: Tensor = _Carry.apply(self, fields, *screens)  # type: ignore[no-untyped-call]
             return result
         packed = self.pack(screens)
-        return torch.from_numpy(self.path.forward(_array(fields), packed, torch.get_num_threads()))
+        return torch.from_numpy(self.path.forward(_array(fields), packed, kernel_threads()))
 
     def pack(self, screens: Tensor | Sequence[Tensor]) -> list[PackedScreen]:
         """Returns the screens as `path` takes them."""
@@ -77,7 +78,7 @@ class _Carry(torch.autograd.Function):
         ctx.screens = light.pack(screens)
         ctx.to_screens = any(ctx.needs_input_grad[2:])
         ctx.kept = light.borrow(len(fields), ctx) if ctx.to_screens else None
-        threads = torch.get_num_threads()
+        threads = kernel_threads()
         return torch.from_numpy(light.path.forward(_array(fields), ctx.screens, threads, ctx.kept))
 
     @staticmethod
@@ -88,7 +89,7 @@ class _Carry(torch.autograd.Function):
         if ctx.to_screens and ctx.kept is None:
             adjoint = _recomputed(ctx.path, _array(fields), ctx.screens, _array(gradient), to_fields)
         else:
-            threads = torch.get_num_threads()
+            threads = kernel_threads()
             adjoint = ctx.path.adjoint(_array(gradient), ctx.screens, threads, ctx.kept, to_fields)
         for_fields, for_screens = adjoint
         if for_fields is not None:
@@ -108,7 +109,7 @@ def _recomputed(
     to_fields: bool,
 ) -> tuple[Any, list[Any]]:
     """Returns what `path.adjoint` would if the fields had been kept."""
-    threads = torch.get_num_threads()
+    threads = kernel_threads()
     size = max(1, RECOMPUTED_BYTES // path.kept_bytes)
     room = path.room_to_keep(size)
     for_fields = np.empty(fields.shape, np.complex64) if to_fields else None

@@ -18,6 +18,8 @@ from labctl.store.twin_parameters import TwinParameters, nested
 
 Step = Literal["camera", "timing", "registration", "response", "twin"]
 STEPS: tuple[Step, ...] = get_args(Step)
+# A curve is tabulated at this many drives, which are those of a probe's bytes.
+CURVE_POINTS = 256
 
 
 class CameraFacts(Settings):

@@ -24,6 +24,7 @@ from labctl.optics.fused.steps import (
     selection,
 )
 from labctl.optics.fused_light import FusedLight
+from labctl.optics.torch_threads import drawing_panels, kernel_threads
 
 seeded = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 sides = st.one_of(st.integers(1, 70), st.sampled_from([97, 101, 127, 200, 211]))
@@ -254,3 +255,16 @@ def test_quadratic_forms_and_their_gradient_equal_double_precision(classes, size
     with mock.patch.object(forms, "LEAST_WORK_PER_THREAD", 1):
         assert np.array_equal(forms.values_of(roots @ roots.mT, vectors, threads=3), values)
         assert np.array_equal(forms.gradient_of(vectors, weights, threads=3), gradient)
+
+
+def test_drawing_small_panels_holds_torch_alone_to_one_thread():
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        with drawing_panels((200, 200)):
+            assert (torch.get_num_threads(), kernel_threads()) == (1, 3)
+        with drawing_panels((1000, 1000)):
+            assert (torch.get_num_threads(), kernel_threads()) == (3, 3)
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(before)

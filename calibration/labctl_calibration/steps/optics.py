@@ -18,7 +18,7 @@ from labctl.progress import Progress
 from labctl.store.calibration import Calibration, OwnTable
 from labctl.store.twin_parameters import TwinParameters
 from labctl_calibration.steps import schedules
-from labctl_calibration.steps.proposal import StepProposal
+from labctl_calibration.steps.proposal import PoorFitError, StepProposal
 from labctl_calibration.steps.schedules import FINE, HELD_OUT, INPUTS, PHASE_CURVES, SMOOTH, FitSchedule
 from labctl_calibration.steps.spots import locate_planes
 from labctl_calibration.twin.fitting import FitStage, fit_twin
@@ -30,10 +30,6 @@ QUALITY = "relative error of frames that it was not fitted to"
 MAX_ERROR = 0.3
 # A lab's own table is compared with what this many steps make of it.
 COMPARING_STEPS = 80
-
-
-class PoorFitError(LabctlError):
-    """A fit ended too far from its frames to be used."""
 
 
 class OpticalSteps:
@@ -105,12 +101,16 @@ class OpticalSteps:
     def refresh(self, imager: Imager, old: Calibration) -> StepProposal:
         """Follows the planes to where they have moved, and leaves the panels' own properties as they are."""
         assert old.layout
-        return self.refit(self._take(imager, old, old.layout, schedules.REFRESH), old, old, schedules.REFRESH)
+        return self.refit(
+            self._take(imager, old, old.layout, schedules.REFRESH), old, old, schedules.REFRESH.name
+        )
 
-    def refit(
-        self, probes: Probes, old: Calibration, taken_under: Calibration, schedule: FitSchedule
-    ) -> StepProposal:
-        """Carries the twin of `old` on, with probes that were shown under the layout of `taken_under`."""
+    def refit(self, probes: Probes, old: Calibration, taken_under: Calibration, plan: str) -> StepProposal:
+        """Carries the twin of `old` on, with probes that were shown under the layout of `taken_under`.
+
+        `plan` names the schedule that took them.
+        """
+        schedule = schedules.TWIN_SCHEDULES[plan]
         return self._fit_whole_twin(probes, old, taken_under, schedule, follows=(*old.follows, old.id))
 
     def _fit_whole_twin(

@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from labctl.errors import LabctlError
 from labctl.store.calibration import Calibration
 
 # Two scorings of one table differ by about this share.
@@ -35,3 +36,7 @@ class StepProposal:
     def helps(self) -> bool:
         """Whether it should be adopted, which it is unless it scores clearly worse."""
         return self.after <= max(self.before * (1 + SCORING_NOISE), self.good_enough)
+
+
+class PoorFitError(LabctlError):
+    """A fit ended too far from its frames to be used."""

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from labctl.acquire.probes import Probes
 from labctl.learning.adam import Adam
+from labctl.optics.torch_threads import drawing_panels
 from labctl_calibration.twin.frames import FINAL_BLUR, FramePair, ProbeComparison
 from labctl_calibration.twin.model import Resolution, Twin
 
@@ -80,19 +81,20 @@ def fit_twin(
     comparison = ProbeComparison(twin, probes, stage.resolution)
     rng = np.random.default_rng(0)
     order = np.concatenate([rng.permutation(len(probes)) for _ in range(stage.steps // len(probes) + 1)])
-    for step, scene in enumerate(order[: stage.steps]):
-        progress = step / stage.steps
-        blur = FINAL_BLUR + (stage.first_blur - FINAL_BLUR) * max(0, 1 - 2 * progress)
-        misfit = _misfit(comparison.scene(scene, blur, stage.free_camera))
-        torch.autograd.backward(misfit.log() + SCALE_PRIOR * twin.scale.var(correction=0))
-        rate_share = min(1, (step + 1) / WARMING_STEPS, (1 - progress) / DECAYING_SHARE)
-        for name, optimiser in optimisers.items():
-            gradient = twin.get_parameter(name).grad
-            assert gradient is not None
-            if held and name in held:
-                gradient[held[name]] = 0
-            optimiser.step(LEARNING_RATES[name] * stage.rate_factor * rate_share)
-        advance()
+    with drawing_panels(twin.neurons):
+        for step, scene in enumerate(order[: stage.steps]):
+            progress = step / stage.steps
+            blur = FINAL_BLUR + (stage.first_blur - FINAL_BLUR) * max(0, 1 - 2 * progress)
+            misfit = _misfit(comparison.scene(scene, blur, stage.free_camera))
+            torch.autograd.backward(misfit.log() + SCALE_PRIOR * twin.scale.var(correction=0))
+            rate_share = min(1, (step + 1) / WARMING_STEPS, (1 - progress) / DECAYING_SHARE)
+            for name, optimiser in optimisers.items():
+                gradient = twin.get_parameter(name).grad
+                assert gradient is not None
+                if held and name in held:
+                    gradient[held[name]] = 0
+                optimiser.step(LEARNING_RATES[name] * stage.rate_factor * rate_share)
+            advance()
     twin.requires_grad_(False)
 
 

@@ -10,10 +10,8 @@ from torch.nn import functional
 
 from labctl.devices.config import BenchConfig, Region
 from labctl.optics.panel_bands import phasor
-from labctl.store.calibration import Curve
+from labctl.store.calibration import CURVE_POINTS, Curve
 
-# A curve is tabulated at this many drives, which are those of a probe's bytes.
-POINTS = 256
 HARMONICS = 16
 
 
@@ -46,7 +44,7 @@ class Responses(nn.Module):
         self.unmodulated = nn.Parameter(torch.zeros(len(self.slms), 2))
         self.input_leak = nn.Parameter(torch.tensor(0.0))
         self.input_bends = nn.Parameter(torch.zeros(HARMONICS))
-        self.register_buffer("_drives", torch.linspace(0, 1, POINTS), persistent=False)
+        self.register_buffer("_drives", torch.linspace(0, 1, CURVE_POINTS), persistent=False)
         harmonics = torch.arange(1, HARMONICS + 1)[:, None]
         angles = math.pi * harmonics * self._drives
         # Scaled down with their order, so that one learning rate suits them all and the curves stay smooth.
@@ -54,7 +52,7 @@ class Responses(nn.Module):
         self.register_buffer("_cosines", (angles.cos() - 1) / harmonics, persistent=False)
 
     def phases_rad(self) -> Tensor:
-        """Returns each SLM's phase at each drive, (SLMs, POINTS). It starts from 0."""
+        """Returns each SLM's phase at each drive, (SLMs, CURVE_POINTS). It starts from 0."""
         return self.stroke_rad[:, None] * self._drives + self.bends @ self._sines
 
     def _amplitudes(self) -> Tensor:
@@ -85,7 +83,7 @@ class Responses(nn.Module):
 
     @torch.no_grad()
     def take_table(self, slm: str, phase_rad: Tensor) -> None:
-        """Gives `slm` a lab's own rising curve at POINTS drives. The sign stays as it was found."""
+        """Gives `slm` a lab's own rising curve at CURVE_POINTS drives. The sign stays as it was found."""
         index = self.slms.index(slm)
         signed = phase_rad.to(self._drives) * self.stroke_rad[index].sign()
         self.stroke_rad[index] = signed[-1]

@@ -55,7 +55,14 @@ class CompiledFunction:
 
     def __call__(self, *arguments: Any) -> None:
         """Runs the function, which checks no index. An array of another type or order is refused."""
-        self.load()(*arguments)
+        count = len(self._arrays)
+        addresses = []
+        for array, dtype in zip(arguments[:count], self._arrays, strict=True):
+            if array.dtype != dtype or not array.flags.c_contiguous:
+                raise TypeError(f"{self._name} needs a C-contiguous array of {dtype}.")
+            addresses.append(array.ctypes.data)
+        function = self._function or self.load()
+        function(*addresses, *arguments[count:])
 
     def load(self, progress: Progress = no_progress) -> Callable[..., None]:
         """Returns the function as machine code.
@@ -70,7 +77,7 @@ class CompiledFunction:
                 self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), processor.target_machine())
                 self._engine.add_object_file(llvm.ObjectFileRef.from_data(self._machine_code(progress)))
                 self._engine.finalize_object()
-                arrays = [np.ctypeslib.ndpointer(each, flags="C_CONTIGUOUS") for each in self._arrays]
+                arrays = [ctypes.c_void_p] * len(self._arrays)
                 signature = ctypes.CFUNCTYPE(None, *arrays, *[ctypes.c_int64] * self._integers)
                 self._function = signature(self._engine.get_function_address(self._name))
             return self._function
@@ -117,7 +124,7 @@ def _stored(file: Path) -> bytes | None:
     return code if hashlib.sha256(code).digest() == content[:CHECKSUM_BYTES] else None
 
 
-run_sweeps = CompiledFunction(f"{__package__}.interpreter", "run_sweeps", [SWEEP, INSTRUCTION, PLACE], 6)
+run_sweeps = CompiledFunction(f"{__package__}.interpreter", "run_sweeps", [SWEEP, INSTRUCTION, PLACE], 5)
 evaluate_forms = CompiledFunction(f"{__package__}.form_loops", "evaluate_forms", [np.float32] * 4, 3)
 sum_outer_products = CompiledFunction(f"{__package__}.form_loops", "sum_outer_products", [np.float32] * 4, 7)
 

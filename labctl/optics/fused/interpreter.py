@@ -152,26 +152,32 @@ def run_sweeps(
     sweep_table: Any,
     instruction_table: Any,
     place_table: Any,
-    first_sweep: int,
-    end_sweep: int,
+    sweep_count: int,
     first_field: int,
     end_field: int,
-    part: int,
-    parts: int,
+    claimed: int,
+    finished: int,
 ) -> None:
-    """Takes the fields `first_field` up to `end_field` through the sweeps `first_sweep` up to `end_sweep`.
+    """Takes the fields `first_field` up to `end_field` through every sweep.
 
-    The three tables point to arrays of `SWEEP`, `INSTRUCTION` and `PLACE`. Each sweep's strips are divided
-    into `parts` equal parts, of which only the one numbered `part` is computed.
+    The three tables point to arrays of `SWEEP`, `INSTRUCTION` and `PLACE`. `claimed` and `finished` are the
+    addresses of two counters of strips, which start at zero. Threads that are given the same counters share
+    the work: each claims the next strip that is free, so none waits for a thread that has yet to wake.
     """
     sweeps = carray(sweep_table, UNCHECKED_LENGTH)
     instructions = carray(instruction_table, UNCHECKED_LENGTH)
     places = carray(place_table, UNCHECKED_LENGTH)
+    earlier_strips = 0
+    claim = lanes.count_up(claimed)
     for field in range(first_field, end_field):
-        for number in range(first_sweep, end_sweep):
+        for number in range(sweep_count):
             sweep = sweeps[number]
             strips = (sweep.lines + LANES - 1) // LANES
-            for strip in range(strips * part // parts, strips * (part + 1) // parts):
+            while claim < earlier_strips + strips:
+                # A strip is made from all those of the sweep before.
+                while lanes.read_count(finished) < earlier_strips:
+                    pass
+                strip = claim - earlier_strips
                 lines = min(LANES, sweep.lines - strip * LANES)
                 for index in range(sweep.first, sweep.end):
                     step = instructions[index]
@@ -179,3 +185,6 @@ def run_sweeps(
                         _run_stage(step, places, field, strip)
                     else:
                         _run_other(step, places, field, strip, lines)
+                lanes.count_up(finished)
+                claim = lanes.count_up(claimed)
+            earlier_strips += strips

@@ -215,6 +215,19 @@ def load_integer(builder, address):
     return builder.sext(_read(builder, address, _INDEX), address.type)
 
 
+@_intrinsic(_INT, _INT)
+def count_up(builder, address):
+    """Adds 1 to a 64-bit counter that threads share, and returns what it held before."""
+    counter = builder.inttoptr(address, address.type.as_pointer())
+    return builder.atomic_rmw("add", counter, address.type(1), "acq_rel")
+
+
+@_intrinsic(_INT, _INT)
+def read_count(builder, address):
+    """Returns such a counter. All that the threads wrote before they counted can then be read."""
+    return builder.load_atomic(builder.inttoptr(address, address.type.as_pointer()), "acquire", 8)
+
+
 @_intrinsic(types.void, _INT, _INT, _INT)
 def copy_bytes(builder, source, target, count):
     """Copies `count` bytes."""

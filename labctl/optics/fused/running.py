@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -98,7 +97,7 @@ def _share_fields(
                 own[Area.GRADIENTS] = (memory[part].ctypes.data + working_bytes, 0)
             first = count * part // parts
             end = count * (part + 1) // parts
-            run_sweeps(program.sweeps, program.instructions, own, 0, len(program.sweeps), first, end, 0, 1)
+            _run(program, own, first, end, _new_counters())
 
         share(work, parts)
         if gradients is not None:
@@ -110,29 +109,27 @@ def _share_fields(
 
 
 def _share_strips(program: Program, places: NDArray[Any], count: int, parts: int) -> None:
-    """The threads divide each sweep of each field, and wait for one another at its end."""
+    """The threads take each field together, and each claims one strip after another."""
     with _borrowed(1, program.planes_bytes + parts * program.lines_bytes) as memory:
         places[Area.PLANES] = (memory.ctypes.data, 0)
         own = np.tile(places, (parts, 1))
         lines = memory.ctypes.data + program.planes_bytes
         own["address"][:, Area.LINES] = lines + program.lines_bytes * np.arange(parts)
+        counters = _new_counters()
+        share(lambda part: _run(program, own[part], 0, count, counters), parts)
 
-        def work(sweep: int, field: int, part: int) -> None:
-            run_sweeps(
-                program.sweeps,
-                program.instructions,
-                own[part],
-                sweep,
-                sweep + 1,
-                field,
-                field + 1,
-                part,
-                parts,
-            )
 
-        for field in range(count):
-            for sweep in range(len(program.sweeps)):
-                share(partial(work, sweep, field), parts)
+def _new_counters() -> NDArray[np.int64]:
+    """Returns room for two counters, which lie in different cache lines."""
+    return np.zeros((2, CACHE_LINE_BYTES // 8), np.int64)
+
+
+def _run(program: Program, places: NDArray[Any], first: int, end: int, counters: NDArray[np.int64]) -> None:
+    claimed = counters.ctypes.data
+    finished = claimed + CACHE_LINE_BYTES
+    run_sweeps(
+        program.sweeps, program.instructions, places, len(program.sweeps), first, end, claimed, finished
+    )
 
 
 @contextmanager

@@ -1,0 +1,36 @@
+"""How the processor's cores are divided between torch's own operations and labctl's compiled loops."""
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from threadpoolctl import threadpool_limits
+
+# On planes up to this size, waking a second thread for each of torch's operations costs more than it saves.
+MOST_NEURONS_FOR_ONE_THREAD = 100_000
+
+_this_thread = threading.local()
+
+
+def kernel_threads() -> int:
+    """Returns how many threads the compiled loops may use, which is as many as torch has been given."""
+    return getattr(_this_thread, "kernel_threads", None) or torch.get_num_threads()
+
+
+@contextmanager
+def drawing_panels(neurons: tuple[int, int]) -> Iterator[None]:
+    """Holds torch to one thread while it draws small panels of (rows, columns) `neurons`.
+
+    The compiled loops keep all their threads, and other Python threads are not affected.
+    """
+    if math.prod(neurons) > MOST_NEURONS_FOR_ONE_THREAD:
+        yield
+        return
+    _this_thread.kernel_threads = torch.get_num_threads()
+    try:
+        with threadpool_limits(1, user_api="openmp"):
+            yield
+    finally:
+        _this_thread.kernel_threads = None
