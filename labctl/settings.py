@@ -4,9 +4,16 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from labctl.errors import LabctlError, did_you_mean
 from labctl.files import read_text
@@ -56,6 +63,23 @@ class Settings(BaseModel):
     def changed(self, source: str = "settings", /, **changes: Any) -> Self:
         """Returns a copy with `changes`, checked as by `parse`."""
         return self.parse({**self.model_dump(), **changes}, source)
+
+
+class GrownSettings(Settings):
+    """Settings that have gained keys since they were first stored, compared or sent.
+
+    A key in `LATER_KEYS` is left out of a dump while it has its default, so older dumps stay equal.
+    """
+
+    LATER_KEYS: ClassVar[tuple[str, ...]] = ()
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        values: dict[str, Any] = dump(self)
+        for key in self.LATER_KEYS:
+            if getattr(self, key) == type(self).model_fields[key].default:
+                values.pop(key, None)
+        return values
 
 
 def read_toml(path: Path) -> dict[str, Any]:

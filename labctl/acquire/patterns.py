@@ -71,7 +71,7 @@ def marked_plane(config: BenchConfig, plane: int, marked: NDArray[np.bool_]) -> 
 def zone_area(config: BenchConfig, plane: int) -> float:
     """Returns the squared radius, in neurons, of the first Fresnel zone of a plane that the camera sees."""
     system = bench_system(config)
-    distance_m = sum(hop.free_space_m("A zone plate") for hop in system.hops[plane:])
+    distance_m = sum(hop.length_m for hop in system.hops[plane:])
     return system.wavelength_m * distance_m / system.planes[plane].pitch_m ** 2
 
 

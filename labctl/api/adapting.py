@@ -169,7 +169,7 @@ def _held_out_predictions(corrections: Corrections, mask: Mask, device: str) -> 
     first_test = len(validation)
     noisy = with_noise(readings.intensities[first_test:], corrections, mask.geometry)
     by_split = {"validation": readings.shares[:first_test], "test": readings.shares[first_test:]}
-    return by_split, mask.geometry.head.accuracy(noisy, test.labels)
+    return by_split, mask.head.accuracy(noisy, test.labels)
 
 
 def predict(
@@ -259,4 +259,4 @@ def twin_accuracy(corrections: Corrections, mask: Mask, split: Split) -> float:
 
     readings = predicted_readings(corrections, mask.geometry, corrections.layers(mask)[1], split)
     noisy = with_noise(readings.intensities, corrections, mask.geometry)
-    return mask.geometry.head.accuracy(noisy, split.labels)
+    return mask.head.accuracy(noisy, split.labels)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from labctl.acquire.corrections import Corrections, Level, level_called
 from labctl.api.adaptation_images import held_out_for
 from labctl.api.benches import BenchLike, config_of, is_open, opened
-from labctl.api.training import scored_mask
+from labctl.api.scoring import scored_mask
 from labctl.devices.choice import named_bench
 from labctl.devices.config import BenchConfig
 from labctl.devices.stored_status import stored_status

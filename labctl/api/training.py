@@ -1,10 +1,12 @@
 """Training a network and storing it."""
 
 import hashlib
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labctl.api.benches import BenchLike, config_of
+from labctl.api.scoring import scored_mask, with_flat_accuracy
 from labctl.devices.choice import named_bench
 from labctl.devices.config import BenchConfig
 from labctl.displayed import Displayed
-from labctl.errors import LabctlError, reporting_memory
+from labctl.errors import LabctlError, did_you_mean, reporting_memory
 from labctl.files import home
 from labctl.learning.datasets import Dataset
 from labctl.learning.datasets.loading import DEMO, as_dataset
@@ -24,11 +27,15 @@ from labctl.learning.roughness import roughness
 from labctl.measuring.matching import require_detectors
 from labctl.optics.feasibility import require_working_geometry
 from labctl.optics.geometry import Geometry, default_detectors
+from labctl.optics.heads import HEADS
+from labctl.optics.levels import nearest_level_rad
+from labctl.optics.printing import NEW_PRINT, relief_rad
+from labctl.optics.system import OpticalSystem
 from labctl.progress import Progress, no_progress
 from labctl.store.catalogue import require_free_name
 from labctl.store.identity import training_key
 from labctl.store.mask import HeldOut, Mask
-from labctl.store.masks import save_mask
+from labctl.store.masks import find_print, load_mask, save_mask
 from labctl.store.origin import Origin, TrainedOrigin
 from labctl.version import __version__
 
@@ -59,6 +66,9 @@ class Trained(Displayed):
         resumed_at_step: The step at which an interrupted training went on, or 0.
         balanced_accuracy: The mean of the classes' own test accuracies, or None if the classes are even.
         bench: The name of the bench whose geometry was used, if any.
+        head: The kind of head.
+        head_size: How many trained numbers are applied behind the camera.
+        flat_accuracy: The test accuracy of the same kind of head behind flat masks. None for `head=max`.
     """
 
     name: str
@@ -76,6 +86,9 @@ class Trained(Displayed):
     resumed_at_step: int
     balanced_accuracy: float | None = None
     bench: str | None = None
+    head: str = "max"
+    head_size: int = 0
+    flat_accuracy: float | None = None
 
 
 def train(
@@ -86,6 +99,7 @@ def train(
     seed: int = 0,
     bench: BenchLike = None,
     geometry: Geometry | None = None,
+    start_from: Mask | str | None = None,
     device: str = "auto",
     progress: Progress = no_progress,
     **settings: Any,
@@ -104,9 +118,12 @@ def train(
             and with none chosen the default `Geometry()` is used.
         geometry: The optics and detectors, in place of a bench's; see `labctl.geometry_for`. If it has no
             `input_shape`, the images are shown as large as fits without distortion.
+        start_from: A mask of the same size, or its name, whose phases the training starts from. With the
+            setting `frozen_layers`, some of them stay as they are.
         device: "auto", "cpu" or "cuda".
         progress: Called with the stage's name, the steps done and the steps in all.
-        **settings: Changes to the recipe's settings, such as `steps=100`.
+        **settings: Changes to the recipe's settings, such as `steps=100`. With no `geometry`, they may
+            also change the bench's, such as `head="linear"`.
 
     Returns:
         The mask's name, accuracy, efficiency and roughness. `labctl.load_mask(name)` gives its phases.
@@ -123,6 +140,9 @@ def train(
     require_free_name(name)
     if seed < 0:
         raise LabctlError(f"The seed must be 0 or more, not {seed}.")
+    of_geometry = {key: settings.pop(key) for key in Geometry.model_fields if key in settings}
+    if of_geometry and geometry is not None:
+        raise LabctlError(f"Give {', '.join(of_geometry)} to geometry_for, since a geometry is given.")
     recipe = get_recipe(recipe, **settings) if isinstance(recipe, str) else recipe.changed(**settings)
     data = as_dataset(dataset)
     if geometry is not None and bench is not None:
@@ -130,9 +150,10 @@ def train(
     config = None
     if geometry is None:
         config = _bench_config(bench)
-        geometry = geometry_for(len(data.class_names), config)
+        geometry = geometry_for(len(data.class_names), config, **of_geometry)
     geometry = _without_distortion(geometry, data.train.images.shape[1:])
-    with trained_mask(name, data, recipe, geometry, seed, device, progress) as mask:
+    start = load_mask(start_from) if isinstance(start_from, str) else start_from
+    with trained_mask(name, data, recipe, geometry, seed, device, progress, start) as mask:
         save_mask(mask)
     assert isinstance(mask.origin, TrainedOrigin)
     return Trained(
@@ -140,7 +161,7 @@ def train(
         **mask.scores,
         seconds=time.perf_counter() - started_s,
         test_images=len(data.test),
-        validation_accuracy=geometry.head.accuracy(mask.readings["validation"], data.validation.labels),
+        validation_accuracy=mask.head.accuracy(mask.readings["validation"], data.validation.labels),
         roughness_before_two_pi=mask.origin.roughness_before_two_pi,
         dataset=data.name,
         recipe=recipe.name,
@@ -148,12 +169,22 @@ def train(
         resumed_at_step=mask.origin.resumed_at_step,
         balanced_accuracy=mask.balanced_accuracy,
         bench=config.name if config else None,
+        head=geometry.head,
+        head_size=mask.electronics_size,
+        flat_accuracy=mask.flat_accuracy,
     )
 
 
 @contextmanager
 def trained_mask(
-    name: str, data: Dataset, recipe: Recipe, geometry: Geometry, seed: int, device: str, progress: Progress
+    name: str,
+    data: Dataset,
+    recipe: Recipe,
+    geometry: Geometry,
+    seed: int,
+    device: str,
+    progress: Progress,
+    start: Mask | None = None,
 ) -> Iterator[Mask]:
     """Trains a mask for exactly this geometry, and yields it to be stored. The arguments are `train`'s.
 
@@ -162,23 +193,27 @@ def trained_mask(
     require_working_geometry(geometry)
     require_detectors(data, geometry.classes, name)
 
+    given_rad = _given_layers(geometry, recipe, start)
     from labctl.learning.fitting import choose_device, fit, load_loops
     from labctl.learning.training_optics import NominalOptics
-    from labctl.learning.two_pi import two_pi_step, wrap_where_smoother
 
     device = choose_device(device)
     load_loops(recipe, device, progress)
     held_out = HeldOut.of(data)
-    key = training_key(data.content_hash(), recipe, geometry, seed)
+    key = training_key(data.content_hash() + (start.content_hash if start else ""), recipe, geometry, seed)
     digest = hashlib.sha256(repr((__version__, name, key)).encode()).hexdigest()
     checkpoint = home() / "checkpoints" / f"{digest[:32]}.pt"
     finishing = f"Finishing {recipe.name}"
     with reporting_memory("Lower shape, basis_size or batch_size, or close other programs."):
-        optics = NominalOptics(geometry, data.train.images.shape[1:], recipe, device)
-        fitted = fit(optics, data.train, recipe, seed, checkpoint, progress)
+        optics = NominalOptics(geometry, data.train.images.shape[1:], recipe, device, given_rad)
+        has_same_electronics = start and start.geometry.electronics_shapes == geometry.electronics_shapes
+        electronics = start.electronics if start and has_same_electronics else None
+        fitted = fit(optics, data.train, recipe, seed, checkpoint, progress, electronics)
         progress(finishing, 0, 2)
-        wrapped_rad = wrap_where_smoother(fitted.phase_rad, recipe.neighbours)
-        phase_rad = two_pi_step(wrapped_rad, recipe.two_pi, recipe.neighbours, seed)
+        wrapped_rad, phase_rad = _finished(fitted.phase_rad, geometry, recipe, seed)
+        for layer in {*optics.frozen_layers, *(number - 1 for number in recipe.frozen_layers)}:
+            # To the last bit, since a print is known by its hash.
+            phase_rad[layer] = given_rad.get(layer, fitted.phase_rad[layer])
         progress(finishing, 1, 2)
         origin = TrainedOrigin(
             recipe=recipe.name,
@@ -189,36 +224,92 @@ def trained_mask(
             device=device,
             resumed_at_step=fitted.resumed_at_step,
             roughness_before_two_pi=float(roughness(wrapped_rad)),
+            started_from=start.name if start else None,
         )
-        mask = scored_mask(name, phase_rad, geometry, origin, held_out, device)
+        mask = scored_mask(name, phase_rad, geometry, origin, held_out, device, fitted.electronics)
+        mask = with_flat_accuracy(mask, data.train, device, recipe.class_weights == "balanced")
     progress(finishing, 2, 2)
     yield mask
     checkpoint.unlink(missing_ok=True)
+
+
+def _given_layers(geometry: Geometry, recipe: Recipe, start: Mask | None) -> dict[int, NDArray[np.float32]]:
+    """Returns the phases that layers start from, by their index: another mask's, or a mounted print's."""
+    layers = geometry.phase_shape[0]
+    if max(recipe.frozen_layers, default=0) > layers:
+        raise LabctlError(
+            f"frozen_layers has layer {max(recipe.frozen_layers)}, but there are only {layers}."
+        )
+    given_rad = {}
+    if start is not None:
+        if start.phase_rad.shape != geometry.phase_shape:
+            raise LabctlError(
+                f"Mask {start.name} has phases of {start.phase_rad.shape}, and this network needs "
+                f"{geometry.phase_shape}, so it cannot start from them."
+            )
+        given_rad = dict(enumerate(start.phase_rad))
+    frozen = {number - 1 for number in recipe.frozen_layers}
+    for layer, print_name in enumerate(geometry.prints or ()):
+        if print_name not in (None, NEW_PRINT):
+            given_rad[layer] = find_print(str(print_name), geometry.shape)
+            frozen.add(layer)
+    if len(frozen) == layers and not geometry.electronics_shapes:
+        raise LabctlError(
+            "Every layer is frozen or is a mounted print, so nothing is left to train. Add --set head=linear "
+            'to train a head, or train new prints with --set prints, such as ["new", "new"].'
+        )
+    return given_rad
+
+
+def _finished(
+    phase_rad: NDArray[np.float32], geometry: Geometry, recipe: Recipe, seed: int
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Returns trained phases before the 2π step and after it. Outside its opening, a layer is flat."""
+    from labctl.learning.two_pi import two_pi_step, wrap_where_smoother
+
+    phase_rad = phase_rad.copy()
+    for layer, plane in zip(phase_rad, cycle(OpticalSystem.of(geometry).layers), strict=False):
+        margins = [((side - own) // 2,) * 2 for side, own in zip(plane.shape, plane.own_shape, strict=True)]
+        layer[np.pad(np.zeros(plane.own_shape, bool), margins, constant_values=True)] = 0
+    if geometry.levels:
+        # A panel of few levels has no second turn to use.
+        in_one_turn = nearest_level_rad(relief_rad(phase_rad) - math.pi, geometry.levels)
+        return in_one_turn, in_one_turn.copy()
+    wrapped_rad = wrap_where_smoother(phase_rad, recipe.neighbours)
+    smoothed_rad = two_pi_step(wrapped_rad, recipe.two_pi, recipe.neighbours, seed).copy()
+    # A whole turn more of a print would absorb more.
+    smoothed_rad[geometry.printed_layers] = phase_rad[geometry.printed_layers]
+    return wrapped_rad, smoothed_rad
 
 
 def save_network(network: "Network", name: str, dataset: str | Path | Dataset | None = None) -> Mask:
     """Stores a network from a training loop of one's own as a mask, and returns the mask.
 
     Args:
-        network: A `labctl.Network`. A subclass is stored only if its phases and geometry are all of it.
+        network: A `labctl.Network`. A subclass is stored only if its phases, electronics and geometry are
+            all of it.
         name: The name of the new mask.
         dataset: The dataset that it was trained on, whose held-out images it will be measured on.
 
     Raises:
         LabctlError: The name is taken; the dataset has another number of classes; or the network has other
-            parameters or buffers than its phases, or gives other outputs than they do.
+            parameters or buffers than those, or gives other outputs than they do.
     """
-    from labctl.learning.network import storable_phases
+    from labctl.learning.network import storable_parts
 
     require_free_name(name)
     data = as_dataset(DEMO if dataset is None else dataset)
     compared = data.validation.take(data.validation.sample_indices(COMPARED_IMAGES))
-    phase_rad = storable_phases(network, compared.images)
+    phase_rad, electronics = storable_parts(network, compared.images)
     held_out = None
     if dataset is not None:
         require_detectors(data, network.geometry.classes, name)
         held_out = HeldOut.of(data)
-    mask = scored_mask(name, phase_rad, network.geometry, Origin(recipe="own"), held_out)
+    mask = scored_mask(
+        name, phase_rad, network.geometry, Origin(recipe="own"), held_out, electronics=electronics
+    )
+    if held_out:
+        mask = with_flat_accuracy(mask, data.train)
     save_mask(mask)
     return mask
 
@@ -226,7 +317,7 @@ def save_network(network: "Network", name: str, dataset: str | Path | Dataset | 
 def geometry_for(
     classes: int, bench: BenchLike = None, *, image_shape: tuple[int, ...] | None = None, **changes: Any
 ) -> Geometry:
-    """Returns a geometry with one detector for each class.
+    """Returns a geometry whose detectors suit its head and the number of classes.
 
     Args:
         classes: The number of classes.
@@ -235,7 +326,8 @@ def geometry_for(
         image_shape: The (height, width) of the images in pixels. If it is given and `input_shape` is not,
             the images are shown as large as fits without distortion.
         **changes: Fields of `Geometry` to change, such as `shape=(64, 64)` or `distances_m=(0.09, 0.09)`.
-            The detectors are scaled to the shape unless they are given.
+            The detectors are scaled to the shape unless they are given. A phase-encoded image is resized
+            to the nearest pixel unless `resize` is given, which trains far sooner.
 
     Raises:
         LabctlError: The bench cannot be read, or a field is unknown or out of range.
@@ -243,9 +335,17 @@ def geometry_for(
     config = _bench_config(bench)
     base = config.geometry() if config else Geometry()
     # Two detectors that fit almost any plane stand in, until the plane's shape has been checked.
-    placeholders = ((0, 0, 1, 1), (0, 1, 1, 1))
-    shape = base.changed("geometry", **{**changes, "detectors": placeholders}).shape
-    geometry = base.changed("geometry", **{"detectors": default_detectors(shape, classes), **changes})
+    placeholders = {"detectors": ((0, 0, 1, 1), (0, 1, 1, 1)), "head": "max", "class_count": None}
+    shape = base.changed("geometry", **(changes | placeholders)).shape
+    head = changes.get("head", base.head)
+    if head not in HEADS:
+        raise LabctlError(f"No head is called {head!r}.{did_you_mean(str(head), HEADS)}")
+    defaults: dict[str, Any] = {"detectors": default_detectors(shape, classes, head)}
+    if HEADS[head].detectors_a_class is None:
+        defaults["class_count"] = classes
+    if changes.get("input_encoding") == "phase":
+        defaults["resize"] = "nearest"
+    geometry = base.changed("geometry", **(defaults | changes))
     if image_shape is None:
         return geometry
     return _without_distortion(geometry, image_shape)
@@ -262,31 +362,9 @@ def _without_distortion(geometry: Geometry, image_shape: tuple[int, ...]) -> Geo
     if geometry.input_shape is not None:
         return geometry
     height, width = image_shape
-    scale = min(geometry.shape[0] / height, geometry.shape[1] / width)
+    plane = OpticalSystem.of(geometry).input.own_shape
+    scale = min(plane[0] / height, plane[1] / width)
     input_shape = (max(1, round(height * scale)), max(1, round(width * scale)))
-    if input_shape == geometry.shape:
+    if input_shape == plane:
         return geometry
     return geometry.changed(input_shape=input_shape)
-
-
-def scored_mask(
-    name: str,
-    phase_rad: NDArray[np.float32],
-    geometry: Geometry,
-    origin: Origin,
-    held_out: HeldOut | None,
-    device: str = "cpu",
-) -> Mask:
-    """Returns a Mask of these fields, with the exact model's readings of its held-out images, if it has any.
-
-    `phase_rad` is (layers, rows, columns), and `device` is the torch device that computes the readings.
-    """
-    mask = Mask(name, phase_rad, geometry, origin, held_out)
-    if held_out:
-        from labctl.learning.scoring import read_detectors
-
-        images = np.concatenate([held_out.validation.images, held_out.test.images])
-        readings = read_detectors(mask.phase_rad, geometry, images, device)
-        mask.readings["validation"] = readings[: len(held_out.validation)]
-        mask.readings["test"] = readings[len(held_out.validation) :]
-    return mask

@@ -71,7 +71,9 @@ def _parent_readings(mask: Mask, sample: Sample) -> Readings | None:
 
     from labctl.learning.scoring import read_detectors
 
-    return read_detectors(parent.phase_rad, parent.geometry, sample.split.images)
+    return read_detectors(
+        parent.phase_rad, parent.geometry, sample.split.images, electronics=parent.electronics
+    )
 
 
 def _trained_ancestor(mask: Mask) -> Mask | None:

@@ -32,7 +32,7 @@ def mask_facts(
     """
     labels = sample.split.labels
     origin = mask.origin.document()
-    sim_accuracy = mask.geometry.head.accuracy(sample.sim_readings, labels)
+    sim_accuracy = mask.head.accuracy(sample.sim_readings, labels)
     return {
         "two_pi_jumps": jump_share(displayed_rad),
         "margin": decision_margin(sample.sim_readings, labels),

@@ -28,6 +28,22 @@ GEOMETRY_SETTINGS = {
     "readout": "intensity or amplitude",
     "sampling": "band-limited is free space; the others reproduce other simulators",
     "padding": "Zeros on each side, for those other samplings",
+    "lenses": "Each as {after_layer=1, distance_m=0.1, focal_length_m=0.1}; layer 0 is the input",
+    "irises": "Each as {after_layer=1, distance_m=0.1, diameter_m=0.002}, or with sides_m",
+    "plane_pitches_m": "The pitch of the input, each layer and the output, where they differ",
+    "plane_shapes": "Rows and columns of the input and each layer, where they differ",
+    "incidence_deg": "The tilt of the input and each layer, along its rows and its columns",
+    "carrier_periods_m": "Each layer's carrier grating, along its rows and its columns",
+    "head": "max, differential or linear",
+    "class_count": "The classes of a linear head; by default the dataset's",
+    "passes": "How many times the table is used, with the camera's frame as the next input",
+    "input_encoding": "Whether pixels set the light's amplitude or its phase",
+    "input_phase_rad": "The phase of a white pixel",
+    "input_exponent": "Pixel values are raised to this power",
+    "input_offset": "Rows and columns from the centre to the image",
+    "levels": "Train for this many phases; --bench takes it from a panel of up to 4 bits",
+    "prints": 'For each layer: "slm", "new" to train a print, or the hash of one that is mounted',
+    "absorption_per_rad": "A print's extinction coefficient over its refractive index less 1",
 }
 
 
@@ -46,6 +62,7 @@ def train(
         ),
     ] = None,
     settings: Annotated[Path | None, typer.Option(help="A TOML file of such settings.")] = None,
+    start_from: Annotated[str | None, typer.Option(help="A mask whose phases to start from.")] = None,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
     json: JsonOption = False,
 ) -> None:
@@ -75,7 +92,14 @@ def train(
         print(note, file=sys.stderr)
     with progress_bar() as progress:
         result = training.train(
-            data, chosen, name=name, seed=seed, geometry=geometry, device=device, progress=progress
+            data,
+            chosen,
+            name=name,
+            seed=seed,
+            geometry=geometry,
+            start_from=start_from,
+            device=device,
+            progress=progress,
         )
     if config is not None:
         result = replace(result, bench=config.name)

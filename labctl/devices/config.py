@@ -20,18 +20,34 @@ from pydantic import (
 )
 
 from labctl.devices.address import Endpoint
+from labctl.devices.beam_path import IrisConfig, LensConfig, MaterialConfig, OutputConfig
 from labctl.devices.names import Claim, claim_name, state_folder
 from labctl.errors import did_you_mean
-from labctl.optics.geometry import MAX_LAYERS, Box, Geometry, Side, default_detectors
-from labctl.settings import Settings
+from labctl.optics.geometry import MAX_LAYERS, Box, Geometry, Incidence, Side, default_detectors
+from labctl.optics.parts import MAX_PARTS
+from labctl.optics.printing import NEW_PRINT
+from labctl.settings import GrownSettings, Settings
 from labctl.shell import labctl_command
 
 MAX_PANEL_SIDE = 8192
 MAX_TIMEOUT_S = 3600
+MOST_BITS_OF_FEW_LEVELS = 4
 INSTRUMENTS = ("shutter", "laser", "camera", "stage", "meter")
 # The keys of a bench, and of its camera and panels, that a calibration rests on.
 OPTICS_KEYS = {"wavelength_nm", "neurons", "neuron_pitch_um", "distances_mm", "input", "layers"}
-DEVICE_KEYS = {"driver", "options", "shape_px", "pitch_um", "bits", "two_pi_level", "phase_sign"}
+OPTICS_KEYS |= {"lenses", "irises", "output", "material"}
+DEVICE_KEYS = {
+    "driver",
+    "options",
+    "shape_px",
+    "pitch_um",
+    "bits",
+    "two_pi_level",
+    "phase_sign",
+    "carrier_period_px",
+}
+# On a simulated bench, `fixed` may have this in place of a hash: each mask is printed as it is deployed.
+ANY_PRINT = "any"
 
 
 def _check_name(name: str) -> str:
@@ -64,8 +80,10 @@ class DeviceConfig(Endpoint):
     timeout_s: Timeout = 10
 
 
-class SlmConfig(DeviceConfig):
+class SlmConfig(DeviceConfig, GrownSettings):
     """One `[slms.NAME]` table: a phase or amplitude panel, or a DMD. Pairs are rows, then columns."""
+
+    LATER_KEYS = ("carrier_period_px",)
 
     shape_px: tuple[PanelSide, PanelSide]
     pitch_um: PositiveFloat
@@ -81,11 +99,26 @@ class SlmConfig(DeviceConfig):
     flatness_image: str | None = None
     # The value in the flatness file that means one wave. None takes it from the file's format.
     flatness_two_pi_level: PositiveFloat | None = None
+    # A blazed grating under every pattern: its period down the panel and across it, or 0 for none. The beam's
+    # axis follows its first order, so the unmodulated light leaves that axis.
+    carrier_period_px: tuple[float, float] = (0, 0)
+
+    @field_validator("carrier_period_px")
+    @classmethod
+    def _check_carrier(cls, periods_px: tuple[float, float]) -> tuple[float, float]:
+        if any(0 < abs(period_px) < 3 for period_px in periods_px):
+            raise ValueError("a blazed grating needs at least 3 pixels a period")
+        return periods_px
 
     @property
     def top_level(self) -> int:
         """The highest grey level that the panel takes."""
         return (1 << self.bits) - 1
+
+    @property
+    def has_few_levels(self) -> bool:
+        """Whether rounding to its levels costs so much that masks are trained for them."""
+        return self.bits <= MOST_BITS_OF_FEW_LEVELS
 
 
 class Registration(Settings):
@@ -120,7 +153,17 @@ class StageConfig(DeviceConfig):
     timeout_s: Timeout = 120
 
 
-class Region(Settings):
+class PlaneConfig(GrownSettings):
+    """What the input and any layer may state: neurons of its own, and a tilt against the beam."""
+
+    LATER_KEYS = ("neurons", "neuron_pitch_um", "incidence_deg")
+
+    neurons: tuple[Side, Side] | None = None
+    neuron_pitch_um: PositiveFloat | None = None
+    incidence_deg: tuple[Incidence, Incidence] = (0, 0)
+
+
+class Region(PlaneConfig):
     """Where a plane lies on a panel. With no corner given it is centred."""
 
     slm: str
@@ -140,10 +183,15 @@ class InputRegion(Region):
     level_sets: Literal["intensity", "amplitude"] = "intensity"
 
 
-class FixedLayer(Settings):
+class FixedLayer(PlaneConfig):
     """A printed mask, named by the hash of its phases."""
 
-    fixed: str
+    fixed: str = Field(min_length=1)
+
+    @property
+    def takes_any_print(self) -> bool:
+        """Whether it is an empty holder on a simulated bench."""
+        return self.fixed.lower() == ANY_PRINT
 
 
 def _one_kind_of_layer(layer: Any) -> Any:
@@ -163,8 +211,10 @@ class ServiceConfig(Endpoint):
     timeout_s: float = Field(5, ge=0.2, le=MAX_TIMEOUT_S)
 
 
-class BenchConfig(Settings):
+class BenchConfig(GrownSettings):
     """A whole bench file, checked. `load_bench` reads one, and docs/bench-file.md describes every key."""
+
+    LATER_KEYS = ("lenses", "irises", "output", "material")
 
     version: Literal[1] = 1
     name: Name
@@ -175,6 +225,10 @@ class BenchConfig(Settings):
     slms: dict[Name, SlmConfig] = Field(max_length=MAX_LAYERS + 1)
     input: InputRegion
     layers: tuple[Layer, ...] = Field(min_length=1, max_length=MAX_LAYERS)
+    lenses: tuple[LensConfig, ...] = Field((), max_length=MAX_PARTS)
+    irises: tuple[IrisConfig, ...] = Field((), max_length=MAX_PARTS)
+    output: OutputConfig | None = None
+    material: MaterialConfig | None = None
     camera: CameraConfig
     shutter: DeviceConfig | None = None
     laser: LaserConfig | None = None
@@ -208,6 +262,11 @@ class BenchConfig(Settings):
                     f"the planes at {tuple(self.box(first))} and {tuple(self.box(second))} overlap on "
                     f"{first.slm!r}. Give each its own top_px and left_px."
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _check_beam_path(self) -> Self:
+        _check_beam_path(self)
         return self
 
     @model_validator(mode="after")
@@ -317,14 +376,22 @@ class BenchConfig(Settings):
         """Returns the parts of the panels that are in the beam. `panel_planes` has their numbers."""
         return list(self.panel_planes.values())
 
+    def neurons_of(self, plane: PlaneConfig) -> tuple[int, int]:
+        """Returns the rows and columns of a plane's own neurons, which lie in the middle of `neurons`."""
+        return plane.neurons or self.neurons
+
+    def pitch_um_of(self, plane: PlaneConfig | OutputConfig | None) -> float:
+        """Returns the width of a plane's neurons, in µm. Give `output` for the output plane's."""
+        return (plane.neuron_pitch_um if plane else None) or self.neuron_pitch_um
+
     def pixels_per_neuron(self, region: Region) -> float:
         """Returns how many panel pixels one neuron of a plane spans. It need not be a whole number."""
-        return self.neuron_pitch_um / self.slms[region.slm].pitch_um / region.magnification
+        return self.pitch_um_of(region) / self.slms[region.slm].pitch_um / region.magnification
 
     def box(self, region: Region) -> Box:
         """Returns the panel pixels that a plane covers."""
         rows, columns = self.slms[region.slm].shape_px
-        height, width = (round(count * self.pixels_per_neuron(region)) for count in self.neurons)
+        height, width = (round(count * self.pixels_per_neuron(region)) for count in self.neurons_of(region))
         top = (rows - height) // 2 if region.top_px is None else region.top_px
         left = (columns - width) // 2 if region.left_px is None else region.left_px
         return Box(top, left, height, width)
@@ -337,5 +404,67 @@ class BenchConfig(Settings):
             "shape": self.neurons,
             "distances_m": [distance / 1e3 for distance in self.distances_mm],
             "detectors": default_detectors(self.neurons, classes),
+            "lenses": [lens.in_metres() for lens in self.lenses],
+            "irises": [iris.in_metres() for iris in self.irises],
+            "absorption_per_rad": self.material.absorption_per_rad if self.material else 0,
         }
-        return Geometry.parse(values, f"bench {self.name}")
+        return Geometry.parse(values | self._of_planes() | self._of_layers(), f"bench {self.name}")
+
+    def _of_planes(self) -> dict[str, Any]:
+        """Returns the keys of `Geometry` that say how the planes differ, where they do."""
+        values: dict[str, Any] = {}
+        pitches_um = [self.pitch_um_of(plane) for plane in (*self.planes, self.output)]
+        if set(pitches_um) != {self.neuron_pitch_um}:
+            values["plane_pitches_m"] = [pitch_um / 1e6 for pitch_um in pitches_um]
+        if any(self.neurons_of(plane) != self.neurons for plane in self.planes):
+            values["plane_shapes"] = [self.neurons_of(plane) for plane in self.planes]
+        if any(any(plane.incidence_deg) for plane in self.planes):
+            values["incidence_deg"] = [plane.incidence_deg for plane in self.planes]
+        return values
+
+    def _of_layers(self) -> dict[str, Any]:
+        """Returns the keys of `Geometry` for the layers' prints, carriers and levels, where there are any."""
+        prints = []
+        periods_m = []
+        levels = []
+        for layer in self.layers:
+            if isinstance(layer, FixedLayer):
+                prints.append(NEW_PRINT if layer.takes_any_print else layer.fixed.lower())
+                periods_m.append([0.0, 0.0])
+                continue
+            slm = self.slms[layer.slm]
+            prints.append(None)
+            periods_m.append(
+                [period * slm.pitch_um * layer.magnification / 1e6 for period in slm.carrier_period_px]
+            )
+            if slm.has_few_levels:
+                levels.append(max(2, round(slm.two_pi_level or slm.top_level + 1)))
+        return {
+            "prints": prints if any(prints) else None,
+            "carrier_periods_m": periods_m if any(map(any, periods_m)) else None,
+            "levels": min(levels, default=None),
+        }
+
+
+def _check_beam_path(config: BenchConfig) -> None:
+    """Raises ValueError for a part that is out of place, or for parts that do not go together."""
+    for part in (*config.lenses, *config.irises):
+        kind = "a lens" if isinstance(part, LensConfig) else "an iris"
+        if part.after_layer > len(config.layers):
+            raise ValueError(f"{kind} is after layer {part.after_layer}, but there are {len(config.layers)}")
+        hop_mm = config.distances_mm[part.after_layer]
+        if part.distance_mm > hop_mm:
+            raise ValueError(f"{kind} has distance_mm = {part.distance_mm:g}, in a hop of only {hop_mm:g} mm")
+    if any(config.slms[config.input.slm].carrier_period_px):
+        raise ValueError(f"{config.input.slm} shows the input, so it cannot have a carrier_period_px")
+    for name, slm in config.slms.items():
+        if any(slm.carrier_period_px) and (slm.two_pi_level or 0) > slm.top_level + 1:
+            raise ValueError(
+                f"the carrier on {name} needs a stroke of 2π, and its two_pi_level is out of reach"
+            )
+    if any(isinstance(layer, FixedLayer) and layer.takes_any_print for layer in config.layers):
+        if not config.simulated or config.service.address:
+            raise ValueError(
+                f'fixed = "{ANY_PRINT}" is for a simulated bench that is served from this workspace. Give the '
+                "hash of the print that is mounted"
+            )

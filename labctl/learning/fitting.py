@@ -18,11 +18,13 @@ from numpy.typing import NDArray
 from labctl.errors import LabctlError, reporting_memory
 from labctl.files import write_file
 from labctl.learning.datasets import Split
+from labctl.learning.electronics import StoredElectronics
 from labctl.learning.recipes import Recipe
 from labctl.learning.trainer import Trainer
 from labctl.learning.training_optics import TrainingOptics
 from labctl.learning.two_pi import cut_grid
 from labctl.optics.fused.compilation import load_kernel
+from labctl.optics.heads import Electronics
 from labctl.optics.panel_bands import load_panel_loops
 from labctl.optics.torch_threads import drawing_panels
 from labctl.progress import Progress
@@ -31,16 +33,18 @@ SECONDS_BETWEEN_CHECKPOINTS = 5
 
 
 @dataclass(frozen=True, eq=False)
-class TrainedPhases:
+class TrainedNetwork:
     """The result of `fit`.
 
     Attributes:
         phase_rad: The phases, (layers, rows, columns).
+        electronics: The head's and the nonlinearity's parameters, by name.
         method: "basis" or "direct".
         resumed_at_step: The steps that a checkpoint already held, or 0.
     """
 
     phase_rad: NDArray[np.float32]
+    electronics: StoredElectronics
     method: str
     resumed_at_step: int
 
@@ -101,8 +105,14 @@ def load_loops(recipe: Recipe, device: str, progress: Progress) -> None:
 
 @reporting_memory("Lower shape, basis_size or batch_size, or close other programs.")
 def fit(
-    optics: TrainingOptics, train: Split, recipe: Recipe, seed: int, checkpoint: Path, progress: Progress
-) -> TrainedPhases:
+    optics: TrainingOptics,
+    train: Split,
+    recipe: Recipe,
+    seed: int,
+    checkpoint: Path,
+    progress: Progress,
+    electronics: Electronics | None = None,
+) -> TrainedNetwork:
     """Trains the phases, going on from a checkpoint if there is one.
 
     Args:
@@ -112,18 +122,18 @@ def fit(
         seed: The seed of the first phases and of every random draw.
         checkpoint: The file to resume from and save to. The caller removes it once the result is stored.
         progress: Is told of each step.
+        electronics: Those to start from. None starts afresh.
 
     Raises:
         LabctlError: The training diverges, memory runs out, or the checkpoint cannot be written.
     """
-    trainer = Trainer(optics, train, recipe, seed)
+    trainer = Trainer(optics, train, recipe, seed, electronics)
     # Without a readable checkpoint the run starts over, and still ends with the same mask.
     with contextlib.suppress(OSError, EOFError, KeyError, RuntimeError, pickle.UnpicklingError):
         trainer.restore(torch.load(checkpoint, map_location="cpu", weights_only=True))
     resumed_at_step = trainer.steps_done
     saved_at = time.monotonic()
-    neurons = optics.path.system.layers[0].shape
-    with drawing_panels(neurons) if recipe.imperfection else contextlib.nullcontext():
+    with drawing_panels(optics.geometry.shape) if recipe.imperfection else contextlib.nullcontext():
         while trainer.steps_done < recipe.steps:
             trainer.step()
             if (
@@ -133,7 +143,7 @@ def fit(
                 _save(trainer, checkpoint)
                 saved_at = time.monotonic()
             progress(f"Training {recipe.name}", trainer.steps_done, recipe.steps)
-    return TrainedPhases(trainer.phase_rad, trainer.batches.method, resumed_at_step)
+    return TrainedNetwork(trainer.phase_rad, trainer.electronics, trainer.batches.method, resumed_at_step)
 
 
 def _save(trainer: Trainer, checkpoint: Path) -> None:

@@ -4,7 +4,9 @@ Nothing here comes from a particular bench. The panel is the one that a twin has
 """
 
 import math
+from dataclasses import replace
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 import torch
@@ -21,8 +23,9 @@ from labctl.optics.panel import (
     legendre_basis,
     sample_positions,
 )
-from labctl.optics.panel_bands import Band
+from labctl.optics.panel_bands import Band, phasor
 from labctl.optics.panel_grids import shifting
+from labctl.optics.system import OpticalSystem
 
 LEVELS = 256
 # Short of ±π, so that a panel whose stroke is a little under 2π can still show every phase.
@@ -34,26 +37,55 @@ SHIFT_PX = 0.48
 GAIN_ERROR = 0.056
 NONLINEARITY_RAD = 0.24
 ABERRATION_RMS_RAD = 0.36
+UNMODULATED_SHARE = 0.06
+PRINT_SHIFT_PX = 1.1
+PRINT_INDEX_ERROR = 0.03
+PRINT_HEIGHT_ERROR_RAD = 0.2
 # It covers tilt, and the defocus of a wrong distance.
 ABERRATION_ORDER = 4
 # Crosstalk is followed until this share of it is left.
 CROSSTALK_TAIL = 1e-6
 
 
-def imperfect_transmission(phase_rad: Tensor, strength: float, rng: np.random.Generator) -> Tensor:
+def imperfect_transmission(
+    phase_rad: Tensor, system: OpticalSystem, strength: float, rng: np.random.Generator
+) -> Tensor:
     """Returns the complex (layers, rows, columns) transmission of masks on one random table.
 
     Args:
         phase_rad: The masks' (layers, rows, columns) phases, within ±π.
+        system: Says which layers are printed, and which lose their unmodulated light.
         strength: Scales every fault. It must be above 0.
         rng: Draws the table.
     """
+    # Through free space the unmodulated light stays spread out. A lens gathers it onto a few detectors.
+    has_lens = any(hop.ray_matrix[1, 0] for hop in system.hops)
     layers = []
-    for phase in phase_rad:
+    for phase, plane in zip(phase_rad, cycle(system.layers), strict=False):
+        if plane.print_name:
+            layers.append(_random_print(phase, strength, rng))
+            continue
         shown = _through_response(phase, strength, rng)
         panel = _random_panel((phase.shape[0], phase.shape[1]), strength, rng, phase.device)
+        if has_lens and not any(plane.carrier_periods_m):
+            field = math.sqrt(strength * rng.uniform(0, UNMODULATED_SHARE)) * np.exp(
+                1j * rng.uniform(0, math.tau)
+            )
+            panel = replace(
+                panel, unmodulated=torch.tensor(field, dtype=torch.complex64, device=phase.device)
+            )
         layers.append(panel.transmission(functional.pad(shown[None], (1, 1, 1, 1))))
     return torch.stack(layers)
+
+
+def _random_print(phase: Tensor, strength: float, rng: np.random.Generator) -> Tensor:
+    """A print has sharp edges, but wrong heights, and it is mounted by hand."""
+    shape = (phase.shape[0], phase.shape[1])
+    gain = 1 + strength * rng.uniform(-PRINT_INDEX_ERROR, PRINT_INDEX_ERROR)
+    printed = gain * phase + phase.new_tensor(strength * rng.normal(0, PRINT_HEIGHT_ERROR_RAD, shape))
+    drawn = phasor(printed).repeat_interleave(DRAWN_SAMPLES, 0).repeat_interleave(DRAWN_SAMPLES, 1)
+    shifts_px = (strength * rng.uniform(-PRINT_SHIFT_PX, PRINT_SHIFT_PX, 2)).tolist()
+    return shifting(shape, shifts_px, phase.device)(drawn[None])[0]
 
 
 def _through_response(phase: Tensor, strength: float, rng: np.random.Generator) -> Tensor:

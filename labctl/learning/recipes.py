@@ -2,11 +2,12 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from labctl.errors import LabctlError, did_you_mean
 from labctl.settings import Settings
 
+ClassWeights = Literal["none", "balanced"]
 LossName = Literal["cross-entropy", "softmax-mse"]
 SparsityPattern = Literal["none", "block", "unstructured", "bank-balanced", "block-circulant"]
 TwoPiMethod = Literal["min-cut", "gumbel", "none"]
@@ -27,6 +28,15 @@ class Recipe(Settings):
     batch_size: PositiveInt | None = None
     # Random shifts, turns and stretches of the training images, as a fraction of half their size.
     distortion: float = Field(0, ge=0, le=0.5)
+    # Smooth random bending of the training images, in the same unit.
+    warp: float = Field(0, ge=0, le=0.5)
+    # Noise on each training image's field, as a multiple of that field's rms.
+    input_noise: float = Field(0, ge=0, le=3)
+    # Noise on every reading, as a share of it.
+    reading_noise: float = Field(0, ge=0, le=0.3)
+    class_weights: ClassWeights = "none"
+    # These layers, counted from 1 through all the passes, keep the phases that they start with.
+    frozen_layers: tuple[PositiveInt, ...] = ()
     # Penalties are per pixel, so a weight means the same at any mask size.
     roughness_weight: NonNegativeFloat = 0
     # In radians a pixel. The weight rises as far as it must to end below this.
@@ -40,6 +50,11 @@ class Recipe(Settings):
     # Scales the random faults of a table that training sees. Above zero, the phase stays inside one turn.
     imperfection: float = Field(0, ge=0, le=3)
     two_pi: TwoPiMethod = "min-cut"
+
+    @field_validator("frozen_layers", mode="before")
+    @classmethod
+    def _allow_one_layer(cls, layers: Any) -> Any:
+        return (layers,) if isinstance(layers, int) else layers
 
     @model_validator(mode="after")
     def _check_limit(self) -> Self:

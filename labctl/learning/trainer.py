@@ -14,14 +14,22 @@ from labctl.learning.adam import Adam
 from labctl.learning.batches import choose_batches
 from labctl.learning.blocks import block_variance
 from labctl.learning.datasets import Split
+from labctl.learning.electronics import StoredElectronics, first_electronics, label_weights
 from labctl.learning.losses import cross_entropy, dimness, softmax_mse
 from labctl.learning.recipes import Recipe
 from labctl.learning.roughness import roughness
 from labctl.learning.sparsity import SurrogateLagrangian
 from labctl.learning.training_optics import TrainingOptics
+from labctl.optics.heads import Electronics, head_with
 
 LOSSES = {"cross-entropy": cross_entropy, "softmax-mse": softmax_mse}
 FIRST_TEMPERATURE = 6
+# A linear head's own weights set how sharp it is.
+FIRST_TEMPERATURE_OF_LINEAR_HEAD = 2
+# The electronics' learning rate, as a share of the phases'.
+ELECTRONICS_RATE_SHARE = 0.1
+# Over this part of the training, ever more pixels are held at the nearest level, where there are few.
+SNAPPING = (0.25, 0.95)
 TEMPERATURE_LEARNING_RATE = 0.05
 ADAM_BETAS = (0.8, 0.95)
 ADAM_EPSILON = 1e-12
@@ -42,16 +50,27 @@ ExtraLoss = Callable[[Tensor, Tensor], Tensor]
 
 
 class Trainer:
-    """Adam on the phases of one network.
+    """Adam on the phases and the electronics of one network.
 
     Args:
         optics: The model of the optics to train through.
         train: The training images and their labels.
         recipe: The training's settings.
         seed: The seed of the first phases and of every random draw.
+        electronics: Those to start from. None starts afresh.
+
+    Attributes:
+        live_electronics: The tensors that are being trained, by name.
     """
 
-    def __init__(self, optics: TrainingOptics, train: Split, recipe: Recipe, seed: int = 0) -> None:
+    def __init__(
+        self,
+        optics: TrainingOptics,
+        train: Split,
+        recipe: Recipe,
+        seed: int = 0,
+        electronics: Electronics | None = None,
+    ) -> None:
         self.recipe = recipe
         self.seed = seed
         self.steps_done = 0
@@ -60,15 +79,34 @@ class Trainer:
         self.batches = choose_batches(optics.path, train, recipe, str(phase.device))
         self._sparsity = None if recipe.sparsity == "none" else SurrogateLagrangian(phase, recipe)
         self._phase = phase.requires_grad_()
-        self._log_temperature = phase.new_tensor(math.log(FIRST_TEMPERATURE)).requires_grad_()
+        self._frozen = sorted({*optics.frozen_layers, *(number - 1 for number in recipe.frozen_layers)})
+        self._frozen_rad = phase.detach()[self._frozen]
+        geometry = optics.geometry
+        self.live_electronics = {}
+        for name, values in (electronics or first_electronics(geometry, seed)).items():
+            self.live_electronics[name] = phase.new_tensor(values).requires_grad_()
+        self._head = head_with(geometry.head, self.live_electronics)
+        self._class_weights = None
+        if recipe.class_weights == "balanced":
+            self._class_weights = phase.new_tensor(label_weights(train.labels, geometry.classes))
+        temperature = FIRST_TEMPERATURE_OF_LINEAR_HEAD if self._head.size else FIRST_TEMPERATURE
+        self._log_temperature = phase.new_tensor(math.log(temperature)).requires_grad_()
         self._roughness_weight = recipe.roughness_weight
         self._phase_adam = Adam(self._phase, ADAM_BETAS, ADAM_EPSILON)
         self._temperature_adam = Adam(self._log_temperature, ADAM_BETAS, ADAM_EPSILON)
+        self._electronics_adams = [
+            Adam(each, ADAM_BETAS, ADAM_EPSILON) for each in self.live_electronics.values()
+        ]
 
     @property
     def phase_rad(self) -> NDArray[np.float32]:
         """A copy of the present phases in radians, (layers, rows, columns)."""
         return self._phase.detach().cpu().numpy().copy()
+
+    @property
+    def electronics(self) -> StoredElectronics:
+        """A copy of the present electronics."""
+        return {name: values.numpy(force=True).copy() for name, values in self.live_electronics.items()}
 
     def step(self, correction: ExtraLoss | None = None) -> None:
         """Takes one step, with the term that `correction` returns added to its loss.
@@ -82,7 +120,7 @@ class Trainer:
         # Seeded by the step, so that a resumed run draws what an unbroken one would.
         rng = np.random.default_rng([self.seed, 1, self.steps_done])
         transmission = self._optics.transmission(phase, progress, rng)
-        readings, labels = self.batches.read(transmission, progress, rng)
+        readings, labels = self.batches.read(transmission, self.live_electronics, progress, rng)
         loss = self.task_loss(readings, labels) + self._penalties(progress, rate_share)
         if correction:
             loss = loss + correction(phase, transmission)
@@ -91,10 +129,24 @@ class Trainer:
         self._require_sound_step(loss)
         self._phase_adam.step(self.recipe.learning_rate * rate_share)
         self._temperature_adam.step(TEMPERATURE_LEARNING_RATE)
+        for adam in self._electronics_adams:
+            adam.step(ELECTRONICS_RATE_SHARE * self.recipe.learning_rate * rate_share)
         self.steps_done += 1
         self._optics.constrain(phase.detach())
         if self._sparsity:
             self._sparsity.after_step(phase, loss.item(), self.steps_done)
+        self._snap_to_levels(phase.detach())
+        if self._frozen:
+            phase.detach()[self._frozen] = self._frozen_rad
+
+    def _snap_to_levels(self, phase: Tensor) -> None:
+        """Puts the pixels that are nearest to a level on it. The others make up for them while they can."""
+        start, end = SNAPPING
+        share = (self.steps_done / self.recipe.steps - start) / (end - start)
+        nearest = self._optics.nearest_levels(phase) if share > 0 else None
+        if nearest is not None:
+            distances = (nearest - phase).abs()
+            phase.copy_(torch.where(distances <= share * distances.max(), nearest, phase))
 
     def _require_sound_step(self, loss: Tensor) -> None:
         recipe = self.recipe
@@ -114,9 +166,11 @@ class Trainer:
         raise LabctlError(f"Training diverged at step {self.steps_done + 1}, with {cause}.")
 
     def task_loss(self, readings: Tensor, labels: Tensor) -> Tensor:
-        """Returns the loss without the mask's penalties, for `readings`, (images, classes), and `labels`."""
-        loss = LOSSES[self.recipe.loss](readings, labels, self._log_temperature.exp())
-        return loss + self.recipe.efficiency_weight * dimness(readings, labels)
+        """Returns the loss without the mask's penalties, for `readings`, (images, detectors), and `labels`."""
+        losses = LOSSES[self.recipe.loss](self._head, readings, labels, self._log_temperature.exp())
+        if self._class_weights is not None:
+            losses = losses * self._class_weights[labels]
+        return losses.mean() + self.recipe.efficiency_weight * dimness(self._head, readings, labels)
 
     def _penalties(self, progress: float, rate_share: float) -> Tensor | float:
         recipe = self.recipe
@@ -141,6 +195,7 @@ class Trainer:
             "steps_done": self.steps_done,
             "phase_adam": self._phase_adam.state(),
             "temperature_adam": self._temperature_adam.state(),
+            "electronics_adams": [adam.state() for adam in self._electronics_adams],
             "roughness_weight": self._roughness_weight,
             "sparsity": self._sparsity and self._sparsity.state_dict(),
         }
@@ -151,6 +206,8 @@ class Trainer:
         Raises:
             KeyError: Another version of labctl saved the state. Nothing has then been changed.
         """
+        for adam, own in zip(self._electronics_adams, state["electronics_adams"], strict=True):
+            adam.restore(own)
         self._phase_adam.restore(state["phase_adam"])
         self._temperature_adam.restore(state["temperature_adam"])
         self.steps_done = state["steps_done"]

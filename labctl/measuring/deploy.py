@@ -11,6 +11,7 @@ from labctl.devices.levels import blank_panels
 from labctl.errors import LabctlError
 from labctl.learning.recipes import RECIPES
 from labctl.optics.comparison import differences, free_space_error
+from labctl.optics.printing import NEW_PRINT
 from labctl.optics.system import OpticalSystem
 from labctl.shell import labctl_command
 from labctl.store.catalogue import free_name
@@ -33,10 +34,19 @@ def require_fit(mask: Mask, config: BenchConfig) -> None:
             f"Mask {mask.name} does not fit bench {config.name}: {'; '.join(found)}. "
             f"Train one that does: {_train_command(mask, config)}"
         )
+    if mask.geometry.passes > 1 and config.has_print:
+        raise LabctlError(
+            f"Mask {mask.name} has passes, which the printed layer of bench {config.name} rules out."
+        )
+    if mask.geometry.input_encoding == "phase" and config.input.kind != "phase":
+        raise LabctlError(
+            f"Mask {mask.name} has input_encoding=phase, and the input of bench {config.name} is of the kind "
+            f'"{config.input.kind}", which cannot show a phase. Train one that fits: {_train_command(mask, config)}'
+        )
     for index, layer in enumerate(of_bench.layers):
-        if layer.print_hash not in (None, mask.layer_hash(index)):
+        if layer.print_name not in (None, NEW_PRINT, mask.layer_hash(index)):
             raise LabctlError(
-                f"Layer {index + 1} of bench {config.name} is the printed mask {layer.print_hash}, but that "
+                f"Layer {index + 1} of bench {config.name} is the printed mask {layer.print_name}, but that "
                 f"layer of {mask.name} is {mask.layer_hash(index)}. Use the mask that was printed, or mount "
                 "a print of this one and put its hash in the bench file."
             )

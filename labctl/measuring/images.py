@@ -111,7 +111,7 @@ def draw_sample(
     if candidates.readings is None:
         from labctl.learning.scoring import read_detectors
 
-        readings = read_detectors(mask.phase_rad, mask.geometry, chosen.images)
+        readings = read_detectors(mask.phase_rad, mask.geometry, chosen.images, electronics=mask.electronics)
     else:
         readings = candidates.readings[indices]
     return Sample(

@@ -94,7 +94,7 @@ def measure_sample(
         shown = show_on_proved_table(photometer, layers, mask.name, options.inspect_proof)
         status = bench.status()
         batches = _batches_to_go_on_from(options.store, photometer)
-        while not _is_enough(batches, mask.geometry.head, sample, options.interval_width):
+        while not _is_enough(batches, mask.head, sample, options.interval_width):
             done = sum(len(batch.readout.exposures_s) for batch in batches)
             advance(done)
             if batches:

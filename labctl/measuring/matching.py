@@ -35,12 +35,12 @@ class Matched:
     tested: NDArray[np.bool_]
 
 
-def require_detectors(data: Dataset, detectors: int, mask_name: str) -> None:
-    """Raises LabctlError unless `data` has one class for each of a mask's `detectors`."""
-    if len(data.class_names) != detectors:
+def require_detectors(data: Dataset, classes: int, mask_name: str) -> None:
+    """Raises LabctlError unless `data` has as many classes as a mask has detectors for."""
+    if len(data.class_names) != classes:
         raise LabctlError(
             f"Dataset {data.name} has {len(data.class_names)} classes, but mask {mask_name} has "
-            f"{detectors} detectors."
+            f"detectors for {classes}."
         )
 
 

@@ -14,7 +14,7 @@ from labctl.acquire.references import Reading
 from labctl.devices.control import BenchControl, Frame, Pattern, Timing
 from labctl.errors import LabctlError
 from labctl.measuring.detectors import DetectorMap
-from labctl.optics.encoding import amplitude_on
+from labctl.optics.encoding import values_on
 from labctl.optics.geometry import Geometry
 from labctl.optics.system import OpticalSystem
 
@@ -137,7 +137,7 @@ class Photometer:
     def _patterns(self, images: NDArray[np.uint8]) -> Iterator[Pattern]:
         step = max(1, NEURONS_RESIZED_AT_ONCE // math.prod(self._system.input.shape))
         for start in range(0, len(images), step):
-            amplitudes = amplitude_on(self._system.input, images[start : start + step])
+            amplitudes = values_on(self._system.input, images[start : start + step])
             yield from map(self.corrections.input_pattern, amplitudes)
 
 

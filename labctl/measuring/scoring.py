@@ -44,13 +44,11 @@ def scored(
         raise ValueError(f"Mask {mask.name} is adapted, so its sample must come from model_sample.")
     labels = sample.split.labels
     readout = run.readout
-    head = mask.geometry.head
+    head = mask.head
     sim_right = head.is_right(sample.sim_readings, labels)
     bench_right = head.is_right(readout.counts_per_s, labels)
     sim_accuracy = float(sim_right.mean())
     bench_accuracy = float(bench_right.mean())
-    efficiency, sim_contrast = _light_on_right_detector(sample.sim_readings, labels)
-    signal, bench_contrast = _light_on_right_detector(readout.counts_per_s, labels)
     return Measurement(
         taken_at=run.taken_at,
         mask=mask.name,
@@ -69,15 +67,15 @@ def scored(
         bench_accuracy=bench_accuracy,
         gap=sim_accuracy - bench_accuracy,
         gap_interval=paired_interval(sim_right, bench_right),
-        parent_accuracy=_parent_accuracy(head, sample),
+        parent_accuracy=_parent_accuracy(mask.parent_head, sample),
         sim_balanced_accuracy=head.balanced_accuracy(sample.sim_readings, labels),
         bench_balanced_accuracy=head.balanced_accuracy(readout.counts_per_s, labels),
         roughness=float(roughness(mask.phase_rad)),
         displayed_roughness=float(roughness(displayed_rad)),
-        efficiency=efficiency,
-        sim_contrast=sim_contrast,
-        bench_contrast=bench_contrast,
-        bench_signal_counts_per_s=signal,
+        efficiency=float(head.signal(sample.sim_readings, labels).mean()),
+        sim_contrast=head.contrast(sample.sim_readings, labels),
+        bench_contrast=head.contrast(readout.counts_per_s, labels),
+        bench_signal_counts_per_s=float(head.signal(readout.counts_per_s, labels).mean()),
         exposure_s=run.exposure_s,
         retaken_images=readout.retaken,
         dark_images=readout.dark,
@@ -90,6 +88,9 @@ def scored(
             **status.model_dump(mode="json", include={"identities", "shown", "saturation_level"}),
             "geometry": mask.geometry.model_dump(mode="json"),
             "head": head.name,
+            "head_parameters": {name: values.tolist() for name, values in head.parameters.items()},
+            "head_size": mask.electronics_size,
+            "flat_accuracy": mask.flat_accuracy,
             "origin": mask.origin.document(),
             "twin_calibration": twin_calibration,
             "images_sha256": sample.content_hash,
@@ -117,11 +118,3 @@ def _parent_accuracy(head: Head, sample: Sample) -> float | None:
     labels = sample.split.labels
     # A run that stops early is scored on its first images.
     return head.accuracy(sample.parent_readings[: len(labels)], labels)
-
-
-def _light_on_right_detector(readings: NDArray[np.float32], labels: NDArray[np.int64]) -> tuple[float, float]:
-    """Its mean reading, and its mean share of the light on all detectors."""
-    right = np.arange(len(labels)), labels
-    # Noise can take a reading below the dark level, and a blank image has no light to share.
-    lit = np.maximum(readings, np.finfo(np.float32).tiny)
-    return float(readings[right].mean()), float((lit[right] / lit.sum(axis=1)).mean())

@@ -7,12 +7,17 @@ import math
 
 from labctl.errors import LabctlError
 from labctl.optics.geometry import Geometry
+from labctl.optics.system import OpticalSystem
 
 # A hop that carries fewer separate spots than 2 x 2 has lost the image.
 MIN_SPOTS = 4
 # The masks must be able to move light by half a detector, or by this share of the plane if that is less.
 MIN_REACH_SHARE = 0.05
 LONGEST_SUGGESTED_M = 1000
+# Lenses, irises and changes of pitch are modelled paraxially, up to this angle.
+MAX_PARAXIAL_RAD = 0.1
+# A plane's neurons may be too coarse for this share of the rays that could reach it.
+MAX_SHARE_TOO_STEEP = 0.15
 
 
 def require_working_geometry(geometry: Geometry) -> None:
@@ -23,7 +28,10 @@ def require_working_geometry(geometry: Geometry) -> None:
 
 
 def why_geometry_cannot_work(geometry: Geometry) -> str | None:
-    """Returns sentences that say why the hops are too long or too short, or None if they are neither."""
+    """Returns sentences that say why the hops cannot work or cannot be modelled, or None if they can."""
+    system = OpticalSystem.of(geometry)
+    if any(system.paraxial_hops()) or geometry.lenses:
+        return _why_not_paraxial(system) or _why_nothing_is_steered(system)
     cause = _why_too_long(geometry) or _why_too_short(geometry)
     if cause is None:
         return None
@@ -36,6 +44,38 @@ def why_geometry_cannot_work(geometry: Geometry) -> str | None:
         f"With neurons of {geometry.pitch_m:g} m and a wavelength of {geometry.wavelength_m:g} m, {cause}. "
         f"{advice} Check the units: wavelength_m, pitch_m and distances_m are in metres, and a bench file's "
         "are in nm, µm and mm."
+    )
+
+
+def _why_not_paraxial(system: OpticalSystem) -> str | None:
+    for number, hop in enumerate(system.paraxial_hops()):
+        if hop is None:
+            continue
+        source, target = system.planes[number : number + 2]
+        steepest_rad = max(line.steepest_rad(system.wavelength_m) for line in (*source.lines, *target.lines))
+        if steepest_rad > MAX_PARAXIAL_RAD:
+            return (
+                "Lenses, irises, tilts and planes with their own pitch are modelled at small angles alone. "
+                f"They need neurons of at least {system.wavelength_m / (2 * MAX_PARAXIAL_RAD) * 1e6:.3g} µm "
+                "at this wavelength."
+            )
+        if hop.share_too_steep(target.lines) > MAX_SHARE_TOO_STEEP:
+            name = "the output plane" if target is system.output else f"layer {number + 1}"
+            needed_m = hop.finest_needed_m([line.width_m for line in target.lines])
+            return (
+                f"The light on {name} has finer detail than its neurons of {target.pitch_m * 1e6:g} µm can "
+                f"hold. Give that plane a pitch of at most {needed_m * 1e6:.3g} µm, or put an iris before it."
+            )
+    return None
+
+
+def _why_nothing_is_steered(system: OpticalSystem) -> str | None:
+    for number, layer in enumerate(system.layers, start=1):
+        lever_m = abs(system.ray_matrix(number)[0, 1])
+        if lever_m * layer.lines[0].steepest_rad(system.wavelength_m) >= system.output.pitch_m:
+            return None
+    return (
+        "Every mask is imaged onto the detectors, where its phases change no reading. Move the camera back."
     )
 
 

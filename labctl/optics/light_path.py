@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from labctl.errors import LabctlError
-from labctl.optics.encoding import resize_matrices
+from labctl.optics.binning import binned_power
+from labctl.optics.elements.element import Kernel, parts_of
 from labctl.optics.fused.hops import hop_steps
 from labctl.optics.fused.steps import LineMatrix, PathStep, Screen, selection
 from labctl.optics.fused_light import FusedLight
-from labctl.optics.kernels import FreeSpaceKernel, as_convolution
+from labctl.optics.image_source import ImageSource
+from labctl.optics.kernels import FreeSpaceKernel
 from labctl.optics.propagation import KeptLines
 from labctl.optics.system import OpticalSystem
 from labctl.optics.torch_light import TorchLight
@@ -30,16 +32,15 @@ LARGE_IMAGE_PIXELS = 4096
 class LightPath:
     """Carries (count, height, width) images of one size through a system's masks to its detectors.
 
-    On the processor, in single precision and through free space, the fused kernel does the work. Otherwise
-    torch does.
+    The methods take the images as `source.encode` returns them. On the processor and in single precision,
+    the fused kernel does the work. Otherwise torch does.
 
     Args:
         system: The optics.
         image_shape: The height and width of the images.
         dtype: The complex type to compute in.
         device: The torch device to compute on.
-        resize: For each axis, the real (input plane's side, image's side) matrix that draws an image on the
-            input plane. It should be mostly zeros. None resizes as the system's input says.
+        source: Draws the images on the input plane. None does so as the system's input says.
         beam: The complex (rows, columns) field that lights the input plane. None is uniform. It does not
             count in `input_power`.
 
@@ -57,21 +58,22 @@ class LightPath:
         dtype: torch.dtype = torch.complex64,
         device: torch.device | str = "cpu",
         *,
-        resize: list[NDArray[np.float32]] | None = None,
+        source: ImageSource | None = None,
         beam: NDArray[np.complex64] | None = None,
     ) -> None:
         if not system.is_linear:
             raise LabctlError("The model's light path takes linear optics alone.")
         self.system = system
         self._like = like = torch.empty(0, dtype=dtype, device=device)
-        resize = resize or resize_matrices(system.input, image_shape)
+        self.source = source or ImageSource(system.input, image_shape)
+        resize = self.source.matrices
         can_fuse = like.device.type == "cpu" and dtype == torch.complex64
         grams = [matrix.T @ matrix for matrix in resize]
         self._resize_grams = [like.real.new_tensor(gram) for gram in grams]
         self._sparse_grams = None
-        if can_fuse and math.prod(image_shape) >= LARGE_IMAGE_PIXELS:
+        if can_fuse and math.prod(self.source.pixel_shape) >= LARGE_IMAGE_PIXELS:
             steps = [LineMatrix(axis, grams[axis]) for axis in (0, 1)]
-            self._sparse_grams = FusedLight((image_shape[0], image_shape[1]), steps)
+            self._sparse_grams = FusedLight(self.source.pixel_shape, steps)
 
         # Only the block of rows and columns that cross a detector is computed.
         spans = [[np.arange(span.start, span.stop) for span in box.slices] for box in system.output.detectors]
@@ -89,10 +91,9 @@ class LightPath:
         self._areas_differ = min(map(len, pixels)) < largest
 
         kernels = system.kernels()
-        convolutions = list(filter(None, map(as_convolution, kernels)))
         self._light: Callable[[Tensor, Tensor], Tensor]
-        if can_fuse and len(convolutions) == len(kernels):
-            self._light = _fused_light(convolutions, resize, beam, (rows, columns))
+        if can_fuse and not any(map(_is_dense, kernels)):
+            self._light = _fused_light(kernels, resize, beam, (rows, columns))
             # The first and the last hop skip some of their lines.
             self.cost: float = FUSED_COST * math.prod(system.input.shape) * (len(kernels) - 0.75)
         else:
@@ -120,6 +121,13 @@ class LightPath:
         for some, theirs in zip(torch.split(images, size), torch.split(fields, size), strict=True):
             theirs.copy_(self._on_detectors(self._light(some, transmission)))
         return fields
+
+    def frames(self, transmission: Tensor, images: Tensor, bin_samples: int) -> Tensor:
+        """Returns the (count, rows, columns) power in square bins of `bin_samples` a side.
+
+        They tile the system's one detector. The other arguments are those of `detector_fields`.
+        """
+        return binned_power(self._light(images, transmission), bin_samples)
 
     def input_power(self, images: Tensor) -> Tensor:
         """Returns the power of each of the (count, height, width) images, once it is resized."""
@@ -152,8 +160,13 @@ class LightPath:
         return pixels.gather(1, chosen).view(len(block), *self._detector_pixels.shape)
 
 
+def _is_dense(kernel: Kernel) -> bool:
+    """Returns whether a hop has a part that only whole matrices describe, which torch applies sooner."""
+    return any(isinstance(part, FreeSpaceKernel) and not part.is_convolution for part in parts_of(kernel))
+
+
 def _fused_light(
-    kernels: Sequence[FreeSpaceKernel],
+    kernels: Sequence[Kernel],
     resize: list[NDArray[np.float32]],
     beam: NDArray[np.complex64] | None,
     kept: tuple[KeptLines, KeptLines],
@@ -166,7 +179,7 @@ def _fused_light(
     for kernel in kernels[:-1]:
         steps += [*shared[kernel], Screen()]
     steps += shared[kernels[-1]]
-    steps += [selection(axis, kernels[-1].shape[axis], kept[axis]) for axis in (0, 1)]
+    steps += [selection(axis, len(resize[axis]), kept[axis]) for axis in (0, 1)]
     return FusedLight((resize[0].shape[1], resize[1].shape[1]), steps)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 from typing import Protocol
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from labctl.optics.elements.element import Kernel
+from labctl.optics.elements.element import Kernel, KernelChain, ScreenKernel
 from labctl.optics.kernels import as_convolution
 
 KeptLines = NDArray[np.int64]
@@ -135,6 +136,12 @@ class _Chain:
 
 def propagator(hop: Kernel, like: Tensor, kept: tuple[KeptLines, KeptLines] | None = None) -> LinearMap:
     """Returns a hop's cheapest form for fields of `like`'s type. It gives the rows and columns `kept`."""
+    if isinstance(hop, ScreenKernel):
+        return _Product(like.new_tensor(hop.values))
+    if isinstance(hop, KernelChain) and not hop.separable:
+        # A hop ends with free space, if only of no length, and that can pick out the lines to keep.
+        maps = [propagator(part, like) for part in hop.parts[:-1]]
+        return reduce(_Chain, [*maps, propagator(hop.parts[-1], like, kept)])
     convolution = as_convolution(hop)
     if convolution and not hop.separable:
         block = (torch.from_numpy(kept[0][:, None]), torch.from_numpy(kept[1])) if kept else None

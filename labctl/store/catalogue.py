@@ -12,7 +12,8 @@ from typing import Any
 from labctl.errors import LabctlError, did_you_mean, require_known_format
 from labctl.files import home
 
-FORMAT_VERSION = 1
+# Version 2 added the electronics and the geometry's later keys. Version 1 reads as it is.
+FORMAT_VERSION = 2
 RECORD = "record.json"
 
 # What a listing reads of a record.
@@ -103,7 +104,8 @@ def read_record(path: Path) -> dict[str, Any]:
             record["parent_accuracy"] = record["accuracy"]
             record["accuracy"] = record["origin"].get("predicted_accuracy")
             record["efficiency"] = None
-    return {"name": path.stem, "balanced_accuracy": None, "parent_accuracy": None, **record}
+    later = {"balanced_accuracy": None, "parent_accuracy": None, "head_size": 0, "flat_accuracy": None}
+    return {"name": path.stem, **later, **record}
 
 
 def _require_types(values: dict[str, Any], types: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ it did without the field. Never change an entry, since users' files hold hashes 
 """
 
 import hashlib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from labctl.learning.recipes import Recipe
 from labctl.optics.geometry import Geometry
+from labctl.optics.heads import Electronics
 from labctl.settings import Settings
 
 
@@ -71,8 +73,31 @@ FIRST_RECIPE_FIELDS = (
     "two_pi",
 )
 # The neutral value of each field that came after version 1.
-LATER_GEOMETRY: Mapping[str, Any] = {}
-LATER_RECIPE: Mapping[str, Any] = {}
+LATER_GEOMETRY: Mapping[str, Any] = {
+    "lenses": (),
+    "irises": (),
+    "plane_pitches_m": None,
+    "plane_shapes": None,
+    "incidence_deg": None,
+    "carrier_periods_m": None,
+    "head": "max",
+    "class_count": None,
+    "passes": 1,
+    "input_encoding": "amplitude",
+    "input_phase_rad": math.pi,
+    "input_exponent": 1,
+    "input_offset": (0, 0),
+    "levels": None,
+    "prints": None,
+    "absorption_per_rad": 0,
+}
+LATER_RECIPE: Mapping[str, Any] = {
+    "warp": 0,
+    "input_noise": 0,
+    "reading_noise": 0,
+    "class_weights": "none",
+    "frozen_layers": (),
+}
 
 
 def identity_json(settings: Settings, counted: Mapping[type[Settings], Counted]) -> str:
@@ -84,11 +109,15 @@ def identity_json(settings: Settings, counted: Mapping[type[Settings], Counted])
     return settings.model_dump_json(exclude=_left_out(settings, counted))
 
 
-def mask_hash(phase_rad: NDArray[np.float32], geometry: Geometry) -> str:
-    """Returns the SHA-256, in hexadecimal, of a geometry and its (layers, rows, columns) float32 phases."""
+def mask_hash(
+    phase_rad: NDArray[np.float32], geometry: Geometry, electronics: Electronics | None = None
+) -> str:
+    """Returns the SHA-256, in hexadecimal, of a geometry, its float32 phases and its float32 electronics."""
     counted = Counted(neutral={**FIRST_GEOMETRY, **LATER_GEOMETRY})
-    optics = identity_json(geometry, {Geometry: counted})
-    return hashlib.sha256(optics.encode() + phase_rad.tobytes()).hexdigest()
+    digest = hashlib.sha256(identity_json(geometry, {Geometry: counted}).encode() + phase_rad.tobytes())
+    for name, values in sorted((electronics or {}).items()):
+        digest.update(name.encode() + values.tobytes())
+    return digest.hexdigest()
 
 
 def training_key(of_data: str, recipe: Recipe, geometry: Geometry, seed: int) -> str:

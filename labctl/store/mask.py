@@ -12,6 +12,7 @@ from labctl.errors import LabctlError
 from labctl.learning.datasets import Dataset, Split
 from labctl.learning.roughness import displayed_roughness, roughness
 from labctl.optics.geometry import Geometry
+from labctl.optics.heads import Head, head_with
 from labctl.optics.printing import layer_hash
 from labctl.store.identity import mask_hash
 from labctl.store.origin import AdaptedOrigin, Origin
@@ -67,18 +68,22 @@ class Mask(Displayed):
     """A network's phases and geometry, where it came from, and what its model reads for held-out images."""
 
     name: str
-    phase_rad: NDArray[np.float32]  # (layers, rows, columns)
+    phase_rad: NDArray[np.float32]  # (layers, rows, columns), with the layers of each pass in turn
     geometry: Geometry
     origin: Origin = field(default_factory=Origin)
     held_out: HeldOut | None = None
-    # For "validation" and "test", the exact model's (images, classes) readings, as shares of the input light.
+    # For "validation" and "test", the exact model's (images, detectors) readings, as shares of the input light.
     # An adapted mask carries those of the trained mask that it was made from.
     readings: dict[str, NDArray[np.float32]] = field(default_factory=dict)
     # The same for an adapted mask itself, in the twin that it was adapted through. 0.1.0 stored none.
     twin_readings: dict[str, NDArray[np.float32]] = field(default_factory=dict)
+    # The head's and the nonlinearity's parameters, as `Geometry.electronics_shapes` lists them.
+    electronics: dict[str, NDArray[np.float32]] = field(default_factory=dict)
+    # The test accuracy that the same kind of head reaches behind flat masks. None for `head=max`.
+    flat_accuracy: float | None = None
 
     def __post_init__(self) -> None:
-        expected = (self.geometry.layers, *self.geometry.shape)
+        expected = self.geometry.phase_shape
         if self.phase_rad.shape != expected:
             raise LabctlError(
                 f"Mask {self.name} has phases of {self.phase_rad.shape}, but its geometry needs {expected}."
@@ -88,11 +93,33 @@ class Mask(Displayed):
         phase = self.phase_rad.astype("<f4", order="C")
         phase.flags.writeable = False
         object.__setattr__(self, "phase_rad", phase)
+        shapes = {name: values.shape for name, values in self.electronics.items()}
+        if shapes != self.geometry.electronics_shapes:
+            raise LabctlError(
+                f"Mask {self.name} has the electronics {shapes or 'none'}, but head={self.geometry.head} and "
+                f"passes={self.geometry.passes} need {self.geometry.electronics_shapes or 'none'}."
+            )
+        electronics = {name: values.astype("<f4", order="C") for name, values in self.electronics.items()}
+        for name, values in electronics.items():
+            if not np.isfinite(values).all():
+                raise LabctlError(f"Mask {self.name} has NaN or infinite values in {name}.")
+            values.flags.writeable = False
+        object.__setattr__(self, "electronics", electronics)
+
+    @property
+    def head(self) -> Head:
+        """What turns the detectors' readings into a class."""
+        return head_with(self.geometry.head, self.electronics)
+
+    @property
+    def electronics_size(self) -> int:
+        """How many trained numbers the network applies behind its camera."""
+        return sum(values.size for values in self.electronics.values())
 
     @cached_property
     def content_hash(self) -> str:
-        """The SHA-256 of the phases and the geometry, in hexadecimal."""
-        return mask_hash(self.phase_rad, self.geometry)
+        """The SHA-256 of the phases, the geometry and the electronics, in hexadecimal."""
+        return mask_hash(self.phase_rad, self.geometry, self.electronics)
 
     @cached_property
     def scores(self) -> dict[str, Any]:
@@ -110,8 +137,8 @@ class Mask(Displayed):
         readings = self._test_readings
         if self.held_out and readings is not None:
             labels = self.held_out.test.labels
-            scores["accuracy"] = self.geometry.head.accuracy(readings, labels)
-            scores["efficiency"] = float(readings[np.arange(len(labels)), labels].mean())
+            scores["accuracy"] = self.head.accuracy(readings, labels)
+            scores["efficiency"] = float(self.head.signal(readings, labels).mean())
         elif isinstance(self.origin, AdaptedOrigin):
             scores["accuracy"] = self.origin.predicted_accuracy
         return scores
@@ -121,22 +148,34 @@ class Mask(Displayed):
         """The mean of the classes' own accuracies on the test images. None if unknown or they are even."""
         if self.held_out is None or self._test_readings is None:
             return None
-        return self.geometry.head.balanced_accuracy(self._test_readings, self.held_out.test.labels)
+        return self.head.balanced_accuracy(self._test_readings, self.held_out.test.labels)
 
     @property
     def parent_accuracy(self) -> float | None:
         """For an adapted mask, the test accuracy in the nominal model of the mask that it was made from."""
         if not self.adapted or self.held_out is None or "test" not in self.readings:
             return None
-        return self.geometry.head.accuracy(self.readings["test"], self.held_out.test.labels)
+        return self.parent_head.accuracy(self.readings["test"], self.held_out.test.labels)
+
+    @property
+    def parent_head(self) -> Head:
+        """The head that goes with `readings`. Adapting retrains the head, so its origin keeps this one."""
+        if isinstance(self.origin, AdaptedOrigin) and self.origin.parent_head:
+            return head_with(
+                self.geometry.head,
+                {name: np.array(values) for name, values in self.origin.parent_head.items()},
+            )
+        return self.head
 
     @property
     def figures(self) -> dict[str, Any]:
-        """The `scores` with `balanced_accuracy` and `parent_accuracy`, as `--json` prints them."""
+        """The `scores` with the other accuracies and the head's size, as `--json` prints them."""
         return {
             **self.scores,
             "balanced_accuracy": self.balanced_accuracy,
             "parent_accuracy": self.parent_accuracy,
+            "head_size": self.electronics_size,
+            "flat_accuracy": self.flat_accuracy,
         }
 
     @property
@@ -145,8 +184,8 @@ class Mask(Displayed):
         return isinstance(self.origin, AdaptedOrigin)
 
     def arrays(self) -> dict[str, Any]:
-        """Returns the phases and the readings, by the names that they have in an npz file."""
-        arrays = {"phase": self.phase_rad}
+        """Returns the phases, the electronics and the readings, by the names that they have in an npz file."""
+        arrays = {"phase": self.phase_rad, **self.electronics}
         arrays |= {f"{split}_readings": each for split, each in self.readings.items()}
         return arrays | {f"{split}_twin_readings": each for split, each in self.twin_readings.items()}
 

@@ -13,13 +13,16 @@ from typing import Any
 
 import numpy as np
 from filelock import FileLock
+from numpy.typing import NDArray
 
 from labctl.errors import LabctlError
 from labctl.files import home, write_atomically, write_file
 from labctl.learning.datasets import Split
+from labctl.optics.printing import layer_hash
 from labctl.store.catalogue import (
     FORMAT_VERSION,
     RECORD,
+    list_masks,
     mask_path,
     masks_folder,
     read_record,
@@ -73,18 +76,40 @@ def load_mask(name: str) -> Mask:
     path = mask_path(name)
     record = read_record(path)
     with reading(path), path.open("rb") as file, np.load(file) as arrays:
+        geometry = stored_geometry(record["geometry"], str(path))
         mask = Mask(
             name=record["name"],
             phase_rad=arrays["phase"],
-            geometry=stored_geometry(record["geometry"], str(path)),
+            geometry=geometry,
             origin=parse_origin(record["origin"], str(path)),
             held_out=record["data"] and _load_held_out(record["data"]),
             readings=_by_split(arrays, "readings"),
             twin_readings=_by_split(arrays, "twin_readings"),
+            electronics={name: arrays[name] for name in geometry.electronics_shapes},
+            flat_accuracy=record["flat_accuracy"],
         )
         if mask.content_hash != record["content_hash"]:
             raise ValueError("its phases or geometry no longer match its hash")
     return mask
+
+
+def find_print(print_hash: str, shape: tuple[int, int]) -> NDArray[np.float32]:
+    """Returns the (rows, columns) phases of the layer, of any stored mask, that has this hash and shape.
+
+    Raises:
+        LabctlError: The workspace has no such layer.
+    """
+    for record in reversed(list_masks()):
+        if "error" not in record and tuple(record["geometry"]["shape"]) == shape:
+            path = masks_folder() / f"{record['name']}.npz"
+            with reading(path), path.open("rb") as file, np.load(file) as arrays:
+                for layer in arrays["phase"]:
+                    if layer_hash(layer) == print_hash.lower():
+                        return np.array(layer)
+    raise LabctlError(
+        f"No mask in this workspace has the printed layer {print_hash}. Bring in the mask that it was printed "
+        "from, with `labctl masks import`. `labctl masks show` gives each layer's hash."
+    )
 
 
 def _by_split(arrays: Mapping[str, Any], kind: str) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labctl.displayed import Displayed
-from labctl.optics.heads import DEFAULT_HEAD, HEADS, Head
+from labctl.optics.heads import DEFAULT_HEAD, Head, head_with
 
 # At this relative change of the reference frames, a layer has moved by about a tenth of a neuron.
 DRIFT_LIMIT = 0.06
@@ -53,9 +53,10 @@ class MeasurementSummary:
     displayed_roughness: float
     # In the model, the share of the input light that reaches the right detector.
     efficiency: float
-    # The right detector's share of the light on all detectors, which a camera can measure too.
-    sim_contrast: float
-    bench_contrast: float
+    # The right detector's share of the light on all detectors, which a camera can measure too. A
+    # linear head has no right detector, so it has None here, and all its bins count in the two beside.
+    sim_contrast: float | None
+    bench_contrast: float | None
     # The right detector's mean reading. It compares masks on one bench at one laser power.
     bench_signal_counts_per_s: float
     exposure_s: float
@@ -99,7 +100,20 @@ class Measurement(MeasurementSummary, Displayed):
     @property
     def head(self) -> Head:
         """What turned the readings into classes."""
-        return HEADS[self.provenance.get("head", DEFAULT_HEAD.name)]
+        stored = self.provenance.get("head_parameters", {})
+        parameters = {name: np.array(values, np.float32) for name, values in stored.items()}
+        return head_with(self.provenance.get("head", DEFAULT_HEAD.name), parameters)
+
+    @property
+    def head_size(self) -> int:
+        """How many trained numbers the network applied behind its camera."""
+        return int(self.provenance.get("head_size", 0))
+
+    @property
+    def flat_accuracy(self) -> float | None:
+        """The test accuracy, in the model, of the same kind of head behind flat masks, if that is known."""
+        accuracy: float | None = self.provenance.get("flat_accuracy")
+        return accuracy
 
     @property
     def sim_predictions(self) -> NDArray[np.intp]:
@@ -131,6 +145,9 @@ class Measurement(MeasurementSummary, Displayed):
         return {
             **self.summary(),
             "agreement": self.agreement,
+            "head": self.head.name,
+            "head_size": self.head_size,
+            "flat_accuracy": self.flat_accuracy,
             "class_names": self.class_names,
             "sim_confusion": self.sim_confusion.tolist(),
             "bench_confusion": self.bench_confusion.tolist(),
@@ -151,7 +168,7 @@ class Example:
     label: int
     counts: NDArray[Any]
     saturation_level: int
-    # (classes, 4, 2): the (row, column) of each detector's corners on the sensor, in order around it.
+    # (detectors, 4, 2): the (row, column) of each detector's corners on the sensor, in order around it.
     detector_corners_px: NDArray[np.float64]
 
 

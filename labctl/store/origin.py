@@ -41,6 +41,8 @@ class TrainedOrigin(Origin):
     device: str
     resumed_at_step: int
     roughness_before_two_pi: float
+    # The mask whose phases it started from.
+    started_from: str | None = None
     # The host and the torch version of the cluster's worker that trained it.
     worker: dict[str, str] | None = None
 
@@ -62,6 +64,11 @@ class AdaptedOrigin(Origin):
     effort: float
     frames: int = 0
     predicted_accuracy: float | None = None
+    # The parent's, which any further adaptation keeps too. None is the default.
+    loss: str | None = None
+    class_weights: str | None = None
+    # The head's parameters before any adaptation, if it has some.
+    parent_head: dict[str, list[Any]] | None = None
 
 
 def parse_origin(values: Mapping[str, Any], source: str) -> Origin:

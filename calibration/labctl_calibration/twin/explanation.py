@@ -40,7 +40,7 @@ def explain_gap(
     if mask.adapted:
         # It needs all its table's faults, so they cannot be taken one at a time.
         absent = {"recalibration" if measurement.compared_with == "twin" else "adaptation": ()}
-    head = mask.geometry.head
+    head = mask.head
     accuracies = {}
     progress("Explaining", 0, len(absent))
     for cause in absent:

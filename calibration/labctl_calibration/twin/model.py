@@ -86,7 +86,7 @@ class Twin(nn.Module):
         self._typed = bench_system(config)
         planes = len(layout.planes)
         constants = {
-            "_typed_distances_m": [hop.free_space_m("The twin") for hop in self._typed.hops],
+            "_typed_distances_m": [hop.length_m for hop in self._typed.hops],
             "_wavefront_weights": WAVEFRONT_WEIGHTS,
             "_profile_weights": profile_weights(planes),
         }

@@ -38,7 +38,7 @@ class SimulatedOptics:
         self._plane_m = system.input.shape[0] * neuron_m, system.input.shape[1] * neuron_m
         margin_m = 2 * simulation.stop_margin_neurons * neuron_m
         self._stop_m = self._plane_m[0] + margin_m, self._plane_m[1] + margin_m
-        distances_m = [hop.free_space_m("The simulator") for hop in system.hops]
+        distances_m = [hop.length_m for hop in system.hops]
         errors = simulation.random("distances").uniform(-1, 1, len(distances_m))
         self._distances_m: list[float] = ((1 + simulation.distance_error * errors) * distances_m).tolist()
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from labctl.optics.geometry import Propagation, Sampling
 from labctl.optics.kernels import FreeSpaceKernel
+from labctl.optics.rays import RayMatrix, free_space_matrix
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,16 @@ class FreeSpace:
     propagation: Propagation = "rayleigh-sommerfeld"
     sampling: Sampling = "band-limited"
     padding: int = 0
+
+    @property
+    def ray_matrix(self) -> RayMatrix:
+        """What it does to a paraxial ray."""
+        return free_space_matrix(self.length_m)
+
+    @property
+    def keeps_its_grid(self) -> bool:
+        """Whether it reproduces another simulator, which samples every element on the planes' own grid."""
+        return self.sampling != "band-limited" or self.propagation == "fraunhofer"
 
     def kernel(self, wavelength_m: float, pitch_m: float, shape: tuple[int, int]) -> FreeSpaceKernel:
         """Returns its action on a field of `shape` samples that lie `pitch_m` apart."""
