@@ -90,12 +90,9 @@ def adapt(
 
     from labctl.learning.fitting import choose_device
     from labctl_calibration.twin.adaptation import Adaptation
-    from labctl_calibration.twin.forward_model import with_leak_pixel
 
     calibration_id = corrections.calibration.id
     checkpoints = _checkpoint_folder((name, parent.content_hash, calibration_id, effort, seed), train)
-    # Replacing the images keeps only one copy of them in memory.
-    train = with_leak_pixel(train)
     adaptation = Adaptation(
         corrections=corrections,
         geometry=parent.geometry,

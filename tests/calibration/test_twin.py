@@ -19,7 +19,6 @@ from labctl_calibration.twin.forward_model import (
     InverseResponses,
     TwinForwardModel,
     twin_in_use,
-    with_leak_pixel,
 )
 from labctl_calibration.twin.frames import ProbeComparison
 from labctl_calibration.twin.model import Twin
@@ -98,12 +97,13 @@ def test_a_fit_stays_on_its_device(table, resolution, free):
 
 
 def test_adapting_and_random_tables_stay_on_their_device(table):
-    images = torch.tensor(with_leak_pixel(table.split).images, device="meta") / 255
+    images = torch.tensor(table.split.images, device="meta") / 255
     model = TwinForwardModel(table.corrections, table.geometry, (28, 28), table.shown_rad, 2, device="meta")
     rng = np.random.default_rng(0)
     phase_rad = model.first_phase(rng).requires_grad_()
-    readings = model.path.readings(model.transmission(phase_rad, 0, rng), images)
-    (readings.sum() + imperfect_transmission(phase_rad, 1, rng).abs().sum()).backward()
+    pixels = model.path.first.source.encode(images)
+    readings = model.path.readings(model.transmission(phase_rad, 0, rng), pixels, {})
+    (readings.sum() + imperfect_transmission(phase_rad, model.path.system, 1, rng).abs().sum()).backward()
     model.constrain(phase_rad.detach())
     assert readings.shape == (6, 10)
     assert phase_rad.grad.is_meta

@@ -20,7 +20,7 @@ from labctl.measuring.photometer import Photometer
 from labctl.measuring.preparation import reader, show_on_proved_table, take_baseline
 from labctl.optics.geometry import Geometry
 from labctl.progress import Progress
-from labctl_calibration.twin.forward_model import TwinForwardModel, without_leak_pixel
+from labctl_calibration.twin.forward_model import TwinForwardModel
 from labctl_calibration.twin.model import load_twin_loops
 
 Phases = NDArray[np.float32]
@@ -50,7 +50,7 @@ class Adaptation:
     Attributes:
         corrections: All of the bench's, with its twin.
         geometry: The network's.
-        train: The training images, as `with_leak_pixel` returns them.
+        train: The training images.
         effort: Scales the number of steps.
         seed: Draws the batches.
         device: The torch device to train on.
@@ -95,10 +95,9 @@ class Adaptation:
         bench = photometer.imager.bench
         model = self._model(phase_rad, FINE_SAMPLES)
         trainer = Trainer(model, self.train, self._scaled(IN_LOOP), self.seed)
-        plain = without_leak_pixel(self.train)
         rng = np.random.default_rng(self.seed)
         proof = show_on_proved_table(photometer, self._patterns(phase_rad), None)
-        baseline = take_baseline(photometer, proof, plain)
+        baseline = take_baseline(photometer, proof, self.train)
 
         def show(phases: Phases) -> None:
             bench.show([bench.upload(pattern) for pattern in self._patterns(phases)])
@@ -106,7 +105,7 @@ class Adaptation:
         def correction(phase: Tensor, transmission: Tensor) -> Tensor:
             show(phase.numpy(force=True))
             batch = rng.choice(len(self.train), min(len(self.train), IN_LOOP_IMAGES), replace=False)
-            taken = list(photometer.read(plain.images[batch], baseline.exposure_s))
+            taken = list(photometer.read(self.train.images[batch], baseline.exposure_s))
             sound = np.array([not reading.saturated and reading.counts.sum() > 0 for reading in taken])
             if not sound.any():
                 raise LabctlError(
@@ -114,9 +113,8 @@ class Adaptation:
                 )
             measured = phase.new_tensor(np.array([reading.counts for reading in taken])[sound]).clamp_min(0)
             labels = torch.tensor(self.train.labels[batch[sound]], device=phase.device)
-            expected = model.path.readings(
-                transmission, phase.new_tensor(self.train.images[batch[sound]]) / 255
-            )
+            pixels = model.path.first.source.encode(phase.new_tensor(self.train.images[batch[sound]]) / 255)
+            expected = model.path.readings(transmission, pixels, trainer.live_electronics)
             measured *= (expected.sum(1, keepdim=True) / measured.sum(1, keepdim=True)).detach()
             corrected = expected + (measured - expected).detach()
             return trainer.task_loss(corrected, labels) - trainer.task_loss(expected, labels)
@@ -132,7 +130,7 @@ class Adaptation:
 
     def _model(self, phase_rad: Phases, samples: int) -> TwinForwardModel:
         load_twin_loops(self.device, self.progress)
-        image_shape = without_leak_pixel(self.train).images.shape[1:]
+        image_shape = self.train.images.shape[1:]
         return TwinForwardModel(self.corrections, self.geometry, image_shape, phase_rad, samples, self.device)
 
     def _patterns(self, phase_rad: Phases) -> list[Pattern]:

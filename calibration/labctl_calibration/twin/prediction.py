@@ -12,7 +12,7 @@ from labctl.acquire.corrections import Corrections
 from labctl.learning.datasets import Split
 from labctl.learning.scoring import read_along
 from labctl.optics.geometry import Geometry
-from labctl_calibration.twin.forward_model import InverseResponses, TwinOptics, twin_in_use, with_leak_pixel
+from labctl_calibration.twin.forward_model import InverseResponses, TwinOptics, twin_in_use
 
 # Three give the same accuracy to within 0.1 point, in over twice the time.
 PREDICTION_SAMPLES = 2
@@ -47,16 +47,17 @@ def predicted_readings(
         twin_in_use(corrections), geometry, split.images.shape[1:], PREDICTION_SAMPLES, device
     )
     drives = InverseResponses(corrections, device)(torch.tensor(shown_rad, device=device))
-    return readings_through(optics, optics.twin.responses.layer_cells(drives), split)
+    return readings_through(optics, optics.cells(drives), split)
 
 
 def readings_through(optics: TwinOptics, cells: Sequence[Tensor], split: Split) -> TwinReadings:
     """Returns the readings of the images of `split`, while the layers show `cells`."""
-    images = with_leak_pixel(split).images
-    shares = read_along(optics.path, optics.transmission(cells), images)
+    images = split.images
+    light = optics.path.first
+    shares = read_along(optics.path, optics.transmission(cells), images, {})
     powers = []
-    for batch in torch.split(torch.from_numpy(images), POWER_BATCH):
-        powers.append(optics.path.input_power(batch.to(optics.twin.device) / 255))
+    for batch in torch.split(torch.tensor(images), POWER_BATCH):
+        powers.append(light.input_power(light.source.encode(batch.to(optics.twin.device) / 255)))
     power = torch.cat(powers).numpy(force=True) / optics.samples**2
     return TwinReadings(shares, shares * power[:, None])
 
