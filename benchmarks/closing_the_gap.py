@@ -163,8 +163,8 @@ def nominal_in_loop():
                 measured *= (expected.sum(1, keepdim=True) / measured.sum(1, keepdim=True)).detach()
                 optimiser.zero_grad()
                 cross_entropy(
-                    expected + (measured - expected).detach(), torch.tensor(batch.labels), 20
-                ).backward()
+                    parent.head, expected + (measured - expected).detach(), torch.tensor(batch.labels), 20
+                ).mean().backward()
                 optimiser.param_groups[0]["lr"] = NOMINAL_RATE * (1 - step / steps)
                 optimiser.step()
                 for layer, stroke in zip(network.phase_rad.detach(), strokes, strict=True):

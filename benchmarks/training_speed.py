@@ -25,6 +25,7 @@ from labctl.learning.losses import cross_entropy
 from labctl.learning.scoring import read_detectors
 from labctl.optics.fused.compilation import load_kernel
 from labctl.optics.fused.processor import LANES, NAME
+from labctl.optics.heads import DEFAULT_HEAD
 
 BATCH_SIZES = (1, 2, 4, 8, 16, 32, 64, 200)
 SECONDS_PER_TRIAL = 0.3
@@ -72,7 +73,7 @@ def gradient(model, images, labels, batch, temperature=6.0):
     """Leaves the loss's gradient over all the images in `model`, computed `batch` images at a time."""
     model.zero_grad()
     for some, theirs in zip(images.split(batch), labels.split(batch), strict=True):
-        (cross_entropy(model(some), theirs, temperature) * len(some) / len(images)).backward()
+        (cross_entropy(DEFAULT_HEAD, model(some), theirs, temperature).sum() / len(images)).backward()
 
 
 @torch.no_grad()

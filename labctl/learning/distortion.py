@@ -1,6 +1,10 @@
 """Random changes of shape, which make a few training images stand for many."""
 
+from functools import cache
+
 import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
@@ -22,6 +26,13 @@ def distorted(images: Tensor, recipe: Recipe, rng: np.random.Generator, maps: in
     grid = functional.affine_grid(affine, [maps, 1, *size], align_corners=False)
     if recipe.warp:
         moves = images.new_tensor(recipe.warp * rng.standard_normal((maps, 2, WARP_POINTS, WARP_POINTS)))
-        grid = grid + functional.interpolate(moves, size, mode="bicubic", align_corners=True).movedim(1, -1)
+        down, across = (images.new_tensor(_spreading(side)) for side in size)
+        grid = grid + (down @ moves @ across.T).movedim(1, -1)
     moved = functional.grid_sample(images.view(maps, -1, *size), grid, mode="bicubic", align_corners=False)
     return moved.view(images.shape).clamp_(0, 1)
+
+
+@cache
+def _spreading(side: int) -> NDArray[np.float64]:
+    """Returns the (side, WARP_POINTS) weights of a smooth interpolation between the points."""
+    return np.asarray(ndimage.zoom(np.eye(WARP_POINTS), (side / WARP_POINTS, 1), order=3, mode="nearest"))

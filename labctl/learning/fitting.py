@@ -23,6 +23,7 @@ from labctl.learning.recipes import Recipe
 from labctl.learning.trainer import Trainer
 from labctl.learning.training_optics import TrainingOptics
 from labctl.learning.two_pi import cut_grid
+from labctl.optics.binning import load_binning_loops
 from labctl.optics.fused.compilation import load_kernel
 from labctl.optics.heads import Electronics
 from labctl.optics.panel_bands import load_panel_loops
@@ -97,6 +98,7 @@ def load_loops(recipe: Recipe, device: str, progress: Progress) -> None:
     """Loads the machine code that `recipe` needs on a torch `device`, and tells `progress` if it compiles."""
     if device == "cpu":
         load_kernel(progress)
+        load_binning_loops(progress)
         if recipe.imperfection:
             load_panel_loops(progress)
     if recipe.two_pi == "min-cut":

@@ -25,6 +25,7 @@ class NetworkPath:
 
     Attributes:
         first: The first pass's path. Its `source` encodes the images.
+        last: The last pass's path.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class NetworkPath:
         self._paths = [self.first]
         for index in range(1, system.passes):
             self._paths.append(make_path(system.one_pass(index), frame_shape(system.output.shape)))
+        self.last = self._paths[-1]
         self._bin_samples = BIN_NEURONS * samples
 
     def readings(
@@ -56,6 +58,17 @@ class NetworkPath:
             electronics: The network's, as tensors.
             through_camera: Changes each frame between two passes, as a camera's noise would.
         """
+        pixels = self.last_pixels(transmission, pixels, electronics, through_camera)
+        return self.last.readings(transmission[-len(self.system.layers) :], pixels)
+
+    def last_pixels(
+        self,
+        transmission: Tensor,
+        pixels: Tensor,
+        electronics: Electronics,
+        through_camera: Callable[[Tensor], Tensor] | None = None,
+    ) -> Tensor:
+        """Returns the encoded images that the last pass is shown. The arguments are those of `readings`."""
         layers = len(self.system.layers)
         for index, path in enumerate(self._paths[:-1]):
             frames = path.frames(
@@ -64,7 +77,8 @@ class NetworkPath:
             if through_camera:
                 frames = through_camera(frames)
             images = next_input(frames, electronics, index, torch.sigmoid)
-            # A table is given 256 grey levels. The rounding has no gradient of its own.
-            images = images + ((255 * images).round() / 255 - images).detach()
+            # A table is given 256 grey levels. Training does without the rounding, which changes next to nothing.
+            if not images.requires_grad:
+                images = (255 * images).round() / 255
             pixels = self._paths[index + 1].source.encode(images)
-        return self._paths[-1].readings(transmission[-layers:], pixels)
+        return pixels

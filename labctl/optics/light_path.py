@@ -15,6 +15,7 @@ from labctl.optics.elements.element import Kernel, parts_of
 from labctl.optics.fused.hops import hop_steps
 from labctl.optics.fused.steps import LineMatrix, PathStep, Screen, selection
 from labctl.optics.fused_light import FusedLight
+from labctl.optics.geometry import Box
 from labctl.optics.image_source import ImageSource
 from labctl.optics.kernels import FreeSpaceKernel
 from labctl.optics.propagation import KeptLines
@@ -27,6 +28,8 @@ BLOCK_BYTES = 32 << 20
 FUSED_COST = 20
 # From this many pixels on, an image's power is found sooner by the fused kernel's sparse matrices.
 LARGE_IMAGE_PIXELS = 4096
+# Detectors that squares of at least this side tile are summed square by square, which is quicker.
+SMALLEST_TILE = 4
 
 
 class LightPath:
@@ -90,6 +93,19 @@ class LightPath:
         self._areas = like.real.new_tensor([len(own) for own in pixels])
         self._areas_differ = min(map(len, pixels)) < largest
 
+        # The largest squares that tile every detector in that block.
+        boxes = [
+            (np.searchsorted(rows, down[0]), np.searchsorted(columns, across[0]), len(down), len(across))
+            for down, across in spans
+        ]
+        self._tile_side = int(np.gcd.reduce(boxes, axis=None))
+        self._tiles_of_detectors = None
+        if self._tile_side >= SMALLEST_TILE:
+            tiles = np.zeros((len(rows) // self._tile_side, len(columns) // self._tile_side, len(boxes)))
+            for detector, box in enumerate(np.floor_divide(boxes, self._tile_side).tolist()):
+                tiles[(*Box(*box).slices, detector)] = 1
+            self._tiles_of_detectors = like.real.new_tensor(tiles).flatten(0, 1)
+
         kernels = system.kernels()
         self._light: Callable[[Tensor, Tensor], Tensor]
         if can_fuse and not any(map(_is_dense, kernels)):
@@ -107,7 +123,7 @@ class LightPath:
         return self._detector_pixels.numel() * self._like.element_size()
 
     def detector_fields(self, transmission: Tensor, images: Tensor) -> Tensor:
-        """Returns the complex (count, classes, pixels) field on each detector. A small one ends in zeros.
+        """Returns the complex (count, detectors, pixels) field on each detector. A small one ends in zeros.
 
         Args:
             transmission: The masks' complex (layers, rows, columns) transmissions.
@@ -125,7 +141,7 @@ class LightPath:
     def frames(self, transmission: Tensor, images: Tensor, bin_samples: int) -> Tensor:
         """Returns the (count, rows, columns) power in square bins of `bin_samples` a side.
 
-        They tile the system's one detector. The other arguments are those of `detector_fields`.
+        They tile the rows and columns that cross a detector. The other arguments are those of `detector_fields`.
         """
         return binned_power(self._light(images, transmission), bin_samples)
 
@@ -140,12 +156,17 @@ class LightPath:
         return products.real.sum((-2, -1)).clamp_min(1e-12)
 
     def readings(self, transmission: Tensor, images: Tensor) -> Tensor:
-        """Returns the (count, classes) share of each image's light that each detector reads.
+        """Returns the (count, detectors) share of each image's light that each detector reads.
 
         The arguments are those of `detector_fields`.
         """
+        is_amplitude = self.system.output.readout == "amplitude"
+        fits = len(images) * self._block_pixels * self._like.element_size() <= BLOCK_BYTES
+        if fits and self._tiles_of_detectors is not None and not is_amplitude:
+            power = self.frames(transmission, images, self._tile_side).flatten(1) @ self._tiles_of_detectors
+            return power / self.input_power(images)[:, None]
         fields = self.detector_fields(transmission, images)
-        if self.system.output.readout == "amplitude":
+        if is_amplitude:
             # Squared and scaled to be comparable with a power; the order of the classes is unchanged.
             power = (fields.abs().sum(-1) / self._areas).square() * self._areas.mean()
         else:

@@ -13,6 +13,8 @@ from labctl.learning.datasets import Split
 from labctl.learning.imperfections import imperfect_transmission
 from labctl.learning.losses import softmax_mse
 from labctl.learning.recipes import RECIPES
+from labctl.optics.heads import DEFAULT_HEAD
+from labctl.optics.system import OpticalSystem
 from labctl.optics.wrapping import fit_to_stroke
 from tests.optics.plain_model import plain_readings
 
@@ -44,7 +46,9 @@ def test_the_papers_loss_and_the_direct_method_learn(settings):
 def test_softmax_mse_is_the_squared_distance_from_the_label():
     odds = np.exp([0.5, 1.5])
     expected = 2 * (odds[0] / odds.sum()) ** 2
-    assert softmax_mse(torch.tensor([[1.0, 3.0]]), torch.tensor([1]), 1).item() == pytest.approx(expected)
+    assert softmax_mse(
+        DEFAULT_HEAD, torch.tensor([[1.0, 3.0]]), torch.tensor([1]), 1
+    ).item() == pytest.approx(expected)
 
 
 def test_adam_takes_the_steps_of_torchs_own():
@@ -108,7 +112,12 @@ def test_a_robust_mask_fits_inside_the_stroke(monkeypatch):
 
 def test_imperfections_leave_a_flat_mask_alone_and_dim_a_chequerboard():
     chequers = math.pi * (torch.arange(40)[:, None] + torch.arange(40)).remainder(2) - math.pi / 2
-    flat, rough = imperfect_transmission(torch.stack([0 * chequers, chequers]), 1, np.random.default_rng(0))
+    flat, rough = imperfect_transmission(
+        torch.stack([0 * chequers, chequers]),
+        OpticalSystem.of(labctl.Geometry()),
+        1,
+        np.random.default_rng(0),
+    )
     assert flat[10:30, 10:30].abs().mean() == pytest.approx(1, abs=0.02)
     assert rough.abs().square().mean() < 0.9
 

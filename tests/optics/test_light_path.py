@@ -12,6 +12,7 @@ from labctl.learning import scoring
 from labctl.learning.quadratic import detector_powers
 from labctl.optics import fused_light, light_path, torch_light
 from labctl.optics.geometry import default_detectors
+from labctl.optics.image_source import ImageSource
 from labctl.optics.system import OpticalSystem
 from tests.optics.plain_model import plain_readings
 
@@ -116,7 +117,9 @@ def test_a_path_can_draw_and_light_its_images_itself(dtype):
     images = torch.tensor(rng.random((2, 4, 5), np.float32), requires_grad=True)
     drawn = torch.tensor(resize[0]) @ images @ torch.tensor(resize[1]).T * torch.tensor(beam)
     expected = light_path.LightPath(system, (23, 37), dtype).readings(transmission, drawn)
-    found = light_path.LightPath(system, (4, 5), dtype, resize=resize, beam=beam).readings(
+    source = ImageSource(system.input, (4, 5))
+    source.matrices = resize
+    found = light_path.LightPath(system, (4, 5), dtype, source=source, beam=beam).readings(
         transmission, images
     )
     assert torch.allclose(found, expected, rtol=1e-4)

@@ -97,7 +97,7 @@ def test_a_damaged_mask_is_named_and_the_others_still_open(home, damage):
 
 @pytest.mark.parametrize(
     ("changes", "cause"),
-    [({"format_version": 2}, "newer labctl"), ({"content_hash": "0"}, "no longer match")],
+    [({"format_version": 3}, "newer labctl"), ({"content_hash": "0"}, "no longer match")],
 )
 def test_a_record_that_cannot_be_trusted_is_refused(home, changes, cause):
     save_mask(make("m"))

@@ -89,4 +89,4 @@ def relative_amplitudes(readings: Any) -> Any:
     A small floor keeps a dark detector's noise, and its gradient, from being magnified.
     """
     lit = readings.clip(min=0)
-    return (lit / (lit.mean(1)[:, None] + TINY) + 0.01) ** 0.5
+    return (lit * (1 / (lit.mean(1)[:, None] + TINY)) + 0.01) ** 0.5
