@@ -8,6 +8,7 @@ import typer
 from labctl.bench_labels import bench_label
 from labctl.cli.bench import app as bench_commands
 from labctl.cli.common import BenchOption, JsonOption, print_json
+from labctl.errors import LabctlError
 from labctl.progress import progress_bar
 
 app = typer.Typer()
@@ -17,29 +18,42 @@ app.add_typer(bench_commands, name="bench")
 @app.command()
 def init(
     file: Annotated[Path, typer.Argument(help="The bench file to write.")] = Path("bench.toml"),
-    layers: Annotated[int | None, typer.Option(help="How many layers (3).")] = None,
-    folded: Annotated[
-        bool, typer.Option("--folded", help="One SLM and a mirror, not one SLM a layer.")
-    ] = False,
+    layout: Annotated[
+        str | None, typer.Option(help="row (the default), folded, single, 2f, 4f, fourier-layer or printed.")
+    ] = None,
+    folded: Annotated[bool, typer.Option("--folded", help="Short for --layout folded.")] = False,
     simulated: Annotated[bool, typer.Option("--simulated", help="Use simulated devices.")] = False,
-    wavelength_nm: Annotated[float | None, typer.Option(help="The laser's (532).")] = None,
-    neurons: Annotated[int | None, typer.Option(help="A side of a layer (200; folded 150).")] = None,
-    neuron_pitch_um: Annotated[float | None, typer.Option(help="A neuron's width (36; folded 32).")] = None,
-    distance_mm: Annotated[float | None, typer.Option(help="Between planes (279.4; folded 165).")] = None,
+    input_kind: Annotated[
+        str | None, typer.Option("--input", help="What shows the images: amplitude, dmd or phase.")
+    ] = None,
+    layers: Annotated[int | None, typer.Option(help="How many layers, in a row, folded or printed.")] = None,
+    wavelength_nm: Annotated[float | None, typer.Option(help="The source's wavelength.")] = None,
+    neurons: Annotated[int | None, typer.Option(help="The neurons along a side of a layer.")] = None,
+    neuron_pitch_um: Annotated[float | None, typer.Option(help="A neuron's width.")] = None,
+    distance_mm: Annotated[float | None, typer.Option(help="The length of each free hop.")] = None,
+    focal_length_mm: Annotated[float | None, typer.Option(help="The focal length of each lens.")] = None,
+    incidence_deg: Annotated[
+        float | None, typer.Option(help="The beam's angle to the normal of each layer's SLM.")
+    ] = None,
     like: Annotated[str | None, typer.Option(help="Write a simulated copy of this bench.")] = None,
 ) -> None:
-    """Write a commented bench file."""
+    """Write a commented bench file. Distances and lenses that you leave out will suit the neurons."""
     from labctl.devices.new_bench import write_bench_file
     from labctl.shell import labctl_command
 
+    if folded and layout is not None and layout.lower() != "folded":
+        raise LabctlError(f"--folded is a layout of its own, so it does not go with --layout {layout}.")
     given = {
-        "layers": layers,
-        "folded": folded or None,
+        "layout": "folded" if folded else layout,
         "simulated": simulated or None,
+        "input": input_kind,
+        "layers": layers,
         "wavelength_nm": wavelength_nm,
         "neurons": neurons,
         "neuron_pitch_um": neuron_pitch_um,
         "distance_mm": distance_mm,
+        "focal_length_mm": focal_length_mm,
+        "incidence_deg": incidence_deg,
     }
     config = write_bench_file(file, like, **{key: value for key, value in given.items() if value is not None})
     first = "It is simulated. Try" if config.simulated else "Fill in your devices, then run"

@@ -45,7 +45,7 @@ def test_the_default_file_fits_masks_of_the_default_geometry(tmp_path):
 
 def test_every_line_that_is_commented_out_is_valid(tmp_path):
     path = tmp_path / "bench.toml"
-    write_bench_file(path, folded=True)
+    write_bench_file(path, layout="folded")
     path.write_text(re.sub(r"(?m)^# (\[|\w+ = )", r"\1", path.read_text("utf-8")), "utf-8")
     config = load_bench(path)
     assert len(config.devices()) == 7
@@ -55,7 +55,9 @@ def test_every_line_that_is_commented_out_is_valid(tmp_path):
 @pytest.mark.parametrize("folded", [False, True])
 def test_any_geometry_is_simulated(tmp_path, folded):
     layout = {"layers": 5, "wavelength_nm": 1550, "neurons": 41, "neuron_pitch_um": 20, "distance_mm": 9}
-    write_bench_file(tmp_path / "-it's odd.toml", simulated=True, folded=folded, **layout)
+    write_bench_file(
+        tmp_path / "-it's odd.toml", simulated=True, layout="folded" if folded else "row", **layout
+    )
     config = load_bench(next(tmp_path.glob("*.toml")))
     assert (len(config.layers), len(config.slms), config.neurons) == (5, 2 if folded else 6, (41, 41))
     with Bench(config) as bench:
