@@ -1,4 +1,10 @@
-"""From the model's phases and amplitudes to grey levels on a panel. Nothing else makes this conversion."""
+"""From the model's phases and amplitudes to grey levels on a panel. Nothing else makes this conversion.
+
+Arrays of neurons have the shape `config.neurons`. A plane with fewer neurons of its own shows their middle.
+
+A panel's carrier grating is added to the grey levels last of all, modulo the level that gives 2π. The light
+in its first order then behaves as that of an ordinary panel does, so no other code needs to know of it.
+"""
 
 import math
 from collections.abc import Callable
@@ -19,6 +25,7 @@ from labctl.optics.wrapping import fit_to_stroke
 InputEncoder = Callable[[NDArray[np.floating]], Pattern]
 # The phase at each grey level, in radians. It starts at zero, and only rises or only falls.
 Response = NDArray[np.float32]
+END_TOLERANCE_RAD = 0.03
 
 
 def typed_response(slm: SlmConfig) -> Response:
@@ -58,11 +65,27 @@ def layer_pattern(
     if as_it_is:
         levels = to_panel(_nearest_levels(phase_rad, response, slm))
     elif slm.flatness_image is None:
-        levels = to_panel(_nearest_levels(sign * fit_to_stroke(sign * phase_rad, stroke_rad), response, slm))
+        fitted_rad = fit_to_panel(sign * phase_rad, stroke_rad, slm)
+        levels = to_panel(_nearest_levels(sign * fitted_rad, response, slm))
     else:
         flattened = to_panel(sign * phase_rad) + flatness_rad(slm, config.wavelength_nm)[box.slices]
-        levels = _nearest_levels(sign * fit_to_stroke(flattened, stroke_rad), response, slm)
-    return Pattern(region.slm, levels, box.top, box.left)
+        levels = _nearest_levels(sign * fit_to_panel(flattened, stroke_rad, slm), response, slm)
+    return Pattern(region.slm, _with_carrier(levels, slm, box), box.top, box.left)
+
+
+def fit_to_panel(phase_rad: NDArray[np.floating], stroke_rad: float, slm: SlmConfig) -> NDArray[np.float32]:
+    """Returns one layer's (rows, columns) phases within [0, stroke_rad], as `fit_to_stroke` does.
+
+    On a panel of few levels, the offset also brings the phases as near to those levels as it can. A mask that
+    was trained for them lands exactly on them.
+    """
+    if not slm.has_few_levels:
+        return fit_to_stroke(phase_rad, stroke_rad)
+    step_rad = stroke_rad / slm.top_level
+    # The first and the last level also stand for the half step beyond them.
+    fitted_rad = fit_to_stroke(phase_rad, stroke_rad + step_rad) - step_rad / 2
+    aside_turns = np.angle(np.exp(1j * math.tau * fitted_rad / step_rad).mean()) / math.tau
+    return _nearest_in_stroke(fitted_rad - aside_turns * step_rad, stroke_rad)
 
 
 def on_layer_pixels(config: BenchConfig, layer_index: int, values: NDArray[Any]) -> NDArray[Any]:
@@ -82,7 +105,8 @@ def pixel_pattern(
     box = config.box(region)
     if response is None:
         response = typed_response(slm)
-    return Pattern(region.slm, _nearest_levels(phase_rad, response, slm), box.top, box.left)
+    levels = _nearest_levels(phase_rad, response, slm)
+    return Pattern(region.slm, _with_carrier(levels, slm, box), box.top, box.left)
 
 
 def drive_pattern(config: BenchConfig, layer_index: int, drive: NDArray[np.floating]) -> Pattern:
@@ -100,20 +124,57 @@ def displayed_phase(
 ) -> NDArray[np.float32]:
     """Returns the (rows, columns) phases, in radians, that a layer's pattern shows at its neurons' centres.
 
-    `response` is the panel's measured response. None stands for the one that the bench file states.
+    `response` is the panel's measured response. None stands for the one that the bench file states. The
+    carrier is left out. Around a plane with fewer neurons of its own, its outermost phases are repeated.
     """
     region = _layer_region(config, layer_index)
+    slm = config.slms[region.slm]
     if response is None:
-        response = typed_response(config.slms[region.slm])
+        response = typed_response(slm)
+    levels = _with_carrier(pattern.levels, slm, config.box(region), sign=-1)
     scale = config.pixels_per_neuron(region)
-    rows = _nearest(config.neurons[0], pattern.levels.shape[0], scale, region.flip_rows)
-    columns = _nearest(config.neurons[1], pattern.levels.shape[1], scale, region.flip_columns)
-    return response[pattern.levels[np.ix_(rows, columns)]]
+    rows = _nearest(config.neurons[0], levels.shape[0], scale, region.flip_rows)
+    columns = _nearest(config.neurons[1], levels.shape[1], scale, region.flip_columns)
+    return response[levels[np.ix_(rows, columns)]]
 
 
 def input_pattern(config: BenchConfig, amplitude: NDArray[np.floating]) -> Pattern:
     """Returns the input panel's levels for (rows, columns) amplitudes from 0 to 1 on the neurons' grid."""
     return input_encoder(config)(amplitude)
+
+
+def input_phase_pattern(
+    config: BenchConfig, phase_rad: NDArray[np.floating], response: Response | None = None
+) -> Pattern:
+    """Returns the input panel's levels that give the light these phases, at an even amplitude.
+
+    A phase of 0 is at level 0 if the panel's phase rises with the level, and at the top level if it falls.
+
+    Args:
+        config: The bench.
+        phase_rad: The (rows, columns) phases on the neurons' grid, in radians from 0 to 2π.
+        response: The panel's measured response. None stands for the one that the bench file states.
+
+    Raises:
+        LabctlError: The input is not on a phase panel, or the phases have another shape.
+    """
+    region = config.input
+    if region.kind != "phase":
+        raise LabctlError(
+            f'The input of bench {config.name} has kind = "{region.kind}", which cannot show a phase. '
+            'input_encoding=phase needs kind = "phase".'
+        )
+    slm = config.slms[region.slm]
+    box = config.box(region)
+    if response is None:
+        response = typed_response(slm)
+    sign = math.copysign(1, response[-1])
+    stroke_rad = abs(float(response[-1]))
+    driven_rad = _panel_sampler(config, region)(phase_rad if sign > 0 else stroke_rad - phase_rad)
+    if slm.flatness_image is not None:
+        driven_rad = driven_rad + flatness_rad(slm, config.wavelength_nm)[box.slices]
+    levels = _nearest_levels(sign * _nearest_in_stroke(driven_rad, stroke_rad), response, slm)
+    return Pattern(region.slm, levels, box.top, box.left)
 
 
 def input_encoder(config: BenchConfig) -> InputEncoder:
@@ -153,15 +214,40 @@ def input_encoder(config: BenchConfig) -> InputEncoder:
 
 
 def blank_panels(config: BenchConfig) -> list[Pattern]:
-    """Returns whole panels to show under the planes: flat behind the layers, and dark around the input."""
+    """Returns whole panels to show under the planes: flat behind the layers, and dark around the input.
+
+    A flat panel has its carrier.
+    """
     panels = {}
     for name in dict.fromkeys(region.slm for region in config.regions()):
         slm = config.slms[name]
-        panels[name] = np.zeros(slm.shape_px, level_type(slm))
+        panels[name] = _with_carrier(np.zeros(slm.shape_px, level_type(slm)), slm, Box(0, 0, *slm.shape_px))
         if name == config.input.slm and config.input.kind == "phase":
             encode = _double_phase_encoder(config, Box(0, 0, *slm.shape_px))
             panels[name] = encode(np.full(slm.shape_px, math.pi / 2, np.float32))
     return [Pattern(name, levels) for name, levels in panels.items()]
+
+
+def _with_carrier(levels: Levels, slm: SlmConfig, box: Box, sign: int = 1) -> Levels:
+    """Adds the carrier, which is fixed to the panel, to the levels of a box. A sign of -1 takes it off."""
+    if not any(slm.carrier_period_px):
+        return levels
+    turns = np.zeros(levels.shape)
+    for pixels, period_px in zip(np.ogrid[box.slices], slm.carrier_period_px, strict=True):
+        if period_px:
+            turns += pixels / period_px
+    turn_levels = round(slm.two_pi_level or slm.top_level + 1)
+    carrier = np.rint(turns * turn_levels).astype(np.int32)
+    return np.asarray((levels + sign * carrier) % turn_levels, level_type(slm))
+
+
+def _nearest_in_stroke(phase_rad: NDArray[np.floating], stroke_rad: float) -> NDArray[np.float32]:
+    """Moves each phase outside [0, stroke_rad] by whole turns into it, or else to its nearer end."""
+    slack_rad = max(0.0, math.tau - stroke_rad) / 2
+    wrapped_rad = (phase_rad + slack_rad) % math.tau - slack_rad
+    # A phase that rounds to an end stays there, rather than making a jump of 2π.
+    is_near = np.abs(phase_rad - stroke_rad / 2) <= stroke_rad / 2 + END_TOLERANCE_RAD
+    return np.asarray(np.clip(np.where(is_near, phase_rad, wrapped_rad), 0, stroke_rad), np.float32)
 
 
 def _double_phase_encoder(config: BenchConfig, box: Box) -> Callable[[NDArray[np.floating]], Levels]:
@@ -216,10 +302,11 @@ def _panel_sampler(config: BenchConfig, region: Region) -> Callable[[NDArray[Any
     """Gives each panel pixel of a plane the value of the neuron that it is imaged onto."""
     box = config.box(region)
     scale = 1 / config.pixels_per_neuron(region)
-    rows = _nearest(box.height, config.neurons[0], scale, region.flip_rows)
-    columns = _nearest(box.width, config.neurons[1], scale, region.flip_columns)
+    own = config.neurons_of(region)
+    rows = _nearest(box.height, own[0], scale, region.flip_rows) + (config.neurons[0] - own[0]) // 2
+    columns = _nearest(box.width, own[1], scale, region.flip_columns) + (config.neurons[1] - own[1]) // 2
     flipped = region.flip_rows or region.flip_columns
-    unchanged = (box.height, box.width) == config.neurons and not flipped
+    unchanged = (box.height, box.width) == own == config.neurons and not flipped
 
     def to_panel(plane: NDArray[Any]) -> NDArray[Any]:
         if plane.shape != config.neurons:
