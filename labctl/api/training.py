@@ -66,6 +66,8 @@ class Trained(Displayed):
         resumed_at_step: The step at which an interrupted training went on, or 0.
         balanced_accuracy: The mean of the classes' own test accuracies, or None if the classes are even.
         bench: The name of the bench whose geometry was used, if any.
+        passes: How many times the table is used.
+        levels: How many phases a layer may take, or None for any.
         head: The kind of head.
         head_size: How many trained numbers are applied behind the camera.
         flat_accuracy: The test accuracy of the same kind of head behind flat masks. None for `head=max`.
@@ -86,6 +88,8 @@ class Trained(Displayed):
     resumed_at_step: int
     balanced_accuracy: float | None = None
     bench: str | None = None
+    passes: int = 1
+    levels: int | None = None
     head: str = "max"
     head_size: int = 0
     flat_accuracy: float | None = None
@@ -169,6 +173,8 @@ def train(
         resumed_at_step=mask.origin.resumed_at_step,
         balanced_accuracy=mask.balanced_accuracy,
         bench=config.name if config else None,
+        passes=geometry.passes,
+        levels=geometry.levels,
         head=geometry.head,
         head_size=mask.electronics_size,
         flat_accuracy=mask.flat_accuracy,

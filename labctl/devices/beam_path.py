@@ -1,5 +1,6 @@
 """The tables of a bench file that say what else the beam meets, beside the planes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
@@ -12,6 +13,15 @@ class PartConfig(Settings):
 
     after_layer: NonNegativeInt
     distance_mm: NonNegativeFloat
+
+    def check_place(self, distances_mm: Sequence[float]) -> None:
+        """Raises ValueError unless it stands within one of the hops of these lengths."""
+        kind = "a lens" if isinstance(self, LensConfig) else "an iris"
+        if self.after_layer >= len(distances_mm):
+            raise ValueError(f"{kind} is after layer {self.after_layer}, of only {len(distances_mm) - 1}")
+        hop_mm = distances_mm[self.after_layer]
+        if self.distance_mm > hop_mm:
+            raise ValueError(f"{kind} has distance_mm = {self.distance_mm:g}, in a hop of only {hop_mm:g} mm")
 
     def in_metres(self) -> dict[str, Any]:
         """Returns the same part as `Geometry` takes it."""

@@ -21,9 +21,10 @@ from pydantic import (
 
 from labctl.devices.address import Endpoint
 from labctl.devices.beam_path import IrisConfig, LensConfig, MaterialConfig, OutputConfig
+from labctl.devices.bench_geometry import bench_geometry
 from labctl.devices.names import Claim, claim_name, state_folder
 from labctl.errors import did_you_mean
-from labctl.optics.geometry import MAX_LAYERS, Box, Geometry, Incidence, Side, default_detectors
+from labctl.optics.geometry import MAX_LAYERS, Box, Geometry, Incidence, Side
 from labctl.optics.parts import MAX_PARTS
 from labctl.optics.printing import NEW_PRINT
 from labctl.settings import GrownSettings, Settings
@@ -103,12 +104,13 @@ class SlmConfig(DeviceConfig, GrownSettings):
     # axis follows its first order, so the unmodulated light leaves that axis.
     carrier_period_px: tuple[float, float] = (0, 0)
 
-    @field_validator("carrier_period_px")
-    @classmethod
-    def _check_carrier(cls, periods_px: tuple[float, float]) -> tuple[float, float]:
-        if any(0 < abs(period_px) < 3 for period_px in periods_px):
-            raise ValueError("a blazed grating needs at least 3 pixels a period")
-        return periods_px
+    @model_validator(mode="after")
+    def _check_carrier(self) -> Self:
+        if any(0 < abs(period_px) < 3 for period_px in self.carrier_period_px):
+            raise ValueError("carrier_period_px must be at least 3, or the grating has no blaze")
+        if any(self.carrier_period_px) and (self.two_pi_level or 0) > self.top_level + 1:
+            raise ValueError("carrier_period_px needs a stroke of 2π, and two_pi_level is out of reach")
+        return self
 
     @property
     def top_level(self) -> int:
@@ -174,6 +176,10 @@ class Region(PlaneConfig):
     flip_rows: bool = False
     flip_columns: bool = False
 
+    @property
+    def print_name(self) -> None:
+        """Its entry in `Geometry.prints`."""
+
 
 class InputRegion(Region):
     """Where the input plane lies on a panel, and how an amplitude is shown there."""
@@ -192,6 +198,11 @@ class FixedLayer(PlaneConfig):
     def takes_any_print(self) -> bool:
         """Whether it is an empty holder on a simulated bench."""
         return self.fixed.lower() == ANY_PRINT
+
+    @property
+    def print_name(self) -> str:
+        """Its entry in `Geometry.prints`."""
+        return NEW_PRINT if self.takes_any_print else self.fixed.lower()
 
 
 def _one_kind_of_layer(layer: Any) -> Any:
@@ -266,7 +277,16 @@ class BenchConfig(GrownSettings):
 
     @model_validator(mode="after")
     def _check_beam_path(self) -> Self:
-        _check_beam_path(self)
+        for part in (*self.lenses, *self.irises):
+            part.check_place(self.distances_mm)
+        if any(self.slms[self.input.slm].carrier_period_px):
+            raise ValueError(f"{self.input.slm} shows the input, so it cannot have a carrier_period_px")
+        has_holder = any(isinstance(layer, FixedLayer) and layer.takes_any_print for layer in self.layers)
+        if has_holder and (not self.simulated or self.service.address):
+            raise ValueError(
+                f'fixed = "{ANY_PRINT}" is for a simulated bench that is served from this workspace. Give '
+                "the hash of the print that is mounted"
+            )
         return self
 
     @model_validator(mode="after")
@@ -398,73 +418,4 @@ class BenchConfig(GrownSettings):
 
     def geometry(self, classes: int = 10) -> Geometry:
         """Returns the network that this bench realises, in SI units, with a detector for each class."""
-        values = {
-            "wavelength_m": self.wavelength_nm / 1e9,
-            "pitch_m": self.neuron_pitch_um / 1e6,
-            "shape": self.neurons,
-            "distances_m": [distance / 1e3 for distance in self.distances_mm],
-            "detectors": default_detectors(self.neurons, classes),
-            "lenses": [lens.in_metres() for lens in self.lenses],
-            "irises": [iris.in_metres() for iris in self.irises],
-            "absorption_per_rad": self.material.absorption_per_rad if self.material else 0,
-        }
-        return Geometry.parse(values | self._of_planes() | self._of_layers(), f"bench {self.name}")
-
-    def _of_planes(self) -> dict[str, Any]:
-        """Returns the keys of `Geometry` that say how the planes differ, where they do."""
-        values: dict[str, Any] = {}
-        pitches_um = [self.pitch_um_of(plane) for plane in (*self.planes, self.output)]
-        if set(pitches_um) != {self.neuron_pitch_um}:
-            values["plane_pitches_m"] = [pitch_um / 1e6 for pitch_um in pitches_um]
-        if any(self.neurons_of(plane) != self.neurons for plane in self.planes):
-            values["plane_shapes"] = [self.neurons_of(plane) for plane in self.planes]
-        if any(any(plane.incidence_deg) for plane in self.planes):
-            values["incidence_deg"] = [plane.incidence_deg for plane in self.planes]
-        return values
-
-    def _of_layers(self) -> dict[str, Any]:
-        """Returns the keys of `Geometry` for the layers' prints, carriers and levels, where there are any."""
-        prints = []
-        periods_m = []
-        levels = []
-        for layer in self.layers:
-            if isinstance(layer, FixedLayer):
-                prints.append(NEW_PRINT if layer.takes_any_print else layer.fixed.lower())
-                periods_m.append([0.0, 0.0])
-                continue
-            slm = self.slms[layer.slm]
-            prints.append(None)
-            periods_m.append(
-                [period * slm.pitch_um * layer.magnification / 1e6 for period in slm.carrier_period_px]
-            )
-            if slm.has_few_levels:
-                levels.append(max(2, round(slm.two_pi_level or slm.top_level + 1)))
-        return {
-            "prints": prints if any(prints) else None,
-            "carrier_periods_m": periods_m if any(map(any, periods_m)) else None,
-            "levels": min(levels, default=None),
-        }
-
-
-def _check_beam_path(config: BenchConfig) -> None:
-    """Raises ValueError for a part that is out of place, or for parts that do not go together."""
-    for part in (*config.lenses, *config.irises):
-        kind = "a lens" if isinstance(part, LensConfig) else "an iris"
-        if part.after_layer > len(config.layers):
-            raise ValueError(f"{kind} is after layer {part.after_layer}, but there are {len(config.layers)}")
-        hop_mm = config.distances_mm[part.after_layer]
-        if part.distance_mm > hop_mm:
-            raise ValueError(f"{kind} has distance_mm = {part.distance_mm:g}, in a hop of only {hop_mm:g} mm")
-    if any(config.slms[config.input.slm].carrier_period_px):
-        raise ValueError(f"{config.input.slm} shows the input, so it cannot have a carrier_period_px")
-    for name, slm in config.slms.items():
-        if any(slm.carrier_period_px) and (slm.two_pi_level or 0) > slm.top_level + 1:
-            raise ValueError(
-                f"the carrier on {name} needs a stroke of 2π, and its two_pi_level is out of reach"
-            )
-    if any(isinstance(layer, FixedLayer) and layer.takes_any_print for layer in config.layers):
-        if not config.simulated or config.service.address:
-            raise ValueError(
-                f'fixed = "{ANY_PRINT}" is for a simulated bench that is served from this workspace. Give the '
-                "hash of the print that is mounted"
-            )
+        return bench_geometry(self, classes)

@@ -64,4 +64,7 @@ def fitted_linear_head(
     found = optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options).x
     layer = found.reshape(-1, classes)
     matrix = (whitening @ layer[:-1]).T
-    return {"head_weights": np.float32(matrix), "head_bias": np.float32(layer[-1] - matrix @ mean)}
+    return {
+        "head_weights": matrix.astype(np.float32),
+        "head_bias": (layer[-1] - matrix @ mean).astype(np.float32),
+    }

@@ -77,7 +77,7 @@ class NetworkPath:
             if through_camera:
                 frames = through_camera(frames)
             images = next_input(frames, electronics, index, torch.sigmoid)
-            # A table is given 256 grey levels. Training does without the rounding, which changes next to nothing.
+            # A table is given 256 grey levels. Training does without that rounding, which hardly matters.
             if not images.requires_grad:
                 images = (255 * images).round() / 255
             pixels = self._paths[index + 1].source.encode(images)

@@ -166,7 +166,7 @@ class Trainer:
         raise LabctlError(f"Training diverged at step {self.steps_done + 1}, with {cause}.")
 
     def task_loss(self, readings: Tensor, labels: Tensor) -> Tensor:
-        """Returns the loss without the mask's penalties, for `readings`, (images, detectors), and `labels`."""
+        """Returns the loss without the mask's penalties, for (images, detectors) `readings`."""
         losses = LOSSES[self.recipe.loss](self._head, readings, labels, self._log_temperature.exp())
         if self._class_weights is not None:
             losses = losses * self._class_weights[labels]

@@ -1,7 +1,7 @@
 """The field that any chain of free space and thin lenses carries from one sampled line to another.
 
 This is Collins' integral (J. Opt. Soc. Am. 60, 1168, 1970), for a field that holds no finer detail than its
-samples can. A sample's square is the power that it stands for, so a change of pitch conserves the sum of them.
+samples can. A sample's square is the power that it stands for, so a change of pitch conserves their sum.
 """
 
 import math

@@ -50,4 +50,4 @@ def field_on(plane: InputPlane, images: NDArray[np.uint8]) -> NDArray[Any]:
     values = values_on(plane, images)
     if plane.white_phase_rad is None:
         return values.astype(np.complex64)
-    return np.exp(np.complex64(1j * plane.white_phase_rad) * values)
+    return np.asarray(np.exp(1j * plane.white_phase_rad * values), np.complex64)

@@ -126,8 +126,8 @@ class Geometry(Settings):
         input_exponent: Pixel values from 0 to 1 are raised to this power before they are encoded.
         input_offset: How far the image lies from the plane's centre, in neurons down and to the right.
         levels: How many phases, evenly spread over one turn, a layer may take. None is any.
-        prints: For each layer, None or "slm" on an SLM, "new" for one that is to be printed, or the hash of a print
-            that is mounted, whose phases training keeps.
+        prints: For each layer, None or "slm" on an SLM, "new" for one that is to be printed, or the hash
+            of a print that is mounted, whose phases training keeps.
         absorption_per_rad: By how much the logarithm of the amplitude falls for each radian of a print's
             delay. It is the material's extinction coefficient over its refractive index less 1.
 

@@ -7,7 +7,7 @@ MAX_LEVELS = 65_536
 
 
 def nearest_level_rad(phase_rad: Any, levels: int) -> Any:
-    """Returns the nearest of `levels` phases that are spread evenly about zero, or of those whole turns away."""
+    """Returns the nearest of `levels` phases a turn, which lie evenly about zero."""
     step_rad = math.tau / levels
     lowest_rad = -top_level_rad(levels)
     return ((phase_rad - lowest_rad) / step_rad).round() * step_rad + lowest_rad

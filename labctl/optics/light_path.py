@@ -123,7 +123,7 @@ class LightPath:
         return self._detector_pixels.numel() * self._like.element_size()
 
     def detector_fields(self, transmission: Tensor, images: Tensor) -> Tensor:
-        """Returns the complex (count, detectors, pixels) field on each detector. A small one ends in zeros.
+        """Returns the complex (count, detectors, pixels) fields. A small detector's ends in zeros.
 
         Args:
             transmission: The masks' complex (layers, rows, columns) transmissions.

@@ -16,7 +16,7 @@ def frame_shape(shape: tuple[int, int]) -> tuple[int, int]:
 
 
 def pass_parameter_shapes(passes: int) -> dict[str, tuple[int, ...]]:
-    """Returns the shapes of the nonlinearity's parameters, which have one value for each pass but the last."""
+    """Returns the shapes of the nonlinearity's parameters, with a value for each pass but the last."""
     if passes == 1:
         return {}
     return {"pass_gain": (passes - 1,), "pass_threshold": (passes - 1,)}

@@ -269,7 +269,8 @@ def _hop_of(geometry: Geometry, after_layer: int) -> Hop:
     def space(length_m: float) -> FreeSpace:
         return FreeSpace(length_m, geometry.propagation, geometry.sampling, geometry.padding)
 
-    parts = [part for part in (*geometry.lenses, *geometry.irises) if part.after_layer == after_layer]
+    every_part: list[LensPart | IrisPart] = [*geometry.lenses, *geometry.irises]
+    parts = [part for part in every_part if part.after_layer == after_layer]
     elements: list[Element] = []
     reached_m = 0.0
     for part in sorted(parts, key=lambda part: part.distance_m):

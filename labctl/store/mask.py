@@ -72,8 +72,8 @@ class Mask(Displayed):
     geometry: Geometry
     origin: Origin = field(default_factory=Origin)
     held_out: HeldOut | None = None
-    # For "validation" and "test", the exact model's (images, detectors) readings, as shares of the input light.
-    # An adapted mask carries those of the trained mask that it was made from.
+    # For "validation" and "test", the exact model's (images, detectors) readings, as shares of the input
+    # light. An adapted mask carries those of the trained mask that it was made from.
     readings: dict[str, NDArray[np.float32]] = field(default_factory=dict)
     # The same for an adapted mask itself, in the twin that it was adapted through. 0.1.0 stored none.
     twin_readings: dict[str, NDArray[np.float32]] = field(default_factory=dict)
@@ -184,7 +184,7 @@ class Mask(Displayed):
         return isinstance(self.origin, AdaptedOrigin)
 
     def arrays(self) -> dict[str, Any]:
-        """Returns the phases, the electronics and the readings, by the names that they have in an npz file."""
+        """Returns the phases, the electronics and the readings, by their names in an npz file."""
         arrays = {"phase": self.phase_rad, **self.electronics}
         arrays |= {f"{split}_readings": each for split, each in self.readings.items()}
         return arrays | {f"{split}_twin_readings": each for split, each in self.twin_readings.items()}

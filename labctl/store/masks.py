@@ -107,8 +107,8 @@ def find_print(print_hash: str, shape: tuple[int, int]) -> NDArray[np.float32]:
                     if layer_hash(layer) == print_hash.lower():
                         return np.array(layer)
     raise LabctlError(
-        f"No mask in this workspace has the printed layer {print_hash}. Bring in the mask that it was printed "
-        "from, with `labctl masks import`. `labctl masks show` gives each layer's hash."
+        f"No mask in this workspace has the printed layer {print_hash}. Bring in the mask that it was "
+        "printed from, with `labctl masks import`. `labctl masks show` gives each layer's hash."
     )
 
 
