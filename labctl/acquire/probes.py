@@ -15,6 +15,7 @@ from labctl.acquire.faults import TableFault, darkness_fault, saturation_fault
 from labctl.acquire.imager import Imager
 from labctl.acquire.patterns import smooth_noise
 from labctl.acquire.pictures import unexplained_share
+from labctl.devices.config import BenchConfig, PlaneConfig
 from labctl.devices.layout import Layout
 from labctl.devices.levels import drive_pattern, input_encoder
 from labctl.devices.registration import sensor_matrix, to_sensor
@@ -66,6 +67,13 @@ def window_of(neurons: tuple[int, int]) -> tuple[int, int]:
         return length
 
     return widened(neurons[0]), widened(neurons[1])
+
+
+def own_cells(config: BenchConfig, plane: PlaneConfig) -> NDArray[np.bool_]:
+    """Returns which of the bench's (rows, columns) neurons belong to a plane, which may have fewer."""
+    own = config.neurons_of(plane)
+    margins = np.subtract(config.neurons, own) // 2
+    return np.pad(np.ones(own, bool), margins[:, None])
 
 
 def take_probes(

@@ -13,7 +13,7 @@ from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl, Timing
 from labctl.devices.layout import Layout
 from labctl.errors import LabctlError
-from labctl.settings import Settings
+from labctl.settings import GrownSettings, Settings
 from labctl.store.twin_parameters import TwinParameters, nested
 
 Step = Literal["camera", "timing", "registration", "response", "twin"]
@@ -63,8 +63,10 @@ class OwnTable(Settings):
     fitted_stroke_rad: float
 
 
-class Calibration(Settings):
+class Calibration(GrownSettings):
     """What the steps of calibration have found so far. With no step done, it is empty."""
+
+    LATER_KEYS = ("input_phase", "prints")
 
     version: Literal[2] = 2
     # The id of the result that each step now rests on.
@@ -75,11 +77,15 @@ class Calibration(Settings):
     # By the name of each SLM that shows a layer; and the input's, against the amplitude asked for.
     responses: dict[str, Curve] = Field(default_factory=dict)
     input_response: Curve | None = None
+    # Of an input of `kind = "phase"`: the phase at each grey level, for images that are encoded as phase.
+    input_phase: Curve | None = None
     # The SLMs whose phase comes from the lab's own table. No fit changes their curves.
     own_tables: dict[str, OwnTable] = Field(default_factory=dict)
     # The twin's parameters, from the registration on. They are all fitted once `results` has "twin".
     model: TwinParameters | None = None
     reference: Reference | None = None
+    # The hash of each print that the reference was taken through, in the order of the layers.
+    prints: tuple[str, ...] = ()
     # The ids of the calibrations that led to this one with no new twin step, oldest first.
     follows: tuple[str, ...] = ()
 

@@ -26,7 +26,10 @@ SHARPEST_EDGE = 0.02
 
 
 class ResponseParameters(Settings):
-    """What the modulators do at each drive. The first four have one row for each SLM that shows a layer."""
+    """What the modulators do at each drive.
+
+    The first four have one row for each SLM that shows a layer, and then one for each print.
+    """
 
     stroke_rad: Vector
     # Coefficients of harmonics: of the phase's departure from a straight line, and of the log amplitude.
@@ -45,7 +48,7 @@ class TwinParameters(Settings):
     """
 
     version: Literal[1] = 1
-    # As a share of the distance that follows each plane.
+    # As a share of the distance that follows each plane. `error_scales_m` says what stands in for 0.
     distance_error: Vector
     # Coefficients of Legendre polynomials: the phase, and the log of the amplitude.
     wavefront: tuple[Matrix, ...]

@@ -103,9 +103,9 @@ class ProbeComparison:
         width = (blur**2 + twin.camera_blur.square()).sqrt()
         widest = math.hypot(blur, WIDEST_CAMERA_BLUR)
         bands = []
-        for side, count, window in zip(twin.neurons, shape, twin.window, strict=True):
-            positions = sample_positions(side, side, twin.device) / scale
-            bands.append(_gaussian_band(positions, count, window, width, widest))
+        for axis, side in enumerate(twin.neurons):
+            positions = (sample_positions(side, side, twin.device) - twin.camera_shift[axis]) / scale
+            bands.append(_gaussian_band(positions, shape[axis], twin.window[axis], width, widest))
         return blended(intensity, *bands)
 
 

@@ -2,49 +2,106 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from scipy import fft
 from torch import Tensor
 
+from labctl.optics.elements.element import Kernel, chained, parts_of
 from labctl.optics.elements.free_space import FreeSpace
 from labctl.optics.fused.factors import frequency_order
+from labctl.optics.fused.hops import hop_steps
 from labctl.optics.fused.steps import ComplexArray, LineScreen, PathStep, Screen, Transform, on_quick_length
 from labctl.optics.kernels import FreeSpaceKernel
 from labctl.optics.panel_bands import phasor
 from labctl.optics.step_light import light_along
-from labctl.optics.system import Hop, InputPlane, LayerPlane, OpticalSystem, OutputPlane
+from labctl.optics.system import Hop, InputPlane, LayerPlane, OpticalSystem, OutputPlane, Plane
 
 # In samples, beyond the move of the steepest ray.
 SPARE_PADDING = 8
 
 
+@dataclass(frozen=True)
+class SampledSystem(OpticalSystem):
+    """A table on the twin's grid. The kernel of every hop begins with free space, which can be lengthened.
+
+    Attributes:
+        defocus_m: For each hop that is more than free space on one grid, the length of the free space that
+            is put before it, which may be negative. It is None for the other hops.
+    """
+
+    defocus_m: tuple[float | None, ...] = ()
+
+    def kernels(self) -> list[Kernel]:
+        """Returns the action of each hop."""
+        kernels = []
+        for kernel, plane, defocus_m in zip(super().kernels(), self.planes, self.defocus_m, strict=False):
+            if defocus_m is not None:
+                pitch_m = plane.pitch_m * math.sqrt(math.prod(plane.foreshortening))
+                defocus = FreeSpace(defocus_m, propagation="fresnel", sampling="transfer-function")
+                kernel = chained([defocus.kernel(self.wavelength_m, pitch_m, plane.shape), kernel])
+            kernels.append(kernel)
+        return kernels
+
+
+def error_scales_m(typed: OpticalSystem) -> list[float]:
+    """Returns the length of which each hop's error is a share.
+
+    That is the hop's own. A relay that joins two planes can be out of focus too, so it gets the distance
+    over which one neuron's light would spread across the plane.
+    """
+    scales_m = []
+    for hop, plane in zip(typed.hops, typed.planes, strict=False):
+        scales_m.append(hop.length_m or min(plane.shape) * plane.pitch_m**2 / typed.wavelength_m)
+    return scales_m
+
+
 def sampled_system(
-    typed: OpticalSystem, distances_m: Sequence[float], shape: tuple[int, int], samples: float
-) -> OpticalSystem:
-    """Returns a bench's `typed` system at other distances, on planes of `shape` with `samples` a neuron."""
-    pitch_m = typed.input.pitch_m / samples
-    hops = []
-    for distance_m, hop, kernel in zip(distances_m, typed.hops, typed.kernels(), strict=True):
-        # The few rays that only a finer grid holds are not worth a kernel that is not separable.
-        space = FreeSpace(distance_m, propagation="fresnel" if kernel.separable else "rayleigh-sommerfeld")
-        move = hop.length_m * typed.wavelength_m / (2 * pitch_m**2)
-        if move < min(shape) and typed.wavelength_m < pitch_m / 2:
-            # Next to no light is as steep as the grid allows, so the kernel's tails need no padding.
-            padding = math.ceil((move + SPARE_PADDING) / 2)
-            while fft.next_fast_len(max(shape) + 2 * padding) > max(shape) + 2 * padding:
-                padding += 1
-            space = replace(space, sampling="transfer-function", padding=padding)
-        hops.append(Hop((space,)))
-    return replace(
-        typed,
-        input=InputPlane(shape, pitch_m),
-        layers=(LayerPlane(shape, pitch_m),) * len(typed.layers),
-        output=OutputPlane(shape, pitch_m),
-        hops=tuple(hops),
+    typed: OpticalSystem, errors_m: Sequence[float], shape: tuple[int, int], samples: float
+) -> SampledSystem:
+    """Returns a bench's `typed` system on planes of `shape` with `samples` a neuron.
+
+    Each hop is longer by its entry in `errors_m`. No plane has an opening, since the twin fits its stops.
+    """
+    planes = []
+    for plane in typed.planes:
+        planes.append(Plane(shape, plane.pitch_m / samples, incidence_deg=plane.incidence_deg))
+    first, *layers, last = planes
+    sampled = OpticalSystem(
+        wavelength_m=typed.wavelength_m,
+        input=InputPlane(shape, first.pitch_m, incidence_deg=first.incidence_deg),
+        layers=tuple(LayerPlane(shape, each.pitch_m, incidence_deg=each.incidence_deg) for each in layers),
+        output=OutputPlane(shape, last.pitch_m),
+        hops=typed.hops,
+        is_linear=True,
     )
+    hops = list(typed.hops)
+    defocus_m: list[float | None] = list(errors_m)
+    for index, paraxial in enumerate(sampled.paraxial_hops()):
+        if paraxial is None:
+            hops[index] = Hop((_free_space(typed, index, errors_m[index], planes[index]),))
+            defocus_m[index] = None
+    return SampledSystem(**vars(sampled) | {"hops": tuple(hops), "defocus_m": tuple(defocus_m)})
+
+
+def _free_space(typed: OpticalSystem, index: int, error_m: float, grid: Plane) -> FreeSpace:
+    """Returns a hop of plain free space, `error_m` longer than typed, as it is quickest on a finer `grid`."""
+    length_m = typed.hops[index].length_m
+    source = typed.planes[index]
+    kernel = FreeSpace(length_m).kernel(typed.wavelength_m, source.lines[0].pitch_m, source.shape)
+    # The few rays that only a finer grid holds are not worth a kernel that is not separable.
+    space = FreeSpace(length_m + error_m, "fresnel" if kernel.separable else "rayleigh-sommerfeld")
+    pitch_m = grid.lines[0].pitch_m
+    move = length_m * typed.wavelength_m / (2 * pitch_m**2)
+    if not length_m or (move < min(grid.shape) and typed.wavelength_m < pitch_m / 2):
+        # Next to no light is as steep as the grid allows, so the kernel's tails need no padding.
+        padding = math.ceil((move + SPARE_PADDING) / 2)
+        while fft.next_fast_len(max(grid.shape) + 2 * padding) > max(grid.shape) + 2 * padding:
+            padding += 1
+        space = replace(space, sampling="transfer-function", padding=padding)
+    return space
 
 
 class MovableHops:
@@ -53,13 +110,16 @@ class MovableHops:
     If it is `differentiable`, which takes twice as long, the lengthening has a gradient.
     """
 
-    def __init__(self, system: OpticalSystem, device: torch.device, differentiable: bool) -> None:
+    def __init__(self, system: SampledSystem, device: torch.device, differentiable: bool) -> None:
         self._hops: list[_MovableHop] = []
         steps: list[PathStep] = []
         for kernel in system.kernels():
-            assert isinstance(kernel, FreeSpaceKernel)
-            self._hops.append(_MovableHop(kernel, device, differentiable))
+            space, *rest = parts_of(kernel)
+            assert isinstance(space, FreeSpaceKernel)
+            self._hops.append(_MovableHop(space, device, differentiable))
             steps += [Screen(), *self._hops[-1].steps]
+            for part in rest:
+                steps += hop_steps(part)
         self._light = light_along(system.input.shape, steps, device)
 
     def __call__(self, fields: Tensor, screens: Sequence[Tensor], lengthening_m: Tensor) -> Tensor:

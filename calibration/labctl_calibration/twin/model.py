@@ -11,8 +11,9 @@ from torch.nn import functional
 
 from labctl.acquire.probes import window_of
 from labctl.devices.bench_optics import bench_system
-from labctl.devices.config import BenchConfig
+from labctl.devices.config import BenchConfig, Registration
 from labctl.devices.layout import Layout
+from labctl.devices.registration import sensor_matrix
 from labctl.errors import LabctlError
 from labctl.optics.fused.compilation import load_kernel
 from labctl.optics.panel import (
@@ -27,7 +28,6 @@ from labctl.optics.panel import (
 )
 from labctl.optics.panel_bands import Band, blended, load_panel_loops
 from labctl.optics.panel_grids import GridShape, turning
-from labctl.optics.system import OpticalSystem
 from labctl.progress import Progress
 from labctl.store.twin_parameters import (
     HIGHEST_DEGREE,
@@ -37,14 +37,17 @@ from labctl.store.twin_parameters import (
     nested,
     profile_weights,
 )
-from labctl_calibration.twin.hops import MovableHops, sampled_system
+from labctl_calibration.twin.hops import MovableHops, SampledSystem, error_scales_m, sampled_system
 from labctl_calibration.twin.responses import Responses
 
 # In neurons.
 STOP_SOFTNESS = 0.3
 CROSSTALK_REACH = 4
 # These parameters are stored in the layout.
-LAYOUT_PARAMETERS = ("shift", "rotation_rad", "scale")
+LAYOUT_PARAMETERS = ("shift", "rotation_rad", "scale", "camera_shift")
+# The first crosstalk of a panel and of a print, whose steps are sharp, as `TwinParameters` holds it.
+PANEL_CROSSTALK = (-1.4, -0.6, -2)
+PRINT_CROSSTALK = (-2.5, -1.5, -3)
 
 
 @dataclass(frozen=True)
@@ -69,14 +72,18 @@ class Twin(nn.Module):
     Attributes:
         neurons: The rows and columns of each plane.
         window: The rows and columns over which the light is followed, which reach a little further.
+        camera_shift: Where the axis lies in the probes' frames, in neurons from their middle. It is no part
+            of the light: `layout` moves the camera by it.
 
     Raises:
-        LabctlError: `fitted` is of a table with other numbers of planes or SLMs, or a hop is not free space.
+        LabctlError: `fitted` is of a table with other numbers of planes or SLMs.
     """
 
-    _typed_distances_m: Tensor
+    _error_scales_m: Tensor
     _wavefront_weights: Tensor
     _profile_weights: Tensor
+    _own_sides: Tensor
+    _is_print: Tensor
 
     def __init__(self, config: BenchConfig, layout: Layout, fitted: TwinParameters | None = None) -> None:
         super().__init__()
@@ -86,9 +93,11 @@ class Twin(nn.Module):
         self._typed = bench_system(config)
         planes = len(layout.planes)
         constants = {
-            "_typed_distances_m": [hop.length_m for hop in self._typed.hops],
+            "_error_scales_m": error_scales_m(self._typed),
             "_wavefront_weights": WAVEFRONT_WEIGHTS,
             "_profile_weights": profile_weights(planes),
+            "_own_sides": [config.neurons_of(plane) for plane in config.planes],
+            "_is_print": [number not in config.panel_planes for number in range(planes)],
         }
         for name, values in constants.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
@@ -96,16 +105,18 @@ class Twin(nn.Module):
         self.shift = nn.Parameter(torch.tensor([plane.shift for plane in layout.planes]).float())
         self.rotation_rad = nn.Parameter(torch.tensor([math.radians(p.rotation_deg) for p in layout.planes]))
         self.scale = nn.Parameter(torch.tensor([plane.scale for plane in layout.planes]).float())
+        self.camera_shift = nn.Parameter(torch.zeros(2))
         self.distance_error = nn.Parameter(torch.zeros(planes))
         self.wavefront = nn.Parameter(torch.zeros(planes, *WAVEFRONT_WEIGHTS.shape))
         self.profile = nn.Parameter(torch.zeros_like(self.wavefront))
         self.stop = nn.Parameter(torch.full((planes, 2, 2), 1.5))
-        self.crosstalk = nn.Parameter(torch.tensor([-1.4, -0.6, -2]).repeat(planes - 1, 2, 1))
+        crosstalk = [PRINT_CROSSTALK if layer.print_name else PANEL_CROSSTALK for layer in self._typed.layers]
+        self.crosstalk = nn.Parameter(torch.tensor(crosstalk)[:, None].repeat(1, 2, 1))
         self.camera_blur = nn.Parameter(torch.tensor(0.3))
         if fitted is not None:
             self._load(fitted, config.name)
         self.requires_grad_(False)
-        self._first_distances_m = self._distances_m().tolist()
+        self._first_errors_m = self._errors_m().tolist()
         self._hops: dict[tuple[float, torch.device, bool], MovableHops] = {}
 
     @property
@@ -138,26 +149,39 @@ class Twin(nn.Module):
             planes.append(
                 plane.changed(shift=self.shift[index].tolist(), rotation_deg=rotation_deg, scale=scale)
             )
-        return self._layout.changed(planes=planes)
+        camera = self._layout.camera
+        centre_px = camera.centre_px + sensor_matrix(camera) @ self.camera_shift.tolist()
+        return Layout(planes=tuple(planes), camera=camera.changed(centre_px=centre_px.tolist()))
+
+    def read_through(self, camera: Registration) -> None:
+        """Makes it fit frames that were brought onto the neurons by an earlier centre of the `camera`."""
+        apart_px = np.subtract(self.layout().camera.centre_px, camera.centre_px)
+        self.camera_shift.copy_(torch.tensor(np.linalg.solve(sensor_matrix(camera), apart_px)))
+        self._layout = self._layout.changed(camera=camera)
 
     def take_out_last_lens(self) -> float:
         """Replaces the last layer's defocus by the distance and magnification that give the same frames.
 
         Returns the magnification, by which the caller must multiply the camera's pixels a neuron.
+        On a table with lenses or irises it changes nothing, and returns 1.
         """
-        sides_m = np.array(self.neurons) * self._typed.layers[-1].pitch_m
+        hops = self._typed.hops
+        if not all(hop.is_free_space for hop in hops) or not hops[-1].length_m:
+            return 1
+        last = self._typed.layers[-1]
+        sides_m = np.multiply(last.shape, last.foreshortening) * last.pitch_m
         # A lens of one dioptre as coefficients of √5 P₂, down the plane and across it.
         per_dioptre = math.pi * sides_m**2 / (6 * math.sqrt(5) * self._typed.wavelength_m)
         defocus = np.array([float(self.wavefront[-1, 2, 0]), float(self.wavefront[-1, 0, 2])])
         dioptres = float(defocus @ per_dioptre / (per_dioptre @ per_dioptre))
-        magnification = 1 + float(self._distances_m()[-1]) * dioptres
+        magnification = 1 + (hops[-1].length_m + float(self._errors_m()[-1])) * dioptres
         self.wavefront[-1, 2, 0] -= dioptres * per_dioptre[0]
         self.wavefront[-1, 0, 2] -= dioptres * per_dioptre[1]
         self.distance_error[-1] = (1 + self.distance_error[-1]) / magnification - 1
         return magnification
 
-    def _distances_m(self) -> Tensor:
-        return self._typed_distances_m * (1 + self.distance_error)
+    def _errors_m(self) -> Tensor:
+        return self._error_scales_m * self.distance_error
 
     def grid_shape(self, samples: float) -> GridShape:
         """Returns the rows and columns of the light's grid over the window, at `samples` a neuron or more."""
@@ -166,36 +190,40 @@ class Twin(nn.Module):
             samples = math.ceil(samples)
         return round(rows * samples), round(columns * samples)
 
-    def system(self, samples: float) -> OpticalSystem:
+    def system(self, samples: float) -> SampledSystem:
         """Returns the table's optical system on the light's grid, at the distances that it was made with."""
         shape = self.grid_shape(samples)
-        return sampled_system(self._typed, self._first_distances_m, shape, shape[0] / self.window[0])
+        return sampled_system(self._typed, self._first_errors_m, shape, shape[0] / self.window[0])
 
     def forward(self, drives: Tensor, amplitudes: Tensor, resolution: Resolution) -> Tensor:
         """Returns the intensity at the camera for each input of one scene, on the light's grid.
 
         Args:
-            drives: The (layers, rows, columns) drives of the layers' cells: from 0 to 1, or bytes.
+            drives: The (layers, rows, columns) drives of the layers' cells: from 0 to 1, or bytes. A print's
+                is its `relief_rad` over 2π.
             amplitudes: The (inputs, rows, columns) amplitudes that the input is asked for, likewise.
             resolution: How finely to compute.
         """
         samples = resolution.samples
         shape = self.grid_shape(samples)
-        shown = self.responses.input_amplitudes(functional.pad(amplitudes, (1, 1, 1, 1)))
         turn = turning(self.rotation_rad[0], self.window, drawn=shape, wanted=shape)
-        fields = turn(blended(shown, *self.input_bands(samples)))
+        fields = turn(self._input_fields(amplitudes, samples))
         beam, *optics = self.fixed_optics(samples)
         screens = [beam]
         panels = self.panels(resolution, optics)
         for panel, cells in zip(panels, self.responses.layer_cells(drives), strict=True):
             screens.append(panel.transmission(cells))
-        lengthening_m = self._distances_m() - self.shift.new_tensor(self._first_distances_m)
+        lengthening_m = self._errors_m() - self.shift.new_tensor(self._first_errors_m)
         kind = (samples, self.device, lengthening_m.requires_grad)
         if kind not in self._hops:
             # Only the latest are kept, since they hold their working memory.
             self._hops = {kind: MovableHops(self.system(samples), self.device, lengthening_m.requires_grad)}
         fields = self._hops[kind](fields, screens, lengthening_m)
         return (fields * fields.conj()).real
+
+    def _input_fields(self, amplitudes: Tensor, samples: float) -> Tensor:
+        shown = self.responses.input_amplitudes(functional.pad(amplitudes, (1, 1, 1, 1)))
+        return blended(shown, *self.input_bands(samples))
 
     def panels(self, resolution: Resolution, fixed_optics: list[Tensor]) -> list[PanelModel]:
         """Returns each layer's panel, given the layers' rows of what `fixed_optics` returns."""
@@ -242,9 +270,9 @@ class Twin(nn.Module):
         for axis, count in enumerate(self.grid_shape(samples)):
             bases.append(_polynomials(count, self.window[axis], self.neurons[axis], self.device))
             positions = sample_positions(count, self.window[axis], self.device)
-            inside = (
-                self.neurons[axis] / 2 + self.stop[:, axis, :, None] + torch.stack([positions, -positions])
-            )
+            from_middle = positions - self._stop_shifts()[:, axis, None]
+            edges = self._own_sides[:, axis, None, None] / 2 + self.stop[:, axis, :, None]
+            inside = edges + torch.stack([from_middle, -from_middle], dim=1)
             # Far tails would be denormal, and slow every product.
             first, second = torch.sigmoid((inside / STOP_SOFTNESS).clamp_min(-15)).unbind(1)
             openings.append(first * second)
@@ -252,6 +280,10 @@ class Twin(nn.Module):
         amplitude = (down @ (self.profile * self._profile_weights) @ across.T).exp()
         amplitude = amplitude * (openings[0][:, :, None] @ openings[1][:, None])
         return aberration(self.wavefront * self._wavefront_weights, down, across, amplitude)
+
+    def _stop_shifts(self) -> Tensor:
+        """A panel's stop is fixed to the table, but a print's edge moves with the print."""
+        return self.shift * self._is_print[:, None]
 
 
 def load_twin_loops(device: str, progress: Progress) -> None:

@@ -8,6 +8,8 @@ from scipy.optimize import isotonic_regression
 from torch import Tensor, nn
 from torch.nn import functional
 
+from labctl.acquire.patterns import layer_slms
+from labctl.acquire.probes import own_cells
 from labctl.devices.config import BenchConfig, Region
 from labctl.optics.panel_bands import phasor
 from labctl.store.calibration import CURVE_POINTS, Curve
@@ -21,27 +23,44 @@ class Responses(nn.Module):
     They are of all the light that leaves an even panel, which is what a camera can see.
 
     Attributes:
-        slms: The names of the SLMs that show layers, in the order of the parameters' rows.
+        slms: The names of the SLMs that show layers, in the order of the parameters' rows. Each print has a
+            row after those. Its drive is its `relief_rad` over 2π, and its losses add to its material's.
     """
 
     _drives: Tensor
     _sines: Tensor
     _cosines: Tensor
+    _absorbed: Tensor
+    _is_own_cell: Tensor
 
     def __init__(self, config: BenchConfig) -> None:
         super().__init__()
-        names = [layer.slm for layer in config.layers if isinstance(layer, Region)]
-        self.slms = list(dict.fromkeys(names))
-        self._slm_of_layer = [self.slms.index(name) for name in names]
+        self.slms = layer_slms(config)
         strokes_rad = []
         for name in self.slms:
             slm = config.slms[name]
             turns = slm.top_level / (slm.two_pi_level or slm.top_level + 1)
             strokes_rad.append(slm.phase_sign * math.tau * turns)
+        self._top_levels = [config.slms[name].top_level for name in self.slms]
+        self._row_of_layer = []
+        for layer in config.layers:
+            if isinstance(layer, Region):
+                self._row_of_layer.append(self.slms.index(layer.slm))
+            else:
+                self._row_of_layer.append(len(strokes_rad))
+                strokes_rad.append(math.tau)
+        rows = len(strokes_rad)
+        absorbed = torch.zeros(rows, CURVE_POINTS)
+        if config.material:
+            reliefs_rad = torch.linspace(0, math.tau, CURVE_POINTS)
+            absorbed[len(self.slms) :] = config.material.absorption_per_rad * reliefs_rad
+        self.register_buffer("_absorbed", absorbed, persistent=False)
+        is_own_cell = np.array([own_cells(config, layer) for layer in config.layers])
+        self.register_buffer("_is_own_cell", torch.tensor(is_own_cell), persistent=False)
         self.stroke_rad = nn.Parameter(torch.tensor(strokes_rad))
-        self.bends = nn.Parameter(torch.zeros(len(self.slms), HARMONICS))
-        self.losses = nn.Parameter(torch.zeros(len(self.slms), HARMONICS))
-        self.unmodulated = nn.Parameter(torch.zeros(len(self.slms), 2))
+        self.bends = nn.Parameter(torch.zeros(rows, HARMONICS))
+        self.losses = nn.Parameter(torch.zeros(rows, HARMONICS))
+        self.unmodulated = nn.Parameter(torch.zeros(rows, 2))
         self.input_leak = nn.Parameter(torch.tensor(0.0))
         self.input_bends = nn.Parameter(torch.zeros(HARMONICS))
         self.register_buffer("_drives", torch.linspace(0, 1, CURVE_POINTS), persistent=False)
@@ -52,15 +71,15 @@ class Responses(nn.Module):
         self.register_buffer("_cosines", (angles.cos() - 1) / harmonics, persistent=False)
 
     def phases_rad(self) -> Tensor:
-        """Returns each SLM's phase at each drive, (SLMs, CURVE_POINTS). It starts from 0."""
+        """Returns each row's phase at each drive, (rows, CURVE_POINTS). It starts from 0."""
         return self.stroke_rad[:, None] * self._drives + self.bends @ self._sines
 
     def _amplitudes(self) -> Tensor:
-        return (self.losses @ self._cosines).exp()
+        return (self.losses @ self._cosines - self._absorbed).exp()
 
     def unmodulated_fields(self) -> Tensor:
         """Returns the complex field that each layer's panel passes on whatever it shows."""
-        return torch.view_as_complex(self.unmodulated)[self._slm_of_layer]
+        return torch.view_as_complex(self.unmodulated)[self._row_of_layer]
 
     def layer_cells(self, drives: Tensor) -> list[Tensor]:
         """Returns each layer's cells for `PanelModel.transmission`, given (layers, rows, columns) drives.
@@ -71,9 +90,9 @@ class Responses(nn.Module):
         phases_rad = self.phases_rad()
         relative = self._amplitudes() - torch.view_as_complex(self.unmodulated)[:, None] * phasor(-phases_rad)
         curves = torch.stack([phases_rad + relative.angle(), relative.abs()], dim=1)
-        surrounded = functional.pad(drives, (1, 1, 1, 1))
+        surrounded = functional.pad(drives * self._is_own_cell, (1, 1, 1, 1))
         return [
-            looked_up(curves[slm], each) for slm, each in zip(self._slm_of_layer, surrounded, strict=True)
+            looked_up(curves[row], each) for row, each in zip(self._row_of_layer, surrounded, strict=True)
         ]
 
     def input_amplitudes(self, asked: Tensor) -> Tensor:
@@ -94,11 +113,12 @@ class Responses(nn.Module):
     def curves(self) -> tuple[dict[str, Curve], Curve]:
         """Returns the curve of each layer's SLM and of the input, made monotonic for inverting."""
         layers = {}
-        for name, phase, amplitude in zip(self.slms, self.phases_rad(), self._amplitudes(), strict=True):
-            phase_rad = _monotonic(phase)
+        for row, name in enumerate(self.slms):
+            phase_rad = monotonic(between_levels(self.phases_rad()[row], self._top_levels[row]))
+            amplitude = between_levels(self._amplitudes()[row], self._top_levels[row])
             relative = amplitude / amplitude.max()
             layers[name] = Curve(phase_rad=(phase_rad - phase_rad[0]).tolist(), amplitude=relative.tolist())
-        return layers, Curve(amplitude=_monotonic(self.input_amplitudes(self._drives).relu()).tolist())
+        return layers, Curve(amplitude=monotonic(self.input_amplitudes(self._drives).relu()).tolist())
 
 
 def looked_up(curves: Tensor, drives: Tensor) -> Tensor:
@@ -116,7 +136,16 @@ def looked_up(curves: Tensor, drives: Tensor) -> Tensor:
     return (curves.gather(1, below.expand(shape)) + slopes * (places - below)).view(-1, *drives.shape)
 
 
-def _monotonic(values: Tensor) -> np.ndarray:
+def between_levels(curve: Tensor, top_level: int) -> Tensor:
+    """Returns a curve that runs straight from one of a panel's levels to the next. No frame shows more."""
+    if top_level + 1 >= CURVE_POINTS:
+        return curve
+    at_levels = looked_up(curve[None], torch.linspace(0, 1, top_level + 1, device=curve.device))
+    return looked_up(at_levels, torch.linspace(0, 1, CURVE_POINTS, device=curve.device))[0]
+
+
+def monotonic(values: Tensor) -> np.ndarray:
+    """Returns the nearest curve that only rises or only falls, so that it can be inverted."""
     rising = bool(values[-1] > values[0])
     fitted = isotonic_regression(values.numpy(force=True), increasing=rising).x
     return np.asarray(fitted + np.linspace(0, 1e-4 if rising else -1e-4, len(fitted)))
