@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from labctl.acquire.corrections import no_twin_error, require_no_print
+from labctl.acquire.corrections import no_twin_error
 from labctl.acquire.drift import take_reference
 from labctl.acquire.imager import Imager
 from labctl.acquire.probes import Probes
@@ -87,7 +87,6 @@ class CalibrationRun:
         last = max(map(STEPS.index, asked))
         steps = [step for step in STEPS[: last + 1] if step in asked or step not in self.current.results]
         if set(steps) & set(OPTICAL_STEPS):
-            require_no_print(self._status.config)
             # They load while the bench takes the first steps' frames.
             threading.Thread(target=_import_slow_modules, name="labctl-imports").start()
         actions: dict[Step, Callable[[Imager, Calibration], StepProposal]] = {

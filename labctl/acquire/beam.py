@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from labctl.acquire.beam_shape import camera_plane, is_focused, spot_neurons
 from labctl.acquire.exposure import FIRST_EXPOSURE_S, LONGEST_EXPOSURE_S, hot_pixels
 from labctl.acquire.faults import darkness_fault, saturation_fault
 from labctl.acquire.imager import MAX_LAG, Imager, Picture
-from labctl.acquire.patterns import even_input
-from labctl.acquire.pictures import length, shrunk, unexplained
+from labctl.acquire.patterns import beam_texture
+from labctl.acquire.pictures import brightest_spot, length, shrunk, unexplained
 from labctl.devices.control import Frame, Pattern, Timing
 from labctl.devices.levels import input_pattern, layer_pattern
 from labctl.optics.geometry import Box
@@ -28,10 +29,17 @@ COARSE_SIDE = 32
 SIGNIFICANT = 3
 # Even a camera without noise rounds its counts.
 MIN_NOISE_SHARE = 1e-3
+# This many rings from a focus, its light is about as faint as what the texture spreads.
+SPOT_RINGS = 6
+# The disc around a focus has at most this share of the output plane's side as its radius.
+MAX_SPOT_SHARE = 0.15
 
 
 class PlainBeam:
     """Shows the plain beam, finds its exposure and where it falls, and takes pictures of that part.
+
+    Where a lens makes the beam a spot on a layer or on the camera, the input shows `beam_texture`. A spot on
+    the camera is far brighter than the rest, so it is left out of the exposure's search and of the pictures.
 
     Args:
         imager: Takes the frames, under its timing.
@@ -41,6 +49,9 @@ class PlainBeam:
         planes: The planes that an SLM shows. Plane 0 is the input, and the layers follow.
         amplitude: The input's, which is 1 unless that saturates the camera.
         exposure_s: The exposure of every picture.
+        spot: Marks the sensor's pixels in the disc that is left out. Most tables have none.
+        spot_px: The (row, column) of that disc's centre, or None.
+        spot_radius_neurons: Its radius on the output plane, or 0.
         crop: The lit part of the sensor.
         picture: The plain beam within `crop`.
         again: A second picture of it, which differs by the noise.
@@ -55,11 +66,18 @@ class PlainBeam:
         self.config = imager.config
         self.planes = list(self.config.panel_planes)
         self.amplitude = 1.0
+        self._texture = beam_texture(self.config)
         # A video output that holds frames back would go on showing older patterns.
         self.show(times=1 + MAX_LAG)
+        self.spot = np.zeros(imager.status.camera_shape, bool)
+        self.spot_px: NDArray[np.float64] | None = None
+        self.spot_radius_neurons = 0.0
+        self._spot_exposure_s: float | None = None
+        if is_focused(self.config, camera_plane(self.config)):
+            self._find_spot(longest_s)
         self._find_exposure(longest_s)
         self._dark = imager.dark(self.exposure_s, count=1)
-        self._sound = ~hot_pixels(self._dark, imager.status.saturation_level)
+        self._sound = ~hot_pixels(self._dark, imager.status.saturation_level) & ~self.spot
         self.crop = Box(0, 0, *imager.status.camera_shape)
         first, second = imager.raw([self.flat(0), None], self.exposure_s)
         self.power_w = second.power_w
@@ -74,15 +92,18 @@ class PlainBeam:
             raise darkness_fault(self.exposure_s)
 
     def pattern(self, plane: int, values: NDArray[np.floating]) -> Pattern:
-        """Returns (rows, columns) amplitudes for the input, or radians for a layer, as a pattern."""
+        """Returns (rows, columns) amplitudes for the input, or radians for a layer, as a pattern.
+
+        The input's amplitudes multiply those of the plain beam.
+        """
         if plane == 0:
-            return input_pattern(self.config, self.amplitude * values)
+            return input_pattern(self.config, self.amplitude * self._texture * values)
         return layer_pattern(self.config, plane - 1, values)
 
     def flat(self, plane: int) -> Pattern:
         """Returns what a plane shows in the plain beam."""
         if plane == 0:
-            return even_input(self.config, self.amplitude)
+            return self.pattern(0, self._texture)
         return self.pattern(plane, np.zeros(self.config.neurons, np.float32))
 
     def show(self, times: int = 1) -> None:
@@ -93,6 +114,14 @@ class PlainBeam:
         """Returns a picture of the lit part for each pattern, which goes over what is up."""
         frames = self.imager.raw(patterns, self.exposure_s, timing, self.crop)
         return [self._picture(frame) for frame in frames]
+
+    def whole_pictures(self, patterns: Sequence[Pattern], timing: Timing) -> list[Picture]:
+        """Returns a picture of the whole sensor for each pattern, exposed for the spot if there is one."""
+        exposure_s = self._spot_exposure_s or self.exposure_s
+        dark = self.imager.dark(exposure_s, count=1)
+        sound = ~hot_pixels(dark, self.imager.status.saturation_level)
+        frames = self.imager.raw(patterns, exposure_s, timing)
+        return [np.asarray((frame.counts - dark) * sound, np.float32) for frame in frames]
 
     def change(self, after: Picture, before: Picture) -> float:
         """Returns how far two pictures differ, apart from their brightness, as a multiple of the noise."""
@@ -125,11 +154,30 @@ class PlainBeam:
         overlap = np.multiply(self.picture, self.again, dtype=np.float64).sum()
         return float(self.picture.sum() * self.again.sum() / overlap)
 
+    def _find_spot(self, longest_s: float) -> None:
+        imager = self.imager
+        # A spot that saturates even the shortest exposure still shows where it is.
+        found = imager.find_exposure([self.flat(0)], TARGET_FILL, FIRST_EXPOSURE_S, longest_s=longest_s)
+        self._spot_exposure_s = found.exposure_s
+        (picture,) = self.whole_pictures([self.flat(0)], imager.timing)
+        self.spot_px = brightest_spot(ndimage.gaussian_filter(picture, 1))
+        self.spot_radius_neurons = min(
+            SPOT_RINGS * max(1, spot_neurons(self.config)), MAX_SPOT_SHARE * min(self.config.neurons)
+        )
+        registration = self.config.camera.registration
+        # With no registration typed, the output plane is taken to fill the sensor.
+        scale = (
+            registration.pixels_per_neuron if registration else min(picture.shape) / min(self.config.neurons)
+        )
+        rows, columns = np.ogrid[: picture.shape[0], : picture.shape[1]]
+        distances_px = np.hypot(rows - self.spot_px[0], columns - self.spot_px[1])
+        self.spot = distances_px <= scale * self.spot_radius_neurons
+
     def _find_exposure(self, longest_s: float) -> None:
         self.exposure_s = FIRST_EXPOSURE_S
         for self.amplitude in AMPLITUDES:
             self.exposure_s, saturated = self.imager.find_exposure(
-                [self.flat(0)], TARGET_FILL, self.exposure_s, longest_s=longest_s
+                [self.flat(0)], TARGET_FILL, self.exposure_s, inside=~self.spot, longest_s=longest_s
             )
             if not saturated:
                 return

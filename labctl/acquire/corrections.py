@@ -1,6 +1,7 @@
 """Masks and images as grey levels, with as much of a calibration as was asked for."""
 
 import math
+from functools import cached_property
 from typing import Literal, Self, get_args
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from labctl.acquire.twin_change import twin_change
 from labctl.devices.adopted import table_hash
-from labctl.devices.config import BenchConfig, FixedLayer, Region, SlmConfig
+from labctl.devices.config import BenchConfig, Region, SlmConfig
 from labctl.devices.control import BenchControl, BenchStatus, Pattern
 from labctl.devices.flatness import flatness_rad
 from labctl.devices.layout import Layout, Placement, resampled
@@ -16,6 +17,7 @@ from labctl.devices.levels import (
     Response,
     displayed_phase,
     input_encoder,
+    input_phase_pattern,
     layer_pattern,
     on_layer_pixels,
     pixel_pattern,
@@ -49,30 +51,9 @@ def calibrate_command(config: BenchConfig, *options: str) -> str:
     return config.command("calibrate", *options)
 
 
-def require_no_print(config: BenchConfig) -> None:
-    """Raises LabctlError if the bench has a printed layer, which rules out all but two steps."""
-    if _has_print(config):
-        raise LabctlError(
-            f"Bench {config.name} has a printed layer, which cannot be made flat, so only its camera and "
-            f"timing can be calibrated: {calibrate_command(config, 'camera', 'timing')}"
-        )
-
-
 def no_twin_error(config: BenchConfig, lacking: str = "twin") -> LabctlError:
-    """Returns the error for a bench that has no twin, or lacks another result of the optical steps.
-
-    It suggests `labctl calibrate` only where that command would supply it.
-    """
-    if _has_print(config):
-        return LabctlError(
-            f"Bench {config.name} can have no {lacking}, because its printed layer cannot be made flat for "
-            "calibrating. Masks can still be deployed and measured on it, with no corrections."
-        )
+    """Returns the error for a bench that has no twin, or lacks another result of the optical steps."""
     return LabctlError(f"Bench {config.name} has no {lacking} yet. Run: {calibrate_command(config)}")
-
-
-def _has_print(config: BenchConfig) -> bool:
-    return any(isinstance(layer, FixedLayer) for layer in config.layers)
 
 
 def _highest_level(calibration: Calibration) -> Level:
@@ -122,20 +103,44 @@ class Corrections:
         """Returns the corrections of an open bench's current calibration."""
         return cls(bench.status(), Calibration.in_use_on(bench), asked)
 
-    def layers(self, mask: Mask) -> tuple[list[Pattern], PhasesRad]:
-        """Returns the patterns, and the (layers, rows, columns) phases that they put in the beam.
+    def layers(self, mask: Mask, pass_index: int = 0) -> tuple[list[Pattern], PhasesRad]:
+        """Returns the patterns of one pass, and the phases that all passes put in the beam.
 
-        Raises LabctlError for an adapted mask, unless the table is still the one that it was adapted to.
+        Args:
+            mask: A mask that fits the bench.
+            pass_index: The pass, counted from 0.
+
+        Returns:
+            A pattern for each layer that an SLM shows, and phases with the shape of the mask's. Those of a
+            printed layer are the mask's own.
+
+        Raises:
+            LabctlError: The mask is adapted, and the table is no longer the one that it was adapted to.
         """
+        patterns, displayed_rad = self.passes(mask)
+        return patterns[pass_index], displayed_rad
+
+    def passes(self, mask: Mask) -> tuple[list[list[Pattern]], PhasesRad]:
+        """Returns what `layers` does, with the patterns of every pass."""
         if isinstance(mask.origin, AdaptedOrigin):
             self._require_own_table(mask, mask.origin)
+        patterns: list[list[Pattern]] = [[] for _ in range(mask.geometry.passes)]
+        displayed_rad = np.array(mask.phase_rad)
+        for index in range(len(displayed_rad)):
+            pass_index, layer = divmod(index, len(self.config.layers))
+            if isinstance(self.config.layers[layer], Region):
+                pattern = self.mask_pattern(mask, index, self.layout.planes[layer + 1])
+                patterns[pass_index].append(pattern)
+                displayed_rad[index] = self.shown_phase(layer, pattern)
+        return patterns, displayed_rad
+
+    def pass_patterns(self, cell_phases_rad: PhasesRad) -> list[Pattern]:
+        """Returns `layer_pattern` of one pass's (layers, rows, columns) phases, for each layer on an SLM."""
         patterns = []
-        displayed = np.array(mask.phase_rad)
         for index, layer in enumerate(self.config.layers):
-            if not isinstance(layer, FixedLayer):
-                patterns.append(self.mask_pattern(mask, index, self.layout.planes[index + 1]))
-                displayed[index] = self.shown_phase(index, patterns[-1])
-        return patterns, displayed
+            if isinstance(layer, Region):
+                patterns.append(self.layer_pattern(index, cell_phases_rad[index]))
+        return patterns
 
     def _require_own_table(self, mask: Mask, origin: AdaptedOrigin) -> None:
         config = self.config
@@ -168,18 +173,32 @@ class Corrections:
             )
 
     def mask_pattern(self, mask: Mask, index: int, cells: Placement) -> Pattern:
-        """Returns the pattern that puts one layer of a mask in place, if its cells lie at `cells`."""
+        """Returns the pattern that puts `mask.phase_rad[index]` in place, if its cells lie at `cells`."""
         phase_rad = mask.phase_rad[index]
+        layer = index % len(self.config.layers)
+        slm = self._slm(layer)
+        # Rounding to few levels would spoil what interpolation and compensation put between them.
+        is_stepped = slm.has_few_levels or mask.geometry.levels is not None
         if isinstance(mask.origin, AdaptedOrigin):
             # It relies on the phases that crosstalk passes through between its pixels.
-            moved_rad = resampled(phase_rad, mask.origin.placements[index], cells, order=5)
-            return self.layer_pattern(index, moved_rad)
-        if self._slm(index).flatness_image is not None:
-            return self._flattened_pattern(index, phase_rad, cells)
-        moved_rad = _moved(self._wrapped(index, phase_rad), cells)
+            order = 0 if is_stepped else 5
+            return self.layer_pattern(
+                layer, resampled(phase_rad, mask.origin.placements[layer], cells, order)
+            )
+        if is_stepped:
+            return self._stepped_pattern(layer, phase_rad, cells)
+        if slm.flatness_image is not None:
+            return self._flattened_pattern(layer, phase_rad, cells)
+        moved_rad = _moved(self._wrapped(layer, phase_rad), cells)
         if not _trained_with_crosstalk(mask):
-            moved_rad = self._compensated(index, moved_rad)
-        return self.layer_pattern(index, moved_rad)
+            moved_rad = self._compensated(layer, moved_rad)
+        return self.layer_pattern(layer, moved_rad)
+
+    def _stepped_pattern(self, index: int, phase_rad: PhasesRad, cells: Placement) -> Pattern:
+        """Gives each cell its nearest neuron's phase, where the mask or the panel has few levels."""
+        nearest_rad = resampled(phase_rad, Placement(), cells, order=0)
+        on_panel = self.layout.planes[index + 1].oriented(nearest_rad)
+        return layer_pattern(self.config, index, on_panel, self.response(index))
 
     def _flattened_pattern(self, index: int, phase_rad: PhasesRad, cells: Placement) -> Pattern:
         """Adds the flatness correction, and fixes the jumps of the sum before the mask is interpolated."""
@@ -244,7 +263,7 @@ class Corrections:
         return self.layout.planes[index + 1].from_panel(on_panel)
 
     def response(self, index: int) -> Response | None:
-        """Returns a layer's measured phase at each grey level, or None where the typed one is in use."""
+        """Returns a layer's measured phase at each grey level, or None for a print or a typed response."""
         layer = self.config.layers[index]
         if not self._uses_response or not isinstance(layer, Region):
             return None
@@ -255,20 +274,37 @@ class Corrections:
         assert isinstance(layer, Region)
         return self.config.slms[layer.slm]
 
-    def input_pattern(self, amplitude: NDArray[np.floating]) -> Pattern:
-        """Returns the input's pattern for (rows, columns) amplitudes on the neurons' grid.
+    def input_pattern(self, values: NDArray[np.floating], white_phase_rad: float | None = None) -> Pattern:
+        """Returns the input's pattern for (rows, columns) values from 0 to 1 on the neurons' grid.
 
-        Amplitudes from 0 to 1 span what the input can show, from its darkest to its brightest.
+        Args:
+            values: Amplitudes, which span what the input can show from its darkest to its brightest.
+            white_phase_rad: If it is given, the input stays fully bright, and the values are shares of this
+                phase.
+
+        Raises:
+            LabctlError: A phase is asked of an input that cannot show one.
         """
         placement = self.layout.planes[0]
+        cells = resampled(values, Placement(), placement, order=1)
+        if white_phase_rad is not None:
+            phase_rad = placement.oriented(white_phase_rad * cells)
+            return input_phase_pattern(self.config, phase_rad, self.input_phase_response)
         curve = self.calibration.input_response
-        cells = resampled(amplitude, Placement(), placement, order=1)
         if curve and self._uses_response:
             darkest = curve.amplitude[0]
             brightest = curve.amplitude[-1]
             wanted = darkest + (brightest - darkest) * cells
             cells = np.interp(wanted, curve.amplitude, np.linspace(0, 1, len(curve.amplitude)))
         return self._encode(placement.oriented(cells))
+
+    @cached_property
+    def input_phase_response(self) -> Response | None:
+        """A phase input's measured phase at each grey level, or None where the typed one is in use."""
+        curve = self.calibration.input_phase
+        if curve is None or not self._uses_response:
+            return None
+        return curve.phase_at_levels(self.config.slms[self.config.input.slm].top_level)
 
 
 def _trained_with_crosstalk(mask: Mask) -> bool:

@@ -8,14 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
+from labctl.acquire.beam_shape import camera_plane, is_focused, is_imaged, texture_cell, zone_area
 from labctl.acquire.light import shutter_open
-from labctl.devices.bench_optics import bench_system
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl, Pattern
 from labctl.devices.levels import blank_panels, input_pattern, layer_pattern
 from labctl.errors import LabctlError
 
 ZONES = 5
+TEXTURE_SEED = 7
 # Short of π, so that a zone plate still works on a panel with twice the stroke that is typed.
 MARK_RAD = 0.8 * math.pi
 
@@ -68,11 +69,18 @@ def marked_plane(config: BenchConfig, plane: int, marked: NDArray[np.bool_]) -> 
     return layer_pattern(config, plane - 1, MARK_RAD * values)
 
 
-def zone_area(config: BenchConfig, plane: int) -> float:
-    """Returns the squared radius, in neurons, of the first Fresnel zone of a plane that the camera sees."""
-    system = bench_system(config)
-    distance_m = sum(hop.length_m for hop in system.hops[plane:])
-    return system.wavelength_m * distance_m / system.planes[plane].pitch_m ** 2
+def beam_texture(config: BenchConfig) -> NDArray[np.float32]:
+    """Returns the (rows, columns) amplitudes, each 0 or 1, that the input shows in the checks of a table.
+
+    They are all 1 unless the plain beam is a spot on a layer or on the camera. Then they are fixed random
+    cells, which spread half of their light over that plane.
+    """
+    cell = texture_cell(config)
+    if cell is None:
+        return np.ones(config.neurons, np.float32)
+    rows, columns = np.indices(config.neurons) // cell
+    is_lit = np.random.default_rng(TEXTURE_SEED).random(config.neurons) < 0.5
+    return np.asarray(is_lit[rows, columns], np.float32)
 
 
 def zones(config: BenchConfig, area: float, centre: ArrayLike) -> NDArray[np.bool_]:
@@ -81,13 +89,31 @@ def zones(config: BenchConfig, area: float, centre: ArrayLike) -> NDArray[np.boo
     return np.asarray((zone % 2 < 1) & (zone < ZONES))
 
 
+def why_no_zone_plate(config: BenchConfig, plane: int) -> str | None:
+    """Returns, as a sentence, why a zone plate on a plane would make no focus, or None if it makes one."""
+    name = f"Layer {plane}" if plane else "The input"
+    if plane not in config.panel_planes:
+        return f"{name} is printed, so it can show no pattern."
+    if is_focused(config, camera_plane(config)):
+        return "The camera is at the focus of the plain beam, so no zone plate can make a spot of its own."
+    if is_focused(config, plane):
+        return f"{name} is at the focus of the plain beam, which lights too little of it for a zone plate."
+    if is_imaged(config, plane):
+        return f"{name} is imaged onto the camera, so a zone plate on it has no focus there."
+    return None
+
+
 def zone_plate(config: BenchConfig, plane: int, centre: ArrayLike) -> Pattern:
-    """Returns a pattern with a focus on the camera, behind its centre, whatever the panel's phase sign."""
-    if not (area := zone_area(config, plane)):
-        raise LabctlError(
-            "The last layer lies on the camera, where no phase can be seen. It cannot be located."
-        )
-    return marked_plane(config, plane, zones(config, area, centre))
+    """Returns a pattern that makes a focus on the camera, whatever the panel's phase sign.
+
+    The focus lies at `focus_scale` times `centre`, which is in (rows, columns) of neurons from the middle.
+
+    Raises:
+        LabctlError: The plane can make no such focus.
+    """
+    if reason := why_no_zone_plate(config, plane):
+        raise LabctlError(reason)
+    return marked_plane(config, plane, zones(config, zone_area(config, plane), centre))
 
 
 @contextmanager

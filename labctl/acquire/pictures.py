@@ -5,6 +5,7 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 TINY = 1e-30
 
@@ -16,6 +17,15 @@ def shrunk(picture: NDArray[np.float32], max_side: int) -> NDArray[np.float32]:
         return picture
     size = [max(1, round(side * scale)) for side in picture.shape[::-1]]
     return np.asarray(cv2.resize(picture, size, interpolation=cv2.INTER_AREA))
+
+
+def brightest_spot(smooth: NDArray[np.float32]) -> NDArray[np.float64]:
+    """Returns the (row, column) of the middle of a smooth picture's highest peak."""
+    above_half = smooth - smooth.max() / 2
+    blobs, _ = ndimage.label(above_half > 0)
+    if not blobs.any():
+        return (np.array(smooth.shape) - 1) / 2
+    return np.array(ndimage.center_of_mass(above_half * (blobs == blobs.flat[smooth.argmax()])))
 
 
 def unexplained(values: NDArray[Any], base: NDArray[Any]) -> NDArray[np.float64]:

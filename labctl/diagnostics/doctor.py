@@ -153,10 +153,13 @@ def _timing_faults(
 
 
 def _check_orientation(corrections: Corrections, trials: dict[int, PlaneTrial]) -> Finding:
-    orientation = judge_orientation(corrections.config, corrections.layout, trials)
+    orientation = judge_orientation(corrections, trials)
     if fault := orientation.mistake or orientation.misalignment:
         calibrate = corrections.config.command("calibrate")
         return Finding("orientation", "failed", f"{fault} To measure the registration, run: {calibrate}")
     if not orientation.confirmed:
-        return Finding("orientation", "skipped", "Zone plates give no focus on this table's camera.")
-    return Finding("orientation", "ok", "The foci of zone plates fall where the registration says.")
+        return Finding("orientation", "skipped", str(orientation.unchecked))
+    text = "The spots of test patterns fall where the registration says."
+    if orientation.unchecked:
+        text += f" {orientation.unchecked}"
+    return Finding("orientation", "ok", text)

@@ -8,6 +8,7 @@ from labctl.devices.bench_optics import bench_system
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
 from labctl.devices.levels import blank_panels
+from labctl.devices.prints import mount_prints, print_holders
 from labctl.errors import LabctlError
 from labctl.learning.recipes import RECIPES
 from labctl.optics.comparison import differences, free_space_error
@@ -41,9 +42,15 @@ def require_fit(mask: Mask, config: BenchConfig) -> None:
     if mask.geometry.input_encoding == "phase" and config.input.kind != "phase":
         raise LabctlError(
             f"Mask {mask.name} has input_encoding=phase, and the input of bench {config.name} is of the kind "
-            f'"{config.input.kind}", which cannot show a phase. Train one that fits: {_train_command(mask, config)}'
+            f'"{config.input.kind}", which cannot show a phase. Train one that fits: '
+            f"{_train_command(mask, config)}"
         )
     for index, layer in enumerate(of_bench.layers):
+        if layer.print_name == NEW_PRINT and index not in print_holders(config):
+            raise LabctlError(
+                f"Layer {index + 1} of bench {config.name} is yet to be printed. Mount a print of this "
+                f'mask, and put fixed = "{mask.layer_hash(index)}" in the bench file.'
+            )
         if layer.print_name not in (None, NEW_PRINT, mask.layer_hash(index)):
             raise LabctlError(
                 f"Layer {index + 1} of bench {config.name} is the printed mask {layer.print_name}, but that "
@@ -55,13 +62,21 @@ def require_fit(mask: Mask, config: BenchConfig) -> None:
         _require_free_space(mask, config)
 
 
+def pass_label(mask: Mask, pass_index: int) -> str:
+    """Returns what a bench calls the patterns of a mask's pass, which is counted from 0."""
+    if mask.geometry.passes == 1:
+        return mask.name
+    return f"{mask.name}, pass {pass_index + 1} of {mask.geometry.passes}"
+
+
 def show_mask(bench: BenchControl, corrections: Corrections, mask: Mask) -> NDArray[np.float32]:
-    """Shows the mask on the panels, and returns the (layers, rows, columns) phases now in the beam."""
+    """Shows a mask's first pass and mounts any simulated prints. Returns all its displayed phases."""
     patterns, displayed_rad = corrections.layers(mask)
+    mount_prints(corrections.config, displayed_rad)
     pattern_ids = []
     for pattern in (*blank_panels(corrections.config), *patterns):
         pattern_ids.append(bench.upload(pattern))
-    bench.show(pattern_ids, mask.name)
+    bench.show(pattern_ids, pass_label(mask, 0))
     return displayed_rad
 
 

@@ -14,6 +14,7 @@ from labctl.acquire.corrections import Corrections
 from labctl.acquire.light import require_laser_on, shutter_open
 from labctl.acquire.proof import TableProof
 from labctl.devices.control import BenchControl
+from labctl.devices.prints import mount_prints
 from labctl.measuring.gap import paired_interval
 from labctl.measuring.images import Sample
 from labctl.measuring.photometer import Photometer
@@ -90,6 +91,7 @@ def measure_sample(
     photometer = Photometer(bench, mask.geometry, corrections, options.acquisition_id)
     believed = photometer.imager.timing
     require_laser_on(bench, corrections.config)
+    mount_prints(corrections.config, displayed_rad)
     with shutter_open(bench):
         shown = show_on_proved_table(photometer, layers, mask.name, options.inspect_proof)
         status = bench.status()

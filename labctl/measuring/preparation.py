@@ -91,19 +91,24 @@ def show_on_proved_table(
     if inspect_proof:
         inspect_proof(proof)
     notes = list(proof.notes)
+    unchecked = None
     # Whoever asks for no corrections on a registered table wants it as it is typed, right or wrong.
     if corrections.level != "none" or not calibration.layout:
-        orientation = judge_orientation(imager.config, corrections.layout, proof.trials)
+        orientation = judge_orientation(corrections, proof.trials)
         if orientation.mistake:
             raise TableFault(f"{orientation.mistake} Or measure the registration: {calibrate}")
         if orientation.misalignment:
             notes.append(orientation.misalignment)
+        unchecked = orientation.unchecked
     if notes:
         notes.append(f"To find what this table needs once and for all, run: {calibrate}")
     drift = None
     if corrections.level != "none" and calibration.reference:
         name = imager.acquisition_id and f"{imager.acquisition_id}/drift"
         drift = measure_drift(imager.bench, calibration, name, imager.timing)
+    # A registration that was measured, and whose reference frames still hold, needs no other check.
+    if unchecked and drift is None:
+        notes.append(unchecked)
     by_plane = dict(zip(proof.beam.planes[1:], layers, strict=True))
     return ShownMask(proof.beam, show_layers(proof.beam, by_plane, label), drift, tuple(notes))
 

@@ -11,6 +11,8 @@ from labctl.optics.heads import DEFAULT_HEAD, Head, head_with
 
 # At this relative change of the reference frames, a layer has moved by about a tenth of a neuron.
 DRIFT_LIMIT = 0.06
+# The `corrections` of a measurement whose readings came from a file, so that it is never grouped with others.
+IMPORTED = "imported"
 
 ComparedWith = Literal["model", "twin", "parent"]
 
@@ -58,8 +60,9 @@ class MeasurementSummary:
     sim_contrast: float | None
     bench_contrast: float | None
     # The right detector's mean reading. It compares masks on one bench at one laser power.
-    bench_signal_counts_per_s: float
-    exposure_s: float
+    # Imported readings have neither this nor an exposure. With passes, both are the last one's.
+    bench_signal_counts_per_s: float | None
+    exposure_s: float | None
     # Images that were saturated or dark at first, that stayed dark, and that the mask was trained on.
     retaken_images: int
     dark_images: int
@@ -71,6 +74,11 @@ class MeasurementSummary:
     def drifted(self) -> bool:
         """Whether the table had moved from its calibration by enough to need a refresh."""
         return (self.drift or 0) > DRIFT_LIMIT
+
+    @property
+    def imported(self) -> bool:
+        """Whether its readings were taken elsewhere, and came from a file."""
+        return self.corrections == IMPORTED
 
     def summary(self) -> dict[str, Any]:
         """Returns the figures by name, as `measurements list --json` prints them."""

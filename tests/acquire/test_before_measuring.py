@@ -71,7 +71,7 @@ def test_a_mirrored_or_turned_camera_is_refused_with_the_registration_that_fits(
     with Bench(config) as bench:
         (failed,) = (each for each in labctl.doctor(bench).findings if each.verdict == "failed")
     assert failed.subject == "orientation"
-    advice = str(refusal.value).split("Zone plates fit ")[1].split(" under")[0].replace(" and", ",")
+    advice = str(refusal.value).split("Test patterns fit ")[1].split(" under")[0].replace(" and", ",")
     assert advice.split(",")[0] in failed.text
     text = f'extends = "table.toml"\ncamera.registration = {{ {advice} }}\n'
     (tmp_path / "mended.toml").write_text(text)

@@ -157,9 +157,8 @@ def test_an_adapted_mask_is_refused_once_its_table_is_rebuilt_and_not_before(cal
             labctl.deploy("a", bench)
 
 
-def test_a_printed_bench_is_not_told_to_calibrate_a_twin():
+def test_any_bench_without_a_twin_is_told_to_calibrate():
     config = small("sim")
     assert "labctl calibrate --bench small" in str(no_twin_error(config))
     printed = config.model_copy(update={"layers": (config.layers[0], FixedLayer(fixed="0" * 16))})
-    assert "printed layer" in str(no_twin_error(printed))
-    assert "labctl calibrate" not in str(no_twin_error(printed))
+    assert "labctl calibrate --bench small" in str(no_twin_error(printed))

@@ -15,7 +15,7 @@ from scipy import ndimage
 from labctl.acquire.faults import darkness_fault
 from labctl.acquire.imager import Imager
 from labctl.acquire.patterns import even_input, zone_plate
-from labctl.acquire.planes import brightest_spot
+from labctl.acquire.pictures import brightest_spot
 from labctl.devices.config import BenchConfig, Region, Registration
 from labctl.devices.layout import Layout, Placement, moved_region, rotation_matrix, within_panel
 from labctl.devices.registration import sensor_matrix
