@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from labctl_drivers.sim.grid import centred, low_pass_weights
-from labctl_drivers.sim.modulation import CrystalLoss, Modulation, padding_to_turn
+from labctl_drivers.sim.modulation import Modulation, PhaseLoss, padding_to_turn
 from labctl_drivers.sim.optics import SimulatedOptics
 from labctl_drivers.sim.panels import Moment
 from labctl_drivers.sim.settings import Simulation
@@ -41,7 +41,7 @@ def turned_by_cubic_sum(values, rotation_deg):
 def test_a_plane_is_turned_modulated_and_filtered(shape, rotation_deg, depth):
     phase_rad = np.random.default_rng(0).uniform(-20, 20, shape).astype(np.float32)
     down, across = (low_pass_weights(2.1 * centred(count // 2) + 0.3, count, 2.1) for count in shape)
-    modulation = Modulation([down, across], rotation_deg, CrystalLoss(depth, dimmest_rad=-4.5))
+    modulation = Modulation([down, across], rotation_deg, PhaseLoss(depth, dimmest_rad=-4.5))
     padded_rad = np.pad(phase_rad, padding_to_turn(shape, rotation_deg), mode="edge")
     light, filtered_rad = modulation.filtered(padded_rad, with_phase=True)
 

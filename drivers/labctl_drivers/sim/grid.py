@@ -3,13 +3,15 @@
 import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.special import ndtr
+
+from labctl.optics.rays import SampledLine
 
 ComplexSamples = NDArray[np.complex64]
 RowColumn = tuple[float, float]
@@ -26,15 +28,43 @@ CROSSTALK_REACH = 8
 
 @dataclass(frozen=True)
 class SampleGrid:
-    """Evenly spaced samples of a plane: their shape, their pitch, and where their centre lies."""
+    """Evenly spaced samples of a plane: their shape, their pitch, and where their centre lies.
+
+    Attributes:
+        foreshortening: Lengths are measured on the plane. If it is tilted, the beam sees this share of them.
+        curvatures_per_m: The wavefront's curvature on each axis, which the samples leave out.
+    """
 
     shape: tuple[int, int]
     pitch_m: float
     centre_m: RowColumn = (0, 0)
+    foreshortening: RowColumn = (1, 1)
+    curvatures_per_m: RowColumn = (0, 0)
 
     def positions_m(self, axis: int) -> Positions:
         """Returns each sample's distance from the optical axis in metres, along `axis` 0 or 1."""
         return centred(self.shape[axis]) * self.pitch_m + self.centre_m[axis]
+
+    def line(self, axis: int) -> SampledLine:
+        """Returns the samples along `axis` 0 or 1 as the beam sees them."""
+        share = self.foreshortening[axis]
+        return SampledLine(self.shape[axis], share * self.pitch_m, share * self.centre_m[axis])
+
+
+def widened(grid: SampleGrid, window_m: RowColumn) -> SampleGrid:
+    """Returns a grid that just covers a window, with its samples in line with those of `grid`."""
+    rows, columns = (
+        count + 2 * math.ceil((width_m / grid.pitch_m - count) / 2 - 1e-6)
+        for count, width_m in zip(grid.shape, window_m, strict=True)
+    )
+    return replace(grid, shape=(rows, columns))
+
+
+def averaging_weights(source: SampleGrid, target: SampleGrid, axis: int) -> csr_array:
+    """Returns the weights, (target, source), that average `source` over each cell of `target`."""
+    width = target.pitch_m / source.pitch_m
+    at = (target.positions_m(axis) - source.centre_m[axis]) / source.pitch_m
+    return area_weights(at, source.shape[axis], width) * np.float32(1 / width)
 
 
 def centred(count: int) -> Positions:

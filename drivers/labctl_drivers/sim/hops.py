@@ -16,7 +16,8 @@ from scipy.sparse import eye_array
 from labctl.errors import LabctlError
 from labctl.optics import kernels
 from labctl.optics.fused.steps import LineMatrix, PathStep, convolution_2d, fourier_transform, selection
-from labctl_drivers.sim.grid import AxisFactors, RowColumn, SampleGrid, cells_to_cover
+from labctl_drivers.sim.grid import AxisFactors, RowColumn, SampleGrid, cells_to_cover, widened
+from labctl_drivers.sim.lens_hops import LensHop
 
 MAX_MEMORY_BYTES = 3e9
 # Measured: what a plane keeps for each of its samples, and what computing a kernel takes for each of its own.
@@ -108,14 +109,14 @@ class ConvolutionHop:
         return convolution_2d(kernel.shape, kernel.spectrum_2d().astype(np.complex64))
 
 
-SimulatedHop = FresnelHop | ConvolutionHop
+SimulatedHop = FresnelHop | ConvolutionHop | LensHop
 
 
 @dataclass(frozen=True)
 class HopPlanner:
-    """Chooses each hop's method, and with it the grid of the plane that the hop ends on.
+    """Chooses the method for a hop of free space, and with it the grid of the plane that the hop ends on.
 
-    Lengths are in metres. If `coarsest_pitch_m` is None, every plane keeps the pitch of the first.
+    Lengths are in metres. If `coarsest_pitch_m` is None, the plane keeps the pitch of the one before.
     """
 
     wavelength_m: float
@@ -131,13 +132,7 @@ class HopPlanner:
             if max(rows, columns, *source.shape) <= length:
                 target = SampleGrid((rows, columns), pitch_m)
                 return FresnelHop(source, target, length, lambda_z_m2)
-        # The two grids have their samples in line, so they differ by as many on each side.
-        rows, columns = (
-            count + 2 * math.ceil((width / source.pitch_m - count) / 2 - 1e-6)
-            for count, width in zip(source.shape, window_m, strict=True)
-        )
-        target = SampleGrid((rows, columns), source.pitch_m, source.centre_m)
-        return ConvolutionHop(source, target, self.wavelength_m, distance_m)
+        return ConvolutionHop(source, widened(source, window_m), self.wavelength_m, distance_m)
 
     def _transform_length(self, source: SampleGrid, distance_m: float, window_m: RowColumn) -> int | None:
         """Returns the FFT's length for a `FresnelHop`, or None if it would alias, be inexact or be slow."""

@@ -39,11 +39,15 @@ def padding_to_turn(shape: tuple[int, int], rotation_deg: float) -> int:
 
 
 @dataclass(frozen=True)
-class CrystalLoss:
-    """A liquid crystal's amplitude, which falls from 1 at a phase of 0 to 1 - `depth` at `dimmest_rad`."""
+class PhaseLoss:
+    """A liquid crystal's amplitude, which falls from 1 at a phase of 0 to 1 - `depth` at `dimmest_rad`.
+
+    A print's material takes away more: the logarithm of the amplitude falls by `absorption_per_rad`.
+    """
 
     depth: float
     dimmest_rad: float
+    absorption_per_rad: float = 0
 
 
 class Modulation:
@@ -55,13 +59,14 @@ class Modulation:
         loss: How the amplitude depends on the phase.
     """
 
-    def __init__(self, filters: Sequence[csr_array], rotation_deg: float, loss: CrystalLoss) -> None:
+    def __init__(self, filters: Sequence[csr_array], rotation_deg: float, loss: PhaseLoss) -> None:
         down, across = filters
         self._shape = down.shape[1], across.shape[1]
         self._padding = padding_to_turn(self._shape, rotation_deg)
         angle_rad = math.radians(rotation_deg)
         loss_rate = math.pi / loss.dimmest_rad
-        self._constants = np.array([math.sin(angle_rad), math.cos(angle_rad), loss.depth, loss_rate])
+        turning = [math.sin(angle_rad), math.cos(angle_rad)]
+        self._constants = np.array([*turning, loss.depth, loss_rate, loss.absorption_per_rad])
         by_fine_row = down.T.tocsr()
         by_fine_row.resize(BLOCK_ROWS * math.ceil(self._shape[0] / BLOCK_ROWS), down.shape[0])
         blocks = by_fine_row.tobsr((BLOCK_ROWS, 1))

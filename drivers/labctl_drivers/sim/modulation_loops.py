@@ -17,6 +17,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Taylor's series, in powers of the angle's square from the highest down. They hold to 1e-7 within ±π/2.
 SINE_SERIES = tuple(float32((-1) ** n / math.factorial(2 * n + 1)) for n in range(5, -1, -1))
 COSINE_SERIES = tuple(float32((-1) ** n / math.factorial(2 * n)) for n in range(6, -1, -1))
+# The same for the exponential, in powers of its argument. It holds to 1e-6 within ±0.7.
+EXPONENTIAL_SERIES = tuple(float32(1 / math.factorial(n)) for n in range(8, -1, -1))
 # The slope of Keys's cubic interpolation one sample from its centre, as OpenCV has it.
 CUBIC_SLOPE = float32(-0.75)
 ONE = float32(1)
@@ -59,6 +61,18 @@ def _modulate(phases: Any, light: Any, count: int, depth: Any, loss_rate: Any) -
             amplitude -= depth * dimming * dimming
         light[2 * index] = amplitude * (ONE - TWO * sine * sine)
         light[2 * index + 1] = amplitude * TWO * sine * cosine
+
+
+@_compiled
+def _absorb(phases: Any, light: Any, count: int, absorption_per_rad: Any) -> None:
+    """Multiplies the light of `count` phases by exp(-`absorption_per_rad` x phase)."""
+    for index in range(count):
+        # The series is taken where it converges quickly, and raised to the sixteenth power.
+        share = _series(EXPONENTIAL_SERIES, -absorption_per_rad * phases[index] * float32(1 / 16))
+        for _ in range(4):
+            share *= share
+        light[2 * index] *= share
+        light[2 * index + 1] *= share
 
 
 @_compiled
@@ -151,7 +165,8 @@ def filter_light(
 
     Args:
         padded_rad: The phases, `rows` by `columns` with `padding` more beyond each edge.
-        constants: The rotation's sine and cosine, the loss's depth, and π over the dimmest phase.
+        constants: The rotation's sine and cosine, the loss's depth, π over the dimmest phase, and the
+            absorption for each radian.
         filter_starts: Where the entries of each four rows start in the next two arrays.
         filter_rows: Each entry's row in the result.
         filter_weights: Each entry's four weights.
@@ -178,6 +193,8 @@ def filter_light(
                 for index in range(count):
                     lines[place, index] = padded_rad[row * width + first_column + index]
         _modulate(phase_lines, light_lines, 4 * count, float32(constants[2]), float32(constants[3]))
+        if constants[4]:
+            _absorb(phase_lines, light_lines, 4 * count, float32(constants[4]))
         for entry in range(filter_starts[block], filter_starts[block + 1]):
             first = filter_rows[entry] * columns + first_column
             _add_lines(light_lines, 2 * count, filter_weights, entry, light, 2 * first)

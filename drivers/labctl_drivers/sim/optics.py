@@ -5,27 +5,26 @@ from functools import partial
 from itertools import pairwise
 
 import numpy as np
-from scipy import ndimage
+from scipy.sparse import csr_array
 
-from labctl.devices.bench_optics import bench_system
 from labctl.devices.config import BenchConfig, Region
 from labctl.optics.fused.path import FusedPath, PackedScreen
-from labctl.optics.fused.steps import PathStep, Screen, selection
+from labctl.optics.fused.steps import LineMatrix, PathStep, Screen, selection
 from labctl_drivers.sim import panels
-from labctl_drivers.sim.grid import THREADS, AxisFactors, RowColumn, SampleGrid, cells_to_cover
-from labctl_drivers.sim.hops import HopPlanner, SimulatedHop, require_memory
-from labctl_drivers.sim.mount import Mount
-from labctl_drivers.sim.panels import Moment, PanelCells, PrintedCells, RealSamples
-from labctl_drivers.sim.printed import printed_phases
+from labctl_drivers.sim.grid import THREADS, AxisFactors, ComplexSamples, SampleGrid, averaging_weights
+from labctl_drivers.sim.panels import Moment, PanelCells, RealSamples
+from labctl_drivers.sim.printed import PrintedCells, printed_phases
+from labctl_drivers.sim.route import BeamRoute, sides_m
 from labctl_drivers.sim.screen import PhaseScreen
 from labctl_drivers.sim.settings import Simulation
 
-# Light is followed onto the camera over this many times the output plane's width.
-LIT_WIDTH = 1.12
-
 
 class SimulatedOptics:
-    """The planes and hops of one bench. `cells` holds the pixels of each plane that is on a panel.
+    """The planes and hops of one bench.
+
+    Attributes:
+        cells: The pixels of each plane that is on a panel.
+        prints: The neurons of each printed layer, by its index.
 
     Raises:
         LabctlError: The bench is too large to simulate, or its printed layers cannot be read.
@@ -33,60 +32,58 @@ class SimulatedOptics:
 
     def __init__(self, config: BenchConfig, simulation: Simulation) -> None:
         self._simulation = simulation
-        system = bench_system(config)
-        self._neuron_m = neuron_m = system.input.pitch_m
-        self._plane_m = system.input.shape[0] * neuron_m, system.input.shape[1] * neuron_m
-        margin_m = 2 * simulation.stop_margin_neurons * neuron_m
-        self._stop_m = self._plane_m[0] + margin_m, self._plane_m[1] + margin_m
-        distances_m = [hop.length_m for hop in system.hops]
-        errors = simulation.random("distances").uniform(-1, 1, len(distances_m))
-        self._distances_m: list[float] = ((1 + simulation.distance_error * errors) * distances_m).tolist()
-
-        if config.input.kind == "phase":
+        self._has_phase_input = config.input.kind == "phase"
+        if self._has_phase_input:
             self._input = panels.phase_cells(config, simulation, config.input, "input")
         else:
             self._input = panels.amplitude_cells(config, simulation)
-        self._layers = _layer_cells(config, simulation)
-        self.cells = [cells for cells in (self._input, *self._layers) if isinstance(cells, PanelCells)]
+        self.cells = [self._input]
+        self.prints: dict[int, PrintedCells] = {}
+        layers: list[PanelCells | PrintedCells] = []
+        for index, layer in enumerate(config.layers):
+            if isinstance(layer, Region):
+                self.cells.append(panels.phase_cells(config, simulation, layer, f"layer {index + 1}"))
+                layers.append(self.cells[-1])
+            else:
+                self.prints[index] = PrintedCells(config, simulation, index)
+                layers.append(self.prints[index])
+        for index, phase_rad in printed_phases(config, simulation).items():
+            self.prints[index].put(phase_rad)
 
-        coarsest_m = min(cells.pitch_m for cells in self._layers) / simulation.samples_per_pixel
-        limit_m = coarsest_m if simulation.square_pixels else None
-        self._planner = HopPlanner(system.wavelength_m, neuron_m, limit_m)
-        # The first grid lies on the input's pixels, wherever they are, so that they need no resampling.
-        pitch_m = self._input.pitch_m
-        # A pitch typed to a few digits must not double the samples.
-        self._repeats = cells_to_cover(pitch_m / coarsest_m - 1e-3)
-        box = config.box(config.input)
-        down, right = self._input.mount.rest_px()
-        shape = box.height * self._repeats, box.width * self._repeats
-        grid = SampleGrid(shape, pitch_m / self._repeats, centre_m=(down * pitch_m, right * pitch_m))
-        self._hops: list[SimulatedHop] = []
-        self._first_grid = grid
-        for distance_m in self._distances_m[:-1]:
-            self._hops.append(self._planner.hop(grid, distance_m, self._stop_m))
-            grid = self._hops[-1].target
-        self._hops.append(self._last_hop(grid, 0))
-        require_memory(self._first_grid, self._hops)
+        self._route = BeamRoute(config, simulation, self._input, [cells.pitch_m for cells in layers])
         self._wandered = 0.0
-        self._has_phase_input = config.input.kind == "phase"
         self._input_moves = bool(simulation.rotation_deg or simulation.wander_px)
         self._screens: list[PhaseScreen] = []
+        # For a screen that is drawn on its pixels, by its place: the weights that average it over neurons.
+        self._averaging: dict[int, list[csr_array]] = {}
         if self._has_phase_input:
-            self._screens.append(PhaseScreen(self._input, simulation, self._first_grid, aberration_rad=None))
-        for index, cells in enumerate(self._layers):
-            grid = self._hops[index].target
-            aberration_rad = panels.aberration_rad(simulation, f"layer {index + 1}", grid, self._plane_m)
-            self._screens.append(PhaseScreen(cells, simulation, grid, aberration_rad))
+            grid = self._route.pixel_grid
+            self._screens.append(PhaseScreen(self._input, simulation, grid, aberration_rad=None))
+        for index, cells in enumerate(layers):
+            self._add_layer_screen(index, cells)
         self._built_path: FusedPath | None = None
+
+    def _add_layer_screen(self, index: int, cells: PanelCells | PrintedCells) -> None:
+        grid = self._route.hops[index].target
+        if self._route.uses_model_grids:
+            pixels = SampleGrid(cells.shape, cells.pitch_m)
+            self._averaging[len(self._screens)] = [averaging_weights(pixels, grid, axis) for axis in (0, 1)]
+            grid = pixels
+        plane_m = sides_m(self._route.system.layers[index])
+        added_rad = panels.aberration_rad(self._simulation, f"layer {index + 1}", grid, plane_m)
+        if isinstance(cells, PanelCells):
+            # The optical axis follows the first order, so all light is turned back by that order's angle.
+            added_rad -= cells.first_order_rad(grid)
+        self._screens.append(PhaseScreen(cells, self._simulation, grid, added_rad))
 
     @property
     def camera_grid(self) -> SampleGrid:
         """The grid on which the light reaches the camera."""
-        return self._hops[-1].target
+        return self._route.hops[-1].target
 
     def move_camera(self, offset_m: float) -> None:
         """Puts the camera `offset_m` metres beyond the place where the bench file has it."""
-        self._hops[-1] = self._last_hop(self._hops[-2].target, offset_m)
+        self._route.move_camera(offset_m)
         # No step before the last screen changes, so the screens that are packed suit the new path too.
         self._built_path = None
 
@@ -133,15 +130,21 @@ class SimulatedOptics:
         ripples = flicker if self._has_phase_input else flicker[1:]
         packed = []
         for index, screen in enumerate(self._screens):
-            packed.append(screen.at(time_s, ripples[index], pack=partial(self._path.pack, index)))
+            packed.append(screen.at(time_s, ripples[index], pack=partial(self._packed, index)))
         return packed
+
+    def _packed(self, index: int, transmission: ComplexSamples) -> PackedScreen:
+        if index in self._averaging:
+            down, across = self._averaging[index]
+            transmission = down @ (across @ transmission.T).T
+        return self._path.pack(index, transmission)
 
     def _on_first_grid(self, amplitudes: RealSamples) -> RealSamples:
         """Returns (count, rows, columns) amplitudes of the input's pixels as the path takes them."""
         if not self._input_moves:
             return amplitudes
         mount = self._input.mount
-        repeats = self._repeats
+        repeats = self._route.repeats
         down, right = (repeats * self._wandered * way for way in mount.wander_px)
         samples = amplitudes.repeat(repeats, axis=2).repeat(repeats, axis=1)
         return np.stack([mount.turned(each, moved=(down, right)) for each in samples])
@@ -151,34 +154,38 @@ class SimulatedOptics:
         """The path from the input to the camera. It is built for the first frame, since that may be slow."""
         if self._built_path is None:
             # The path itself spreads pixels that lie squarely on the grid, which is quicker.
-            repeats = 1 if self._input_moves else self._repeats
-            rows, columns = (count // repeats for count in self._first_grid.shape)
+            repeats = 1 if self._input_moves else self._route.repeats
+            rows, columns = (count // repeats for count in self._route.pixel_grid.shape)
             steps = self._input_steps(repeats) + self._steps_after_input()
             self._built_path = FusedPath((rows, columns), steps)
         return self._built_path
 
     def _input_steps(self, repeats: int) -> list[PathStep]:
         """Returns the steps that light the input and apply the first hop's entry chirps."""
-        grid = self._first_grid
-        lighting = panels.beam_amplitude(self._simulation, grid, self._plane_m)
-        chirps = self._hops[0].entry_chirps
-        if not self._has_phase_input:
+        route = self._route
+        grid = route.pixel_grid
+        lighting = panels.beam_amplitude(self._simulation, grid, sides_m(route.system.input))
+        chirps = route.hops[0].entry_chirps
+        if not self._has_phase_input and not route.uses_model_grids:
             return _spread([lighting[axis] * chirps[axis] for axis in (0, 1)], repeats)
-        iris = panels.iris(grid, highest_per_m=0.5 / self._neuron_m)
-        return [*_spread(lighting, repeats), Screen(), *iris, *_spread(chirps, repeats=1)]
+        steps = _spread(lighting, repeats)
+        if self._has_phase_input:
+            steps.append(Screen())
+        if route.uses_model_grids:
+            steps += [LineMatrix(axis, averaging_weights(grid, route.first_grid, axis)) for axis in (0, 1)]
+        else:
+            steps += panels.iris(grid, highest_per_m=0.5 / route.system.input.pitch_m)
+        return steps + _spread(chirps, repeats=1)
 
     def _steps_after_input(self) -> list[PathStep]:
         """Returns the hops, with each layer's stop and screen between them."""
+        route = self._route
         steps: list[PathStep] = []
-        for hop, next_hop in pairwise(self._hops):
-            stop = panels.stop(hop.target, self._stop_m)
+        for layer, (hop, next_hop) in zip(route.system.layers, pairwise(route.hops), strict=True):
+            stop = panels.stop(hop.target, route.stop_m(layer))
             steps += hop.steps(then=[stop[axis] * next_hop.entry_chirps[axis] for axis in (0, 1)])
             steps.append(Screen())
-        return steps + self._hops[-1].steps(then=[np.ones(count) for count in self.camera_grid.shape])
-
-    def _last_hop(self, source: SampleGrid, offset_m: float) -> SimulatedHop:
-        window_m: RowColumn = LIT_WIDTH * self._plane_m[0], LIT_WIDTH * self._plane_m[1]
-        return self._planner.hop(source, max(0.0, self._distances_m[-1] + offset_m), window_m)
+        return steps + route.hops[-1].steps(then=[np.ones(count) for count in self.camera_grid.shape])
 
 
 def _spread(factors: AxisFactors, repeats: int) -> list[PathStep]:
@@ -188,21 +195,3 @@ def _spread(factors: AxisFactors, repeats: int) -> list[PathStep]:
         count = len(weights) // repeats
         steps.append(selection(axis, count, np.arange(count).repeat(repeats), weights))
     return steps
-
-
-def _layer_cells(config: BenchConfig, simulation: Simulation) -> list[PanelCells | PrintedCells]:
-    printed = printed_phases(config, simulation)
-    neuron_m = config.neuron_pitch_um / 1e6
-    # A print has a flat border, as a panel has.
-    border = panels.border_px(config, simulation, neuron_m)
-
-    layers: list[PanelCells | PrintedCells] = []
-    for index, layer in enumerate(config.layers):
-        name = f"layer {index + 1}"
-        if isinstance(layer, Region):
-            layers.append(panels.phase_cells(config, simulation, layer, name))
-        else:
-            mount = Mount.drawn(simulation, name)
-            phase_rad = np.flip(np.pad(printed[index], border), tuple(np.flatnonzero(mount.flips)))
-            layers.append(PrintedCells(ndimage.shift(phase_rad, mount.whole_px, order=0), neuron_m, mount))
-    return layers

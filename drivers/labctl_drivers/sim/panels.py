@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ import scipy.fft
 from numpy.polynomial.legendre import legvander
 from numpy.typing import NDArray
 
-from labctl.devices.config import BenchConfig, Region
+from labctl.devices.config import BenchConfig, PlaneConfig, Region
 from labctl.devices.protocols import Levels
 from labctl.optics.fused.steps import PathStep, convolution_2d
 from labctl_drivers.sim import grid as sampling
@@ -61,10 +60,13 @@ class PanelCells:
         self._settling_s = settling_s
         self._time_constant_s = settling_s / -math.log(SETTLED_SHARE)
 
+        self._carrier_period_px = config.slms[region.slm].carrier_period_px
+        # Whether the panel's rows and columns run with the table's, at 1, or against them, at -1.
+        self._steps = np.where(np.not_equal((region.flip_rows, region.flip_columns), mount.flips), -1, 1)
+
         def in_the_beam(axis: int) -> NDArray[np.intp]:
             span = config.box(region).slices[axis]
-            typed_flip = (region.flip_rows, region.flip_columns)[axis]
-            step = -1 if typed_flip != mount.flips[axis] else 1
+            step = int(self._steps[axis])
             pixels = np.arange(span.start - border_px, span.stop + border_px)[::step]
             last = config.slms[region.slm].shape_px[axis] - 1
             return np.asarray(np.clip(pixels - step * mount.whole_px[axis], 0, last))
@@ -78,6 +80,15 @@ class PanelCells:
         self._levels: Levels = np.zeros(self.shape, np.uint8)
         self._start = self._end = response[self._levels]
         self._changed_s = self.still_from_s = -math.inf
+
+    def first_order_rad(self, grid: SampleGrid) -> RealSamples:
+        """Returns the phase on `grid` of the plane wave that is the true first order of the carrier."""
+        turns_per_px = [1 / period_px if period_px else 0 for period_px in self._carrier_period_px]
+        down, across = np.sign(self.response[-1]) * self._steps * turns_per_px / self.pitch_m
+        angle_rad = math.radians(self.mount.rotation_deg)
+        turns = (down * math.cos(angle_rad) - across * math.sin(angle_rad)) * grid.positions_m(0)[:, None]
+        turns = turns + (down * math.sin(angle_rad) + across * math.cos(angle_rad)) * grid.positions_m(1)
+        return np.asarray(math.tau * (turns % 1), np.float32)
 
     def show(self, panel: Levels, now_s: float) -> None:
         """Starts the pixels towards the whole panel's grey levels, at the time `now_s`."""
@@ -128,34 +139,16 @@ class PanelCells:
         return math.exp(-max(0.0, time_s - self._changed_s) / self._time_constant_s)
 
 
-@dataclass(frozen=True)
-class PrintedCells:
-    """The neurons of a printed layer, which are used like `PanelCells` but never change."""
-
-    phase_rad: RealSamples
-    pitch_m: float
-    mount: Mount
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The rows and columns, border included."""
-        return self.phase_rad.shape
-
-    def at(self, time_s: float) -> RealSamples:
-        """Returns the phases in radians, (rows, columns), which are the same at any time."""
-        return self.phase_rad
-
-
 def pixel_pitch_m(config: BenchConfig, region: Region) -> float:
     """Returns the pitch of a panel's pixels in metres, as the relay images them onto the plane."""
     return config.slms[region.slm].pitch_um * region.magnification / 1e6
 
 
-def border_px(config: BenchConfig, simulation: Simulation, pitch_m: float) -> int:
+def border_px(config: BenchConfig, simulation: Simulation, plane: PlaneConfig, pitch_m: float) -> int:
     """Returns how many pixels of this pitch around a plane can affect the light that its stop passes."""
-    margin_px = simulation.stop_margin_neurons * config.neuron_pitch_um / 1e6 / pitch_m
+    margin_px = simulation.stop_margin_neurons * config.pitch_um_of(plane) / 1e6 / pitch_m
     blur_px = sampling.CROSSTALK_REACH * max(simulation.crosstalk_px)
-    half_width_px = max(config.neurons) * config.neuron_pitch_um / 2e6 / pitch_m
+    half_width_px = max(config.neurons_of(plane)) * config.pitch_um_of(plane) / 2e6 / pitch_m
     misplaced_px = 0.5 + simulation.wander_px + math.radians(simulation.rotation_deg) * half_width_px
     return math.ceil(margin_px + misplaced_px + blur_px) + sampling.LANCZOS_LOBES
 
@@ -168,7 +161,7 @@ def phase_cells(config: BenchConfig, simulation: Simulation, region: Region, nam
     phase_rad = math.tau * simulation.stroke * (1 + simulation.stroke_error * stroke_draw) * turns
     phase_rad -= simulation.s_curve_rad * np.sin(math.tau * turns)
     phase_rad += math.copysign(simulation.nonlinearity_rad, bow_draw) * np.sin(math.pi * turns)
-    border = border_px(config, simulation, pixel_pitch_m(config, region))
+    border = border_px(config, simulation, region, pixel_pitch_m(config, region))
     backwards = simulation.random_orientations and simulation.random(f"sign of {region.slm}").integers(2)
     response = (slm.phase_sign * (-1 if backwards else 1) * phase_rad).astype(np.float32)
     mount = Mount.drawn(simulation, name)
@@ -191,7 +184,7 @@ def amplitude_cells(config: BenchConfig, simulation: Simulation) -> PanelCells:
 def beam_amplitude(simulation: Simulation, grid: SampleGrid, plane_m: RowColumn) -> AxisFactors:
     """Returns the beam's amplitude on `grid`, 1 on the axis, for a plane whose sides are `plane_m`."""
     radius_m = (simulation.light.beam_radius or math.inf) * max(plane_m) / 2
-    return [np.exp(-np.square(grid.positions_m(axis) / radius_m)) for axis in (0, 1)]
+    return [np.exp(-np.square(grid.line(axis).positions_m / radius_m)) for axis in (0, 1)]
 
 
 def stop(grid: SampleGrid, window_m: RowColumn) -> AxisFactors:

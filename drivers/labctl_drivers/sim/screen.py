@@ -10,8 +10,9 @@ from labctl.optics.fused.path import PackedScreen
 from labctl.optics.fused.running import aligned_zeros
 from labctl_drivers.sim import grid as sampling
 from labctl_drivers.sim.grid import ComplexSamples, SampleGrid
-from labctl_drivers.sim.modulation import CrystalLoss, Modulation, padding_to_turn
-from labctl_drivers.sim.panels import PanelCells, PrintedCells, RealSamples
+from labctl_drivers.sim.modulation import Modulation, PhaseLoss, padding_to_turn
+from labctl_drivers.sim.panels import PanelCells, RealSamples
+from labctl_drivers.sim.printed import PrintedCells
 from labctl_drivers.sim.settings import Simulation
 
 Packer = Callable[[ComplexSamples], PackedScreen]
@@ -29,7 +30,7 @@ class PhaseScreen:
         cells: The plane's pixels.
         simulation: The faults to apply.
         grid: Where the transmission is sampled.
-        aberration_rad: The plane's fixed phase error on that grid, or None.
+        aberration_rad: The phase that the plane adds to all light on that grid, or None.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class PhaseScreen:
             self._parts = max(samples + 1, min(OVERSAMPLING * samples, ENOUGH_PARTS))
         self._fine_shape = cells.shape[0] * self._parts, cells.shape[1] * self._parts
         self._stroke_rad = math.tau
+        absorption_per_rad = 0.0
         if isinstance(cells, PanelCells):
             self._stroke_rad = float(cells.response[-1])
             random = simulation.random(f"losses of {cells.slm}")
@@ -55,9 +57,10 @@ class PhaseScreen:
             perfect = {"crosstalk_px": 0, "lowest_amplitude": 1, "unmodulated": 0, "flicker_rad": 0}
             simulation = simulation.changed(**perfect)
             random = simulation.random("print")
+            absorption_per_rad = cells.absorption_per_rad
         self._simulation = simulation
         dimmest_rad = self._stroke_rad * float(random.uniform(0.5, 1))
-        self._loss = CrystalLoss(1 - simulation.lowest_amplitude, dimmest_rad)
+        self._loss = PhaseLoss(1 - simulation.lowest_amplitude, dimmest_rad, absorption_per_rad)
         unmodulated_rad = random.uniform(0, math.tau)
         self._unmodulated = np.complex64(simulation.unmodulated**0.5 * np.exp(1j * unmodulated_rad))
         self._blur = [self._blur_weights(axis) for axis in (0, 1)]

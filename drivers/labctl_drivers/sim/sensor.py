@@ -11,8 +11,8 @@ from labctl.errors import LabctlError
 from labctl_drivers.sim import grid as sampling
 from labctl_drivers.sim.grid import SampleGrid
 from labctl_drivers.sim.mount import Mount
-from labctl_drivers.sim.optics import LIT_WIDTH
 from labctl_drivers.sim.panels import RealSamples
+from labctl_drivers.sim.route import LIT_WIDTH
 from labctl_drivers.sim.settings import Simulation
 
 MAX_SIDE_PX = 8192
@@ -35,7 +35,7 @@ class SimulatedSensor:
             placement = Registration(centre_px=((rows - 1) / 2, (columns - 1) / 2), pixels_per_neuron=1)
         turn_deg = settings.turn_deg * simulation.random("turn of camera").uniform(-1, 1)
         self._placement = placement = placement.changed(rotation_deg=placement.rotation_deg + turn_deg)
-        self._pitch_m = config.neuron_pitch_um / 1e6 / placement.pixels_per_neuron
+        self._pitch_m = config.pitch_um_of(config.output) / 1e6 / placement.pixels_per_neuron
         self._shift_m = np.multiply(Mount.drawn(simulation, "camera").shift_px, self._pitch_m)
         rows, columns = (
             math.ceil(centre + 0.5 + width * placement.pixels_per_neuron * LIT_WIDTH / 2 - 1e-6)

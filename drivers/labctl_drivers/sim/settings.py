@@ -96,12 +96,21 @@ class Simulation(Settings):
     # These two have exactly the size given, and a sign or a shape that is drawn.
     nonlinearity_rad: NonNegativeFloat = 0.25
     aberration_rad: NonNegativeFloat = 0.3
+    # Each lens stands exactly this far from the axis, and along the beam, in directions that are drawn.
+    lens_shift_mm: float = Field(0, ge=0, le=100)
+    lens_defocus_mm: NonNegativeFloat = 0
+    # Each print is off by up to this on each axis. None is `shift_px`.
+    print_shift_neurons: float | None = Field(None, ge=0, le=100)
+    # The standard deviation of each printed neuron's height.
+    height_error_mm: NonNegativeFloat = 0
+    # The prints' refractive index is exactly this far from the one typed, with a sign that is drawn.
+    index_error: NonNegativeFloat = 0
     # Until the liquid crystal is within 2 % of its final state.
     settling_ms: NonNegativeFloat = 40
     # How far from the middle of the stage's travel the detector plane is.
     focus_offset_mm: float = 0
     stage_travel_mm: PositiveFloat = 50
-    # An npy or npz file with the phases of the fixed layers.
+    # An npy or npz file with the phases of the layers that are fixed by a hash.
     printed_phases: str | None = None
     camera: SensorSettings = SensorSettings()
     light: LightSettings = LightSettings()

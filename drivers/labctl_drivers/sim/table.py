@@ -17,6 +17,7 @@ from labctl.settings import Settings
 from labctl_drivers.sim.modulation import filter_light
 from labctl_drivers.sim.optics import SimulatedOptics
 from labctl_drivers.sim.panels import Moment, RealSamples
+from labctl_drivers.sim.printed import PrintHolders
 from labctl_drivers.sim.sensor import SimulatedSensor
 from labctl_drivers.sim.settings import Simulation
 
@@ -56,6 +57,7 @@ class SimulatedTable:
         self.shutter_open = config.shutter is None
         self.sensor = SimulatedSensor(config, self.simulation)
         self._optics = SimulatedOptics(config, self.simulation)
+        self._holders = PrintHolders(config, self._optics.prints, bench.state_dir)
         # Now, since opening has a longer deadline than a frame has.
         _load_machine_code()
         self._camera_offset_m = 0.0
@@ -151,6 +153,8 @@ class SimulatedTable:
         return self.setpoint_w * (1 + light.drift * float(np.sin(angles_rad) @ [0.75, 0.25]))
 
     def _mean_light(self, start_s: float, exposure_s: float) -> RealSamples:
+        if self._holders.refill():
+            self._still_light = None
         self._follow_stage()
         self._follow_time(start_s)
         moments = self._moments(start_s, exposure_s)
