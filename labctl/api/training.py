@@ -191,15 +191,18 @@ def trained_mask(
     device: str,
     progress: Progress,
     start: Mask | None = None,
+    given_rad: dict[int, NDArray[np.float32]] | None = None,
 ) -> Iterator[Mask]:
     """Trains a mask for exactly this geometry, and yields it to be stored. The arguments are `train`'s.
 
     The checkpoint stays until the block ends, so a failure to store the mask costs no training.
+    `given_rad` is what `given_layers` returned on another PC, for a worker that lacks the workspace's prints.
     """
     require_working_geometry(geometry)
     require_detectors(data, geometry.classes, name)
 
-    given_rad = _given_layers(geometry, recipe, start)
+    if given_rad is None:
+        given_rad = given_layers(geometry, recipe, start)
     from labctl.learning.fitting import choose_device, fit, load_loops
     from labctl.learning.training_optics import NominalOptics
 
@@ -239,8 +242,14 @@ def trained_mask(
     checkpoint.unlink(missing_ok=True)
 
 
-def _given_layers(geometry: Geometry, recipe: Recipe, start: Mask | None) -> dict[int, NDArray[np.float32]]:
-    """Returns the phases that layers start from, by their index: another mask's, or a mounted print's."""
+def given_layers(
+    geometry: Geometry, recipe: Recipe, start: Mask | None = None
+) -> dict[int, NDArray[np.float32]]:
+    """Returns the phases that layers start from, by their index: another mask's, or a mounted print's.
+
+    Raises:
+        LabctlError: `start` has another size, a print is not in the workspace, or nothing is left to train.
+    """
     layers = geometry.phase_shape[0]
     if max(recipe.frozen_layers, default=0) > layers:
         raise LabctlError(

@@ -141,7 +141,7 @@ class LightPath:
     def frames(self, transmission: Tensor, images: Tensor, bin_samples: int) -> Tensor:
         """Returns the (count, rows, columns) power in square bins of `bin_samples` a side.
 
-        They tile the rows and columns that cross a detector. The other arguments are those of `detector_fields`.
+        They tile the rows and columns that cross a detector. The rest is as for `detector_fields`.
         """
         return binned_power(self._light(images, transmission), bin_samples)
 
