@@ -15,12 +15,14 @@ from labctl.acquire.patterns import even_input, plane_name, plane_slm
 from labctl.acquire.pictures import shrunk, unexplained_share
 from labctl.acquire.planes import PlaneTrial, is_visible, try_plane
 from labctl.acquire.settling import wait_until_settled
+from labctl.devices.config import BenchConfig
 from labctl.devices.control import Pattern, Timing
+from labctl.devices.levels import displayed_phase
 
 # A mask is far bolder than the faint pattern that the settling time was proved on.
 MASK_WAIT_FACTOR = 3
-# A layer whose grey levels vary by less than this share of their range may leave the picture as it was.
-MIN_VISIBLE_SPREAD = 0.05
+# A layer that scatters less than this share of its light may leave the picture as it was.
+MIN_SCATTERED_SHARE = 0.1
 # Flicker changes the picture of a mask by a few percent, and a layer that is lost by most of it.
 MAX_MASK_CHANGE = 0.25
 
@@ -58,8 +60,19 @@ def prove_table(imager: Imager) -> TableProof:
         return _prove_patiently(imager)
 
 
-def show_layers(beam: PlainBeam, patterns: Mapping[int, Pattern], label: str | None) -> Picture:
-    """Puts a mask's layers up one at a time, by their plane, and returns the plain beam's picture behind it.
+def show_layers(
+    beam: PlainBeam,
+    patterns: Mapping[int, Pattern],
+    label: str | None,
+    in_place_of: Mapping[int, Pattern] | None = None,
+) -> Picture:
+    """Puts a mask's layers up one at a time, and returns the plain beam's picture behind it.
+
+    Args:
+        beam: The plain beam.
+        patterns: By their plane.
+        label: What the bench is to call them.
+        in_place_of: The layers that are known to be up. With none, the panels are made flat first.
 
     Raises:
         TableFault: A layer did not change the picture.
@@ -69,23 +82,29 @@ def show_layers(beam: PlainBeam, patterns: Mapping[int, Pattern], label: str | N
     for name, wait_ms in imager.timing.settle_ms.items():
         waits_ms[name] = max(wait_ms, min(MASK_WAIT_FACTOR * wait_ms, imager.patient.settle_ms[name]))
     timing = imager.timing.changed(settle_ms=waits_ms)
-    beam.show()
-    (picture,) = beam.take([None], timing)
-    # The last layer goes first, so that each one is still lit by the plain beam when it is judged.
+    if in_place_of is None:
+        beam.show()
+        (picture,) = beam.take([None], timing)
+    else:
+        (picture,) = beam.take([beam.flat(0)], timing)
+    # The last layer goes first, so that each one is still lit as before when it is judged.
     for plane in sorted(patterns, reverse=True):
         pattern = patterns[plane]
         imager.bench.show([imager.bench.upload(pattern)])
         before = picture
         (picture,) = beam.take([None], timing)
-        spread = np.std(pattern.levels) / beam.config.slms[pattern.slm].top_level
-        if (
-            spread > MIN_VISIBLE_SPREAD
-            and is_visible(beam.config, plane)
-            and not beam.differ(picture, before)
-        ):
+        replaced = in_place_of[plane] if in_place_of else beam.flat(plane)
+        if _must_show(beam.config, plane, pattern, replaced) and not beam.differ(picture, before):
             raise _unchanged_fault(beam, plane)
     imager.bench.show([], label)
     return picture
+
+
+def _must_show(config: BenchConfig, plane: int, pattern: Pattern, replaced: Pattern) -> bool:
+    """Whether the camera has to see the change from one pattern of a layer to another."""
+    change_rad = displayed_phase(config, plane - 1, pattern) - displayed_phase(config, plane - 1, replaced)
+    scattered_share = 1 - abs(np.exp(1j * change_rad).mean()) ** 2
+    return bool(scattered_share > MIN_SCATTERED_SHARE) and is_visible(config, plane)
 
 
 def require_still_shown(beam: PlainBeam, shown: Picture) -> None:

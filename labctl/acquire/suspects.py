@@ -14,7 +14,7 @@ FLOOR = 1e-3
 
 
 def suspects(
-    readings: NDArray[np.floating], expected: NDArray[np.floating], eligible: NDArray[np.bool_]
+    readings: NDArray[np.floating], expected: NDArray[np.floating] | None, eligible: NDArray[np.bool_]
 ) -> list[int]:
     """Returns up to three images whose readings are the most likely to be spoilt.
 
@@ -22,13 +22,13 @@ def suspects(
 
     Args:
         readings: (images, detectors), in the order taken.
-        expected: Any forecast of those readings, on any scale.
+        expected: Any forecast of those readings, on any scale, or None.
         eligible: Which images may be chosen.
     """
     if not eligible.any():
         return []
     seen = _shares(readings)
-    residuals = seen - _shares(expected)
+    residuals = seen if expected is None else seen - _shares(expected)
     # What all images share is the table's, such as one detector that is always dim.
     oddness = np.linalg.norm(residuals - np.median(residuals, axis=0), axis=1)
     oddness = np.where(eligible, oddness, 0)

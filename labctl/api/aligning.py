@@ -9,9 +9,12 @@ from labctl.acquire.patterns import dark_input, even_input, plain_beam
 from labctl.api.benches import BenchLike, config_of, opened
 from labctl.api.measuring import fitting_bench, require_exposure
 from labctl.devices.control import Frame
+from labctl.devices.prints import mount_prints
 from labctl.diagnostics.alignment import LABEL_PREFIX, stream, target_pattern
 from labctl.errors import LabctlError
-from labctl.optics.encoding import input_amplitude
+from labctl.measuring.deploy import pass_label
+from labctl.optics.encoding import values_on
+from labctl.optics.system import OpticalSystem
 from labctl.store.mask import Mask
 
 
@@ -30,9 +33,11 @@ def align(
 
     Args:
         bench: A preset's name, a bench file, its settings or an open bench. None is the chosen bench.
-        pattern: "spot" (the default), "cross" or "beam".
+        pattern: "spot", "cross" or "beam". The default is the spot, or the beam on a table whose layer 1 can
+            make no spot.
         plane: 0 for the input, or a layer's number, which is 1 by default.
-        mask: Is shown in place of a pattern, with the first of its validation images.
+        mask: Is shown in place of a pattern, with the first of its validation images. Of a network with
+            passes, the first pass is shown.
         corrections: "none", "registration", "response", or "all" that is calibrated.
         exposure_s: An exposure in seconds to keep. By default it follows the light.
 
@@ -48,19 +53,22 @@ def align(
         mask = fitting_bench(mask, config)[0]
     with opened(bench, config) as control:
         applied = Corrections.of(control, level)
+        lit_input = even_input(applied.config, 1)
         if mask is None:
-            patterns, name = target_pattern(applied.config, pattern or "spot", 1 if plane is None else plane)
+            patterns, name = target_pattern(applied.config, pattern, plane)
+            if plane == 0 and patterns:
+                lit_input = patterns.pop()
         else:
-            patterns = applied.layers(mask)[0]
-            name = mask.name
+            patterns, displayed_rad = applied.layers(mask)
+            mount_prints(config, displayed_rad)
+            name = pass_label(mask, 0)
             if mask.held_out:
-                image = input_amplitude(mask.held_out.validation.images[:1], mask.geometry)[0]
-                patterns.append(applied.input_pattern(image))
+                input_plane = OpticalSystem.of(mask.geometry).input
+                (values,) = values_on(input_plane, mask.held_out.validation.images[:1])
+                lit_input = applied.input_pattern(values, input_plane.white_phase_rad)
         require_laser_on(control, config)
         with plain_beam(control):
-            lit = [dark_input(config), even_input(applied.config, 1), *patterns]
+            lit = [dark_input(config), lit_input, *patterns]
             control.show(list(map(control.upload, lit)), LABEL_PREFIX + name)
-            shows_input = mask.held_out is not None if mask else plane == 0 and bool(patterns)
-            lit_input = lit[-1] if shows_input else lit[1]
             timing = applied.calibration.timing_on(config)
             yield from stream(Imager(control, timing, config=applied.config), lit_input, exposure_s)

@@ -46,7 +46,8 @@ def deploy(
     mask may have been trained on those digits.
 
     Returns:
-        The measurement, with the phases that are displayed and one whole camera frame.
+        The measurement, with the phases that are displayed and one whole camera frame. Of a network with
+        passes, the frame is the last pass's, which is the one that stays up.
 
     Raises:
         LabctlError: As `measure` does. A mask that fits the bench is shown even if it cannot be checked.
@@ -82,11 +83,10 @@ def _checked(
 ) -> Deployment:
     advance = _progress_of(progress, f"Checking {mask.name}", sample)
     measured = measure_sample(bench, corrections, mask, sample, LoopOptions(exposure_s=exposure_s), advance)
-    image = sample.split.images[0]
     with shutter_open(bench):
-        frame = measured.photometer.picture(image, float(measured.measurement.exposures_s[0]))
+        frame = measured.photometer.picture(measured.first_input, float(measured.measurement.exposures_s[0]))
     example = Example(
-        image=image,
+        image=sample.split.images[0],
         label=int(sample.split.labels[0]),
         counts=frame.counts,
         saturation_level=frame.saturation_level,

@@ -8,7 +8,7 @@ import numpy as np
 
 from labctl.acquire.exposure import FIRST_EXPOSURE_S, next_exposure, peak_fill
 from labctl.acquire.imager import Imager
-from labctl.acquire.patterns import marked_plane, neuron_offsets, zone_plate
+from labctl.acquire.patterns import marked_plane, neuron_offsets, why_no_zone_plate, zone_plate
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import Frame, Pattern
 from labctl.errors import LabctlError, did_you_mean
@@ -25,12 +25,19 @@ HIGHEST_FILL = 0.95
 LONGEST_S = 0.25
 
 
-def target_pattern(config: BenchConfig, target: str, plane: int) -> tuple[list[Pattern], str]:
+def target_pattern(config: BenchConfig, target: str | None, plane: int | None) -> tuple[list[Pattern], str]:
     """Returns what to show over the plain beam, and its name. Plane 0 is the input.
 
+    By default the target is a spot and the plane is 1. With neither given, a table that cannot make that spot
+    shows the plain beam.
+
     Raises:
-        LabctlError: There is no such target or plane.
+        LabctlError: There is no such target or plane, or the plane cannot show that target.
     """
+    if target is None:
+        target = "beam" if plane is None and why_no_zone_plate(config, 1) else "spot"
+    if plane is None:
+        plane = 1
     if (target := target.lower()) not in get_args(AlignmentPattern):
         raise LabctlError(
             f"No pattern is called {target!r}.{did_you_mean(target, get_args(AlignmentPattern))}"

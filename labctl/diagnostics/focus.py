@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from labctl.acquire.beam import PlainBeam
+from labctl.acquire.beam_shape import is_focused, is_imaged, lit_neurons, magnification
 from labctl.acquire.exposure import hot_pixels, peak_fill, search_exposure
 from labctl.acquire.faults import TableFault, saturation_fault
 from labctl.acquire.imager import Imager
@@ -18,7 +19,6 @@ from labctl.devices.control import BenchControl, Frame, Pattern
 from labctl.devices.levels import layer_pattern
 from labctl.devices.protocols import Stage
 from labctl.errors import LabctlError
-from labctl.optics.system import OpticalSystem
 from labctl.progress import Progress, no_progress
 from labctl.store.calibration import Calibration
 
@@ -77,7 +77,7 @@ def find_focus(
         try:
             imager = Imager(bench, Calibration.from_document(bench.calibration()).timing_on(config))
             spot = _Spot(prove_table(imager).beam, lens)
-            position_m, scan = _search(spot, stage, low_m, high_m, _depth_m(bench_system(config)), progress)
+            position_m, scan = _search(spot, stage, low_m, high_m, _depth_m(config), progress)
             # From below, as in the scans, so that backlash is the same.
             stage.move_to(max(low_m, position_m - (high_m - low_m) / 100))
             stage.move_to(position_m)
@@ -97,7 +97,7 @@ def find_focus(
 class _Spot:
     def __init__(self, beam: PlainBeam, lens: Pattern) -> None:
         self._imager = imager = beam.imager
-        self._inputs = [even_input(beam.config, 0), beam.flat(0)]
+        self._inputs = [even_input(beam.config, 0), even_input(beam.config, beam.amplitude)]
         self._exposure_s = beam.exposure_s
         imager.bench.show([imager.bench.upload(lens)])
 
@@ -167,17 +167,29 @@ def _lens(config: BenchConfig) -> Pattern:
             "A printed layer scatters the plain beam that focusing needs. Take it out of the beam and out of "
             "a copy of the bench file, and focus with that."
         )
+    last = len(config.layers)
+    if is_focused(config, last):
+        raise LabctlError(
+            "The last layer is at the focus of the plain beam, so no lens on it can mark the detector plane. "
+            f"Move the camera until this is sharp: {config.command('align', '--pattern', 'cross', '--plane', '0')}"
+        )
+    if is_imaged(config, last):
+        raise LabctlError(
+            "The last of distances_mm is 0, or lenses image the last layer onto the camera, so no lens on that "
+            "layer can mark the plane."
+        )
     system = bench_system(config)
-    distance_m = system.hops[-1].free_space_m("The search for the focus")
-    if not distance_m:
-        raise LabctlError("The last of distances_mm is 0, so no lens on the last layer can mark the plane.")
-    radii_squared = np.square(neuron_offsets(config) * system.layers[-1].pitch_m).sum(axis=-1)
-    extra_m = np.sqrt(radii_squared + distance_m**2) - distance_m
-    return layer_pattern(config, len(config.layers) - 1, -math.tau * extra_m / system.wavelength_m)
+    # The table's own lenses do their share. With the camera at their focus, the layer stays flat.
+    power_per_m = magnification(config, last) / system.ray_matrix(last)[0, 1]
+    pitches_m = [line.pitch_m for line in system.layers[-1].lines]
+    radii_squared = np.square(neuron_offsets(config) * pitches_m).sum(axis=-1)
+    extra_m = power_per_m * radii_squared / (1 + np.sqrt(1 + radii_squared * power_per_m**2))
+    return layer_pattern(config, last - 1, -math.tau * extra_m / system.wavelength_m)
 
 
-def _depth_m(system: OpticalSystem) -> float:
+def _depth_m(config: BenchConfig) -> float:
     """The lens's depth of focus."""
-    layer = system.layers[-1]
-    aperture = max(layer.shape) * layer.pitch_m / 2 / system.hops[-1].length_m
-    return system.wavelength_m / aperture**2
+    system = bench_system(config)
+    last = len(config.layers)
+    aperture = lit_neurons(config, last) * system.layers[-1].pitch_m / 2 / system.ray_matrix(last)[0, 1]
+    return float(system.wavelength_m / aperture**2)

@@ -1,76 +1,149 @@
-"""The network's detectors as boxes of camera pixels, which the service can sum."""
+"""A network's detectors on the camera: as boxes of pixels that the service sums, or as one sparse matrix."""
 
-from collections.abc import Iterator
-from itertools import pairwise
-from typing import Any
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise, product
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from labctl.devices.config import Registration
 from labctl.devices.registration import sensor_matrix, to_sensor
 from labctl.errors import LabctlError
 from labctl.optics.geometry import Box, Geometry
+from labctl.optics.passes import BIN_NEURONS, frame_shape
 
 # A pixel on a detector's edge counts by the share of it that is inside, rounded to one of this many steps.
 # The finest that keeps within the budget is used: only long, slanted edges need the coarse ones, and along
 # them the rounding averages out.
 COVERAGE_STEPS = (256, 4, 2, 1)
+# A shorter edge than this, in pixels, is too short for that.
+LONG_EDGE_PX = 32
 BOX_BUDGET = 2000
+
+
+class _Patch(NamedTuple):
+    """The share of each pixel that lies in a detector, in a block of pixels from (top, left) on."""
+
+    top: int
+    left: int
+    coverage: NDArray[np.float64]
 
 
 class DetectorMap:
     """Where a network's detectors lie on a sensor of (rows, columns) pixels.
 
-    Each detector's reading is a weighted sum of the sums over `boxes`, which all lie within `crop`.
+    Args:
+        geometry: The network's.
+        registration: Where its output plane lies on the sensor.
+        sensor_shape: The sensor's rows and columns.
+        whole_frame: Takes as detectors the bins that are read between two passes, row by row.
+
+    Attributes:
+        corners_px: The (row, column) of each detector's corners in order around it, as (detectors, 4, 2).
+        areas_px: Each detector's area.
+        crop: The part of the sensor that holds them all.
+        inside: Marks the pixels of `crop` that count towards a detector.
+        boxes: Each reading is a weighted sum of the sums over these. It is None where that would need too
+            many, so that the crop itself has to be fetched.
 
     Raises:
         LabctlError: A detector lies off the sensor, or is far smaller than a pixel.
     """
 
-    def __init__(self, geometry: Geometry, registration: Registration, sensor_shape: tuple[int, int]) -> None:
-        # (classes, 4, 2): the (row, column) of each detector's corners, in order around it.
-        self.corners_px = to_sensor(registration, geometry.shape, [_corners(d) for d in geometry.detectors])
-        _require_on_sensor(self.corners_px, sensor_shape)
-        patches = [
-            _coverage(detector, corners, registration, sensor_shape)
-            for detector, corners in zip(geometry.detectors, self.corners_px, strict=True)
-        ]
-        for steps in COVERAGE_STEPS:
-            pieces = [
-                (label, box, level)
-                for label, (top, left, coverage) in enumerate(patches)
-                for box, level in _equal_boxes(np.rint(coverage * steps).astype(np.int64), top, left)
-            ]
-            if len(pieces) <= BOX_BUDGET:
-                break
-        self.boxes = [box for _, box, _ in pieces]
-        self._labels = np.array([label for label, _, _ in pieces], np.intp)
-        if len(set(self._labels)) < geometry.classes:
-            raise LabctlError("A detector is far smaller than a camera pixel. Check pixels_per_neuron.")
-
-        tops, lefts, heights, widths = np.array(self.boxes).T
-        self.box_pixels = heights * widths
-        self._weights = np.array([level for _, _, level in pieces], np.float64)
-        self.areas_px = np.array([d.height * d.width for d in geometry.detectors], np.float64)
+    def __init__(
+        self,
+        geometry: Geometry,
+        registration: Registration,
+        sensor_shape: tuple[int, int],
+        *,
+        whole_frame: bool = False,
+    ) -> None:
+        detectors = _frame_bins(geometry.shape) if whole_frame else geometry.detectors
+        self.corners_px = to_sensor(registration, geometry.shape, [_corners(d) for d in detectors])
+        _require_on_sensor(self.corners_px, sensor_shape, whole_frame)
+        self.areas_px = np.array([d.height * d.width for d in detectors], np.float64)
         self.areas_px *= registration.pixels_per_neuron**2
-        self._weights *= (self.areas_px / self.readings(self.box_pixels))[self._labels]
+        patches = []
+        for detector, corners in zip(detectors, self.corners_px, strict=True):
+            patches.append(_coverage(detector, corners, registration, sensor_shape))
+        steps = None
+        self.boxes: list[Box] | None = None
+        if not whole_frame:
+            shortest_px = min(min(d.height, d.width) for d in detectors) * registration.pixels_per_neuron
+            steps = self._find_boxes(patches, has_long_edges=shortest_px >= LONG_EDGE_PX)
+        self._make_matrix(patches, steps or COVERAGE_STEPS[0])
 
-        top = int(tops.min())
-        left = int(lefts.min())
-        self.crop = Box(top, left, int((tops + heights).max()) - top, int((lefts + widths).max()) - left)
-        self._in_crop = [box._replace(top=box.top - top, left=box.left - left).slices for box in self.boxes]
-        self.inside = np.zeros((self.crop.height, self.crop.width), bool)
-        for slices in self._in_crop:
-            self.inside[slices] = True
-
-    def box_sums(self, cropped: NDArray[Any]) -> NDArray[np.float64]:
-        """Returns what the service would answer for `boxes`, from the `crop` of a frame."""
-        return np.array([cropped[slices].sum(dtype=np.float64) for slices in self._in_crop])
+    def read(self, cropped: NDArray[Any]) -> NDArray[np.float64]:
+        """Returns each detector's reading, from the `crop` of a frame."""
+        return np.asarray(self._matrix @ cropped.ravel().astype(np.float64))
 
     def readings(self, box_sums: NDArray[Any]) -> NDArray[np.float64]:
-        """Returns each detector's reading, from the sum over each of `boxes`."""
-        return np.bincount(self._labels, self._weights * box_sums).astype(np.float64, copy=False)
+        """Returns what `read` does, from the sum over each of `boxes`."""
+        by_levels = np.bincount(self._labels, self._levels * box_sums)
+        return np.asarray(by_levels * self._scales)
+
+    def times_counted(self, marked: NDArray[np.bool_]) -> int:
+        """Returns how many marked pixels of `crop` the detectors have. One that two share counts twice."""
+        return int(self._times_counted[marked].sum())
+
+    def _find_boxes(self, patches: Sequence[_Patch], has_long_edges: bool) -> int | None:
+        """Sets `boxes` if they fit the budget, and then returns their number of coverage steps."""
+        for steps in COVERAGE_STEPS if has_long_edges else COVERAGE_STEPS[:1]:
+            pieces = []
+            for label, patch in enumerate(patches):
+                for box, level in _equal_boxes(_levels(patch, steps), patch.top, patch.left):
+                    pieces.append((label, box, level))
+            if len(pieces) <= BOX_BUDGET:
+                self.boxes = [box for _, box, _ in pieces]
+                self._labels = np.array([label for label, _, _ in pieces], np.intp)
+                self._levels = np.array([level for _, _, level in pieces], np.float64)
+                return steps
+        return None
+
+    def _make_matrix(self, patches: Sequence[_Patch], steps: int) -> None:
+        entries = []
+        for label, patch in enumerate(patches):
+            levels = _levels(patch, steps)
+            down, across = np.nonzero(levels)
+            if not len(down):
+                raise LabctlError("A detector is far smaller than a camera pixel. Check pixels_per_neuron.")
+            entries.append(
+                [np.full(len(down), label), patch.top + down, patch.left + across, levels[down, across]]
+            )
+        labels, rows, columns, levels = np.concatenate(entries, axis=1)
+        top = int(rows.min())
+        left = int(columns.min())
+        self.crop = Box(top, left, int(rows.max()) + 1 - top, int(columns.max()) + 1 - left)
+        shape = (self.crop.height, self.crop.width)
+        pixels = np.ravel_multi_index((rows - top, columns - left), shape)
+        # Each detector's weights add up to its true area.
+        self._scales = self.areas_px / np.bincount(labels, levels)
+        weights = levels * self._scales[labels]
+        self._matrix = csr_array((weights, (labels, pixels)), shape=(len(patches), shape[0] * shape[1]))
+        self._times_counted = np.bincount(pixels, minlength=shape[0] * shape[1]).reshape(shape)
+        self.inside = self._times_counted > 0
+
+
+@lru_cache(maxsize=2)
+def detector_map(
+    geometry: Geometry, registration: Registration, sensor_shape: tuple[int, int], whole_frame: bool
+) -> DetectorMap:
+    """Returns a `DetectorMap` that is shared, since one of thousands of bins takes a while to make."""
+    return DetectorMap(geometry, registration, sensor_shape, whole_frame=whole_frame)
+
+
+def _frame_bins(shape: tuple[int, int]) -> tuple[Box, ...]:
+    bins = []
+    for row, column in product(*map(range, frame_shape(shape))):
+        bins.append(Box(BIN_NEURONS * row, BIN_NEURONS * column, BIN_NEURONS, BIN_NEURONS))
+    return tuple(bins)
+
+
+def _levels(patch: _Patch, steps: int) -> NDArray[np.int64]:
+    return np.asarray(np.rint(patch.coverage * steps), np.int64)
 
 
 def _corners(detector: Box) -> list[tuple[float, float]]:
@@ -81,15 +154,19 @@ def _corners(detector: Box) -> list[tuple[float, float]]:
     return [(top, left), (top, right), (bottom, right), (bottom, left)]
 
 
-def _require_on_sensor(corners_px: NDArray[np.float64], sensor_shape: tuple[int, int]) -> None:
+def _require_on_sensor(
+    corners_px: NDArray[np.float64], sensor_shape: tuple[int, int], whole_frame: bool
+) -> None:
     half = np.array(sensor_shape) / 2
     beyond = (np.abs(corners_px + 0.5 - half) > half + 1e-6).any(axis=(1, 2))
     if beyond.any():
         label = int(beyond.argmax())
-        top, left = corners_px[label].min(axis=0)
-        bottom, right = corners_px[label].max(axis=0)
+        culprit = "The output plane, all of which passes need," if whole_frame else f"Detector {label}"
+        corners = corners_px.reshape(-1, 2) if whole_frame else corners_px[label]
+        top, left = corners.min(axis=0)
+        bottom, right = corners.max(axis=0)
         raise LabctlError(
-            f"Detector {label} lies off the {sensor_shape[0]} x {sensor_shape[1]} sensor, at rows {top:.0f} "
+            f"{culprit} lies off the {sensor_shape[0]} x {sensor_shape[1]} sensor, at rows {top:.0f} "
             f"to {bottom:.0f} and columns {left:.0f} to {right:.0f}. Move the camera, or correct "
             "[camera.registration] in the bench file."
         )
@@ -97,14 +174,14 @@ def _require_on_sensor(corners_px: NDArray[np.float64], sensor_shape: tuple[int,
 
 def _coverage(
     detector: Box, corners_px: NDArray[np.float64], registration: Registration, sensor_shape: tuple[int, int]
-) -> tuple[int, int, NDArray[np.float64]]:
-    """A patch's top and left, and the share of each of its pixels that lies in the detector."""
+) -> _Patch:
     top, left = np.maximum(np.floor(corners_px.min(axis=0)), 0).astype(int).tolist()
     bottom, right = np.minimum(np.ceil(corners_px.max(axis=0)) + 1, sensor_shape).astype(int).tolist()
     offsets = np.moveaxis(np.mgrid[top:bottom, left:right], 0, -1) - corners_px.mean(axis=0)
     along_sides = np.abs(offsets @ sensor_matrix(registration)) / registration.pixels_per_neuron
     sides_px = np.array([detector.height, detector.width]) * registration.pixels_per_neuron
-    return top, left, np.clip(sides_px / 2 - along_sides + 0.5, 0, np.minimum(sides_px, 1)).prod(axis=-1)
+    shares = np.clip(sides_px / 2 - along_sides + 0.5, 0, np.minimum(sides_px, 1))
+    return _Patch(top, left, shares.prod(axis=-1))
 
 
 def _equal_boxes(levels: NDArray[np.int64], top: int, left: int) -> Iterator[tuple[Box, int]]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -15,14 +16,21 @@ from labctl.acquire.light import require_laser_on, shutter_open
 from labctl.acquire.proof import TableProof
 from labctl.devices.control import BenchControl
 from labctl.devices.prints import mount_prints
+from labctl.measuring.between_passes import as_frames, next_images
+from labctl.measuring.deploy import pass_label
 from labctl.measuring.gap import paired_interval
 from labctl.measuring.images import Sample
 from labctl.measuring.photometer import Photometer
-from labctl.measuring.preparation import reader, show_on_proved_table, take_baseline
-from labctl.measuring.readout import counted_from, dark_allowance, joined, read_images
+from labctl.measuring.preparation import (
+    baseline_from,
+    probe_images,
+    reader,
+    show_in_place_of,
+    show_on_proved_table,
+)
+from labctl.measuring.readout import ImageReadings, counted_from, dark_allowance, joined, read_stretches
 from labctl.measuring.run import Run, packed, unpacked
 from labctl.measuring.scoring import scored
-from labctl.optics.heads import Head
 from labctl.store.mask import Mask
 from labctl.store.measurement import Measurement
 
@@ -48,7 +56,8 @@ class LoopOptions:
         exposure_s: Is used in place of a search.
         acquisition_id: Seeds a simulated bench's noise, so that a batch is the same whenever it is taken.
         batch_images: How many images share their dark frames and are kept together. None means all.
-        interval_width: Stops after the first batch at which the gap's 95 % interval is this narrow.
+        interval_width: Stops after the first batch at which the gap's 95 % interval is this narrow. With
+            passes, only the last one can stop early.
         store: Where batches are kept.
         inspect_proof: May refuse the table before the mask goes up.
     """
@@ -63,11 +72,19 @@ class LoopOptions:
 
 @dataclass(frozen=True, eq=False)
 class Measured:
-    """A measurement that is not yet stored, the phases that were in the beam, and the means to read more."""
+    """A measurement that is not yet stored, and the means to read more through its last pass, which is up.
+
+    Attributes:
+        measurement: The result.
+        displayed_rad: The phases that were in the beam, for the layers of each pass in turn.
+        photometer: Of the last pass.
+        first_input: What that pass was shown for the sample's first image.
+    """
 
     measurement: Measurement
     displayed_rad: NDArray[np.float32]
     photometer: Photometer
+    first_input: NDArray[np.uint8]
 
 
 def measure_sample(
@@ -80,72 +97,180 @@ def measure_sample(
 ) -> Measured:
     """Proves the table, shows the mask, reads the sample's images and scores them. The mask stays up.
 
-    `advance` is told how many images are done.
+    With passes, all the images go through one and then through the next, so each layer changes once a pass.
+    `advance` is told how many images are done, where each pass counts for its share.
 
     Raises:
         LabctlError: The laser is off, the mask does not suit the calibration, or the table fails a check.
     """
-    started_s = time.perf_counter()
-    taken_at = datetime.now(UTC).isoformat(timespec="seconds")
-    layers, displayed_rad = corrections.layers(mask)
-    photometer = Photometer(bench, mask.geometry, corrections, options.acquisition_id)
-    believed = photometer.imager.timing
+    loop = _Loop(bench, corrections, mask, sample, options, advance)
     require_laser_on(bench, corrections.config)
-    mount_prints(corrections.config, displayed_rad)
+    mount_prints(corrections.config, loop.displayed_rad)
+    images = sample.split.images
+    probes = probe_images(sample.validation)
     with shutter_open(bench):
-        shown = show_on_proved_table(photometer, layers, mask.name, options.inspect_proof)
-        status = bench.status()
-        batches = _batches_to_go_on_from(options.store, photometer)
-        while not _is_enough(batches, mask.head, sample, options.interval_width):
-            done = sum(len(batch.readout.exposures_s) for batch in batches)
-            advance(done)
-            if batches:
-                name = options.acquisition_id and f"{options.acquisition_id}/from {done}"
-                photometer = Photometer(bench, mask.geometry, corrections, name, batches[-1].timing)
-                baseline = deepcopy(batches[-1].baseline)
-            else:
-                baseline = take_baseline(photometer, shown, sample.validation, options.exposure_s)
-            part = slice(done, done + (options.batch_images or len(sample.split)))
-            readout = read_images(
-                photometer,
-                baseline,
-                sample.split.images[part],
-                sample.sim_readings[part],
-                counted_from(done, advance),
-                dark_allowance(len(sample.split)) - sum(batch.readout.dark for batch in batches),
-            )
-            batch = Run(
-                taken_at=taken_at,
-                acquisition_id=options.acquisition_id,
-                drift=shown.drift,
-                timing=photometer.imager.timing,
-                camera_lagged=photometer.imager.timing.discard_frames > believed.discard_frames,
-                notes=(*shown.notes, *baseline.notes),
-                baseline=baseline,
-                readout=readout,
-                frames=photometer.frames,
-                seconds=time.perf_counter() - started_s,
-            )
-            if options.store:
-                options.store.add(packed(batch))
-            batches.append(batch)
-            started_s = time.perf_counter()
-    run = _whole_run(batches)
+        loop.begin()
+        for pass_index in range(mask.geometry.passes - 1):
+            # The next pass's exposure and references come from what this one makes of the probes.
+            batches = loop.read_pass(pass_index, np.concatenate([probes, images]), probes)
+            made = np.concatenate([batch.next_images for batch in batches if batch.next_images is not None])
+            probes, images = np.split(made, [len(probes)])
+        loop.read_pass(mask.geometry.passes - 1, images, probes)
+    run = _whole_run(loop.batches)
     measured = _start_of(sample, len(run.readout.exposures_s))
-    return Measured(
-        scored(run, corrections, status, mask, displayed_rad, measured), displayed_rad, photometer
-    )
+    measurement = scored(run, corrections, loop.status, mask, loop.displayed_rad, measured)
+    return Measured(measurement, loop.displayed_rad, loop.photometer, images[0])
 
 
-def _batches_to_go_on_from(store: BatchStore | None, photometer: Photometer) -> list[Run]:
-    """The stored batches, unless the table no longer reads their references as it did."""
-    if store is None or not (stored := store.load()):
-        return []
-    batches = [batch for batch in map(unpacked, stored) if batch]
-    if len(batches) == len(stored) and _still_holds(batches[-1], photometer):
-        return batches
-    store.clear()
-    return []
+class _Loop:
+    """One measurement: what is up on the table, and the batches so far of all its passes."""
+
+    def __init__(
+        self,
+        bench: BenchControl,
+        corrections: Corrections,
+        mask: Mask,
+        sample: Sample,
+        options: LoopOptions,
+        advance: Callable[[int], None],
+    ) -> None:
+        self._started_s = time.perf_counter()
+        self._taken_at = datetime.now(UTC).isoformat(timespec="seconds")
+        self._bench = bench
+        self._corrections = corrections
+        self._mask = mask
+        self._sample = sample
+        self._options = options
+        self._advance = advance
+        self._patterns, self.displayed_rad = corrections.passes(mask)
+        self.photometer = Photometer(bench, mask.geometry, corrections, options.acquisition_id)
+        self._believed = self.photometer.imager.timing
+        self.batches: list[Run] = []
+
+    def begin(self) -> None:
+        """Proves the table, and keeps the stored batches unless it no longer reads their references alike."""
+        store = self._options.store
+        stored = store.load() if store else []
+        batches = [batch for batch in map(unpacked, stored) if batch]
+        self._shown_pass = batches[-1].pass_index if batches else 0
+        self._shown = show_on_proved_table(
+            self.photometer,
+            self._patterns[self._shown_pass],
+            pass_label(self._mask, self._shown_pass),
+            self._options.inspect_proof,
+        )
+        self.status = self._bench.status()
+        if store and stored:
+            photometer = self.photometer.for_pass(self._shown_pass)
+            if len(batches) == len(stored) and _still_holds(batches[-1], photometer):
+                self.batches = batches
+                self.photometer = photometer
+            else:
+                store.clear()
+
+    def read_pass(self, index: int, images: NDArray[np.uint8], probes: NDArray[np.uint8]) -> list[Run]:
+        """Takes the batches that a pass still lacks, and returns all of them."""
+        own = [batch for batch in self.batches if batch.pass_index == index]
+        while not self._is_enough(own, len(images)):
+            batch = self._next_batch(index, own, images, probes)
+            if self._options.store:
+                self._options.store.add(packed(batch))
+            own.append(batch)
+            self.batches.append(batch)
+            self._started_s = time.perf_counter()
+        return own
+
+    def _next_batch(
+        self, index: int, own: list[Run], images: NDArray[np.uint8], probes: NDArray[np.uint8]
+    ) -> Run:
+        geometry = self._mask.geometry
+        is_last = index == geometry.passes - 1
+        done = _images_in(own)
+        advance = counted_from(done, partial(self._report, index, len(images)))
+        advance(0)
+        checks_imager = self._shown.beam.imager
+        checks_before = checks_imager.frames
+        self._show(index)
+        if self.batches:
+            self.photometer = self._fresh_photometer(index, done)
+        if own:
+            baseline = deepcopy(own[-1].baseline)
+        else:
+            baseline = baseline_from(self.photometer, self._shown, probes, self._options.exposure_s)
+        part = slice(done, done + (self._options.batch_images or len(images)))
+        expected = self._sample.sim_readings[part] if is_last else None
+        dark_allowed = dark_allowance(len(images)) - sum(batch.readout.dark for batch in own)
+        readouts = []
+        made = []
+        for readout in read_stretches(
+            self.photometer, baseline, images[part], expected, advance, dark_allowed
+        ):
+            if is_last:
+                readouts.append(readout)
+            else:
+                made.append(
+                    next_images(as_frames(readout.counts_per_s, geometry), self._mask.electronics, index)
+                )
+                readouts.append(_without_counts(readout))
+        imager = self.photometer.imager
+        frames = imager.frames
+        if imager is not checks_imager:
+            frames += checks_imager.frames - checks_before
+        return Run(
+            taken_at=self._taken_at,
+            acquisition_id=self._options.acquisition_id,
+            drift=self._shown.drift,
+            timing=imager.timing,
+            camera_lagged=imager.timing.discard_frames > self._believed.discard_frames,
+            notes=(*self._shown.notes, *baseline.notes),
+            baseline=baseline,
+            readout=joined(readouts),
+            frames=frames,
+            seconds=time.perf_counter() - self._started_s,
+            pass_index=index,
+            next_images=np.concatenate(made) if made else None,
+        )
+
+    def _show(self, index: int) -> None:
+        if index != self._shown_pass:
+            self._shown = show_in_place_of(self._shown, self._patterns[index], pass_label(self._mask, index))
+            self._shown_pass = index
+            self.status = self._bench.status()
+
+    def _fresh_photometer(self, index: int, done: int) -> Photometer:
+        """It has its own dark frames and noise, so that a batch is the same whenever it is taken."""
+        name = self._options.acquisition_id
+        if name:
+            name += f"/pass {index}/from {done}" if index else f"/from {done}"
+        timing = self.batches[-1].timing
+        return Photometer(self._bench, self._mask.geometry, self._corrections, name, timing).for_pass(index)
+
+    def _report(self, index: int, images_in_pass: int, done: int) -> None:
+        passes = self._mask.geometry.passes
+        self._advance(len(self._sample.split) * (index * images_in_pass + done) // (passes * images_in_pass))
+
+    def _is_enough(self, own: list[Run], images: int) -> bool:
+        done = _images_in(own)
+        if done == images:
+            return True
+        interval_width = self._options.interval_width
+        if not own or own[0].next_images is not None or interval_width is None:
+            return False
+        readings = joined([batch.readout for batch in own]).counts_per_s
+        head = self._mask.head
+        labels = self._sample.split.labels[:done]
+        low, high = paired_interval(
+            head.is_right(self._sample.sim_readings[:done], labels), head.is_right(readings, labels)
+        )
+        return high - low <= interval_width
+
+
+def _images_in(batches: list[Run]) -> int:
+    return sum(len(batch.readout.exposures_s) for batch in batches)
+
+
+def _without_counts(readout: ImageReadings) -> ImageReadings:
+    return replace(readout, counts_per_s=np.empty((len(readout.exposures_s), 0), np.float32))
 
 
 def _still_holds(batch: Run, photometer: Photometer) -> bool:
@@ -159,28 +284,28 @@ def _still_holds(batch: Run, photometer: Photometer) -> bool:
     return references.check(lambda images, _: read(images, batch.timing))
 
 
-def _is_enough(batches: list[Run], head: Head, sample: Sample, interval_width: float | None) -> bool:
-    if not batches:
-        return False
-    readings = _whole_run(batches).readout.counts_per_s
-    done = len(readings)
-    if done == len(sample.split):
-        return True
-    if interval_width is None:
-        return False
-    labels = sample.split.labels[:done]
-    low, high = paired_interval(
-        head.is_right(sample.sim_readings[:done], labels), head.is_right(readings, labels)
-    )
-    return high - low <= interval_width
-
-
 def _whole_run(batches: list[Run]) -> Run:
+    """The last pass's readings, with the retakes, the frames and the notes of all passes."""
+    first_batches: dict[int, Run] = {}
+    for batch in batches:
+        first_batches.setdefault(batch.pass_index, batch)
+    *earlier, last = first_batches.values()
+    readout = replace(
+        joined([batch.readout for batch in batches if batch.pass_index == last.pass_index]),
+        retaken=sum(batch.readout.retaken for batch in batches),
+        dark=sum(batch.readout.dark for batch in batches),
+        doubted=sum(batch.readout.doubted for batch in batches),
+    )
+    notes = [note for batch in first_batches.values() for note in batch.notes]
     return replace(
-        batches[0],
-        readout=joined([batch.readout for batch in batches]),
+        last,
+        taken_at=batches[0].taken_at,
+        drift=batches[0].drift,
+        notes=tuple(dict.fromkeys(notes)),
+        readout=readout,
         frames=sum(batch.frames for batch in batches),
         seconds=sum(batch.seconds for batch in batches),
+        earlier_exposures_s=tuple(batch.exposure_s for batch in earlier),
     )
 
 

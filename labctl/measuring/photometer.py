@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +15,7 @@ from labctl.acquire.imager import Imager
 from labctl.acquire.references import Reading
 from labctl.devices.control import BenchControl, Frame, Pattern, Timing
 from labctl.errors import LabctlError
-from labctl.measuring.detectors import DetectorMap
+from labctl.measuring.detectors import detector_map
 from labctl.optics.encoding import values_on
 from labctl.optics.geometry import Geometry
 from labctl.optics.system import OpticalSystem
@@ -28,9 +30,9 @@ TARGET_FILL = 0.5
 class DarkLevel:
     """What the detectors read with no light, at one exposure."""
 
-    # The mean of the detectors' crop, and of the sum over each of their boxes.
+    # The mean of the detectors' crop, and of each one's reading.
     counts: NDArray[np.float32]
-    box_sums: NDArray[np.float64]
+    readings: NDArray[np.float64]
     # How many saturated pixels a frame may report with no light to blame.
     hot_pixels: int
     flooded: bool
@@ -40,6 +42,9 @@ class DarkLevel:
 
 class Photometer:
     """Reads the detectors of a network whose layers are up. The shutter must be open.
+
+    It reads the first pass, and `for_pass` gives any other. In every pass but the last, the detectors are the
+    bins of the whole frame.
 
     Args:
         bench: An open bench.
@@ -69,9 +74,22 @@ class Photometer:
             )
         timing = timing or corrections.calibration.timing_on(config)
         self.imager = Imager(bench, timing, acquisition_id, config)
-        self.detectors = DetectorMap(geometry, corrections.layout.camera, self.imager.status.camera_shape)
         self.corrections = corrections
-        self._system = OpticalSystem.of(geometry)
+        self._geometry = geometry
+        self._turn_to(0)
+
+    def for_pass(self, index: int) -> Self:
+        """Returns a photometer for a pass, counted from 0, that shares this one's imager."""
+        other = copy(self)
+        other._turn_to(index)
+        return other
+
+    def _turn_to(self, index: int) -> None:
+        geometry = self._geometry
+        camera = self.corrections.layout.camera
+        whole_frame = index < geometry.passes - 1
+        self.detectors = detector_map(geometry, camera, self.imager.status.camera_shape, whole_frame)
+        self._system = OpticalSystem.of(geometry).one_pass(index)
         self._darks: dict[float, DarkLevel] = {}
 
     @property
@@ -87,14 +105,13 @@ class Photometer:
             self._darks[exposure_s] = self._dark_level(exposure_s)
         dark = self._darks[exposure_s]
         patterns = self._patterns(images)
-        if self._system.output.readout == "intensity":
+        if self._system.output.readout == "intensity" and self.detectors.boxes:
             for frame in self.imager.raw(patterns, exposure_s, timing, regions=self.detectors.boxes):
-                light = self.detectors.readings(frame.counts - dark.box_sums)
+                light = self.detectors.readings(frame.counts) - dark.readings
                 yield _reading(frame, dark, light, light, sum(frame.saturated))
         else:
-            # A detector of amplitude needs the root of each pixel, so the service cannot sum for it.
             for frame in self.imager.raw(patterns, exposure_s, timing, crop=self.detectors.crop):
-                yield self._amplitude_reading(frame, dark)
+                yield self._reading_of_crop(frame, dark)
 
     def find_exposure(self, images: NDArray[np.uint8], start_s: float) -> FoundExposure:
         """Searches for the exposure at which the brightest detector pixel of some images is half full."""
@@ -107,38 +124,39 @@ class Photometer:
         (frame,) = self.imager.raw(self._patterns(image[None]), self.imager.within_range(exposure_s))
         return frame
 
-    def _amplitude_reading(self, frame: Frame, dark: DarkLevel) -> Reading:
+    def _reading_of_crop(self, frame: Frame, dark: DarkLevel) -> Reading:
         detectors = self.detectors
-        above = frame.counts - dark.counts
-        light = detectors.readings(detectors.box_sums(above))
-        roots = detectors.readings(detectors.box_sums(np.sqrt(np.maximum(above, 0))))
-        # Squared as in the model, so that it grows with exposure and power as an intensity does.
-        counts = (roots / detectors.areas_px) ** 2 * detectors.areas_px.mean()
-        saturated = detectors.box_sums(frame.counts >= frame.saturation_level).sum()
+        light = detectors.read(frame.counts) - dark.readings
+        counts = light
+        if self._system.output.readout == "amplitude":
+            roots = detectors.read(np.sqrt(np.maximum(frame.counts - dark.counts, 0)))
+            # Squared as in the model, so that it grows with exposure and power as an intensity does.
+            counts = (roots / detectors.areas_px) ** 2 * detectors.areas_px.mean()
+        saturated = detectors.times_counted(frame.counts >= frame.saturation_level)
         return _reading(frame, dark, counts, light, saturated)
 
     def _dark_level(self, exposure_s: float) -> DarkLevel:
         detectors = self.detectors
         frames = self.imager.dark_frames(DARK_FRAMES, exposure_s, detectors.crop)
         mean = frames.mean(axis=0)
-        sums = np.array([detectors.box_sums(frame) for frame in frames])
-        hot = int(detectors.box_sums(hot_pixels(mean, self.imager.status.saturation_level)).sum())
+        readings = np.array([detectors.read(frame) for frame in frames])
+        hot = detectors.times_counted(hot_pixels(mean, self.imager.status.saturation_level))
         # Pooled over the detectors, and never below what rounding to whole counts adds.
-        variances = np.var([detectors.readings(row) for row in sums], axis=0, ddof=1)
+        variances = np.var(readings, axis=0, ddof=1)
         pixel_variance = max(float((variances / detectors.areas_px).mean()), 1 / 12)
         return DarkLevel(
             counts=mean,
-            box_sums=sums.mean(axis=0),
+            readings=readings.mean(axis=0),
             hot_pixels=hot,
-            flooded=bool(hot > MAX_HOT_SHARE * detectors.box_pixels.sum()),
+            flooded=hot > MAX_HOT_SHARE * detectors.times_counted(detectors.inside),
             noise=np.sqrt(pixel_variance * detectors.areas_px),
         )
 
     def _patterns(self, images: NDArray[np.uint8]) -> Iterator[Pattern]:
         step = max(1, NEURONS_RESIZED_AT_ONCE // math.prod(self._system.input.shape))
         for start in range(0, len(images), step):
-            amplitudes = values_on(self._system.input, images[start : start + step])
-            yield from map(self.corrections.input_pattern, amplitudes)
+            for values in values_on(self._system.input, images[start : start + step]):
+                yield self.corrections.input_pattern(values, self._system.input.white_phase_rad)
 
 
 def _reading(

@@ -1,7 +1,7 @@
 """From a bench in any state to one that has proved itself, shows a mask, and has its exposure set."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
 
@@ -33,12 +33,14 @@ class ShownMask:
 
     Attributes:
         beam: The plain beam that the table was proved with.
+        layers: The patterns that are up, by their plane.
         picture: That beam behind the mask.
         drift: How much the calibration's reference frames have changed, if a calibration is in use.
         notes: What the user should know of the table, in sentences.
     """
 
     beam: PlainBeam
+    layers: Mapping[int, Pattern]
     picture: Picture
     drift: float | None
     notes: tuple[str, ...]
@@ -110,18 +112,39 @@ def show_on_proved_table(
     if unchecked and drift is None:
         notes.append(unchecked)
     by_plane = dict(zip(proof.beam.planes[1:], layers, strict=True))
-    return ShownMask(proof.beam, show_layers(proof.beam, by_plane, label), drift, tuple(notes))
+    return ShownMask(proof.beam, by_plane, show_layers(proof.beam, by_plane, label), drift, tuple(notes))
+
+
+def show_in_place_of(shown: ShownMask, layers: Sequence[Pattern], label: str | None) -> ShownMask:
+    """Shows the layers of another pass, with one change of each, on a table that has proved itself.
+
+    Raises:
+        TableFault: A layer did not change the picture.
+    """
+    by_plane = dict(zip(shown.layers, layers, strict=True))
+    return replace(shown, layers=by_plane, picture=show_layers(shown.beam, by_plane, label, shown.layers))
+
+
+def probe_images(validation: Split) -> NDArray[np.uint8]:
+    """Returns the few bright images, of different classes, that set the exposure and give the references."""
+    return _brightest_of_each_class(validation)[:PROBE_IMAGES]
 
 
 def take_baseline(
     photometer: Photometer, shown: ShownMask, validation: Split, exposure_s: float | None = None
 ) -> Baseline:
-    """Searches for an exposure on validation images, unless one is given, and takes two as references.
+    """Returns `baseline_from` the `probe_images` of a validation split."""
+    return baseline_from(photometer, shown, probe_images(validation), exposure_s)
+
+
+def baseline_from(
+    photometer: Photometer, shown: ShownMask, probes: NDArray[np.uint8], exposure_s: float | None = None
+) -> Baseline:
+    """Searches for an exposure on a few images, unless one is given, and takes two of them as references.
 
     Raises:
         TableFault: The detectors are saturated or dark, or the table has changed since the mask went up.
     """
-    probes = _brightest_of_each_class(validation)[:PROBE_IMAGES]
     if exposure_s is None:
         exposure_s = photometer.find_exposure(probes, shown.beam.exposure_s).exposure_s
     read = reader(photometer, exposure_s)

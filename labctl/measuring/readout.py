@@ -1,6 +1,6 @@
 """Running images through a bench, so that only readings that the references vouch for are kept."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,7 @@ from labctl.measuring.preparation import Baseline, reader
 GROUP_IMAGES = 25
 STRETCH_IMAGES = 250
 # How often a stretch's doubtful groups are taken.
-MAX_PASSES = 5
+MAX_ATTEMPTS = 5
 # A few faint images that the bench cannot read are part of its accuracy. More mean that it lacks light.
 MAX_DARK_SHARE = 0.05
 LONGER_FOR_DARK = 4
@@ -61,35 +61,38 @@ def dark_allowance(images: int) -> float:
     return max(1, MAX_DARK_SHARE * images)
 
 
-def read_images(
+def read_stretches(
     photometer: Photometer,
     baseline: Baseline,
     images: NDArray[np.uint8],
-    expected: NDArray[np.float32],
+    expected: NDArray[np.float32] | None,
     advance: Callable[[int], None],
     dark_allowed: float,
-) -> ImageReadings:
-    """Reads (count, height, width) images, with the table checked among them and after the last.
+) -> Iterator[ImageReadings]:
+    """Yields the readings of (count, height, width) images, some hundred at a time.
+
+    The table is checked among them and after the last.
 
     Args:
         photometer: Of the bench, with the mask up.
         baseline: The exposure and the references.
         images: Grey levels.
-        expected: The model's readings, which only help to choose the images that are shown twice.
+        expected: The model's readings, if known. They only help to choose the images that are shown twice.
         advance: Is told how many images are done.
         dark_allowed: How many images may stay dark.
 
     Raises:
         TableFault: The table fails its checks and does not recover, or images stay saturated or dark.
     """
-    parts: list[ImageReadings] = []
+    dark = 0
     for start in range(0, len(images), STRETCH_IMAGES):
         part = slice(start, start + STRETCH_IMAGES)
-        stretch = _Stretch(photometer, baseline, images[part], expected[part])
-        parts.append(stretch.read(counted_from(start, advance)))
-        if sum(each.dark for each in parts) > dark_allowed:
+        stretch = _Stretch(photometer, baseline, images[part], None if expected is None else expected[part])
+        readings = stretch.read(counted_from(start, advance))
+        dark += readings.dark
+        if dark > dark_allowed:
             raise darkness_fault(stretch.longer_s)
-    return joined(parts)
+        yield readings
 
 
 def counted_from(before: int, advance: Callable[[int], None]) -> Callable[[int], None]:
@@ -105,7 +108,7 @@ class _Stretch:
         photometer: Photometer,
         baseline: Baseline,
         images: NDArray[np.uint8],
-        expected: NDArray[np.float32],
+        expected: NDArray[np.float32] | None,
     ) -> None:
         self._photometer = photometer
         self._baseline = baseline
@@ -123,7 +126,7 @@ class _Stretch:
     def read(self, advance: Callable[[int], None]) -> ImageReadings:
         pending = set(self._group_of.tolist())
         doubted = 0
-        for _ in range(MAX_PASSES):
+        for _ in range(MAX_ATTEMPTS):
             doubtful = self._take_groups(sorted(pending), advance)
             if not doubtful:
                 doubtful = self._repeat_suspects() or self._mend_exposures()

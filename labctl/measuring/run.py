@@ -5,6 +5,7 @@ import json
 from dataclasses import asdict, dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from labctl.acquire.references import Reading, References
 from labctl.devices.control import Timing
@@ -29,6 +30,10 @@ class Run:
         readout: The readings.
         frames: All that were used, checks and dark frames included.
         seconds: The time on the bench.
+        pass_index: The pass, counted from 0, that the readings are of.
+        next_images: In any pass but the last, the (images, rows, columns) grey levels that the readings give
+            the next. They are kept in place of the readings, whose `counts_per_s` then has no columns.
+        earlier_exposures_s: In a whole run, the exposure of each pass before the last.
     """
 
     taken_at: str
@@ -41,6 +46,9 @@ class Run:
     readout: ImageReadings
     frames: int
     seconds: float
+    pass_index: int = 0
+    next_images: NDArray[np.uint8] | None = None
+    earlier_exposures_s: tuple[float, ...] = ()
 
     @property
     def exposure_s(self) -> float:
@@ -60,6 +68,7 @@ class Run:
             "notes": list(self.notes),
             "tolerance": self.baseline.references.tolerance,
             "doubted_images": self.readout.doubted,
+            "pass_exposures_s": [*self.earlier_exposures_s, self.exposure_s],
         }
 
 
@@ -69,6 +78,9 @@ def packed(run: Run) -> bytes:
     facts["timing"] = run.timing.model_dump(mode="json")
     arrays = {name: facts["readout"].pop(name) for name in ("counts_per_s", "exposures_s", "powers_w")}
     arrays["reference_images"] = facts["baseline"]["references"].pop("images")
+    del facts["earlier_exposures_s"]
+    if facts.pop("next_images") is not None:
+        arrays["next_images"] = run.next_images
     content = io.BytesIO()
     text = json.dumps(facts, default=np.ndarray.tolist)
     np.savez(content, version=BATCH_VERSION, facts=text.encode(), **arrays)
@@ -89,6 +101,7 @@ def unpacked(content: bytes) -> Run | None:
     facts["baseline"] = Baseline(
         facts["baseline"]["exposure_s"], references, tuple(facts["baseline"]["notes"])
     )
+    facts["next_images"] = arrays.pop("next_images", None)
     facts["readout"] = ImageReadings(**arrays, **facts["readout"])
     facts["timing"] = Timing.parse(facts["timing"], "a campaign's batch")
     facts["notes"] = tuple(facts["notes"])

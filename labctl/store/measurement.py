@@ -184,6 +184,6 @@ class Example:
 class Deployment(Measurement):
     """The check that follows a deploy, with what the panels show and one whole camera frame."""
 
-    # (layers, rows, columns), after offset, wrapping and quantisation.
+    # (layers, rows, columns), after offset, wrapping and quantisation, with the layers of each pass in turn.
     displayed_phase_rad: NDArray[np.float32]
     example: Example

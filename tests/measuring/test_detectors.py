@@ -11,7 +11,12 @@ GEOMETRY = Geometry(shape=(40, 60), detectors=default_detectors((40, 60), 10))
 
 
 def read(detectors, frame):
-    return detectors.readings(detectors.box_sums(frame[detectors.crop.slices]))
+    """From the crop, which must agree with the service's sums wherever those are used."""
+    readings = detectors.read(frame[detectors.crop.slices])
+    if detectors.boxes:
+        sums = np.array([frame[box.slices].sum() for box in detectors.boxes])
+        assert detectors.readings(sums) == pytest.approx(readings)
+    return readings
 
 
 @pytest.mark.parametrize("turns", range(4))
