@@ -52,7 +52,7 @@ def deploy(
     Raises:
         LabctlError: As `measure` does. A mask that fits the bench is shown even if it cannot be checked.
     """
-    count = _image_count(images, CHECK_IMAGES)
+    count = image_count(images, CHECK_IMAGES)
     level = _check_options(corrections, exposure_s, seed)
     mask, config = fitting_bench(mask, bench)
     is_stored = dataset is not None or mask.held_out is not None
@@ -135,7 +135,7 @@ def measure(
     Example:
         >>> labctl.measure("run42", "sim", images=200).gap
     """
-    count = _image_count(images, MEASURE_IMAGES)
+    count = image_count(images, MEASURE_IMAGES)
     level = _check_options(corrections, exposure_s, seed)
     mask, config = fitting_bench(mask, bench)
     sample = draw_sample(mask, dataset, "test", count, seed)
@@ -161,7 +161,8 @@ def fitting_bench(mask: Mask | str, bench: BenchLike) -> tuple[Mask, BenchConfig
     return mask, config
 
 
-def _image_count(images: ImageCount, default: int) -> int | None:
+def image_count(images: ImageCount, default: int) -> int | None:
+    """Returns how many images were asked for, where None is all. Raises LabctlError for fewer than 1."""
     if images is None:
         return default
     if images == "all":

@@ -171,12 +171,12 @@ def _lens(config: BenchConfig) -> Pattern:
     if is_focused(config, last):
         raise LabctlError(
             "The last layer is at the focus of the plain beam, so no lens on it can mark the detector plane. "
-            f"Move the camera until this is sharp: {config.command('align', '--pattern', 'cross', '--plane', '0')}"
+            f"Focus by eye, on a cross: {config.command('align', 'cross', '--plane', '0')}"
         )
     if is_imaged(config, last):
         raise LabctlError(
-            "The last of distances_mm is 0, or lenses image the last layer onto the camera, so no lens on that "
-            "layer can mark the plane."
+            "The last of distances_mm is 0, or lenses image the last layer onto the camera, so no lens on "
+            "that layer can mark the plane."
         )
     system = bench_system(config)
     # The table's own lenses do their share. With the camera at their focus, the layer stays flat.

@@ -12,6 +12,7 @@ from labctl.devices.prints import mount_prints, print_holders
 from labctl.errors import LabctlError
 from labctl.learning.recipes import RECIPES
 from labctl.optics.comparison import differences, free_space_error
+from labctl.optics.geometry import Geometry
 from labctl.optics.printing import NEW_PRINT
 from labctl.optics.system import OpticalSystem
 from labctl.shell import labctl_command
@@ -29,37 +30,38 @@ def require_fit(mask: Mask, config: BenchConfig) -> None:
     The wavelength, pitch, size and distances must agree, the model must propagate light as free space does,
     and every printed layer of the bench must be a print of this mask's layer.
     """
-    of_bench = bench_system(config)
-    if found := differences(OpticalSystem.of(mask.geometry), of_bench):
+    if reason := _optics_mismatch(mask.geometry, config):
         raise LabctlError(
-            f"Mask {mask.name} does not fit bench {config.name}: {'; '.join(found)}. "
+            f"Mask {mask.name} does not fit bench {config.name}: {reason}. "
             f"Train one that does: {_train_command(mask, config)}"
         )
-    if mask.geometry.passes > 1 and config.has_print:
-        raise LabctlError(
-            f"Mask {mask.name} has passes, which the printed layer of bench {config.name} rules out."
-        )
-    if mask.geometry.input_encoding == "phase" and config.input.kind != "phase":
-        raise LabctlError(
-            f"Mask {mask.name} has input_encoding=phase, and the input of bench {config.name} is of the kind "
-            f'"{config.input.kind}", which cannot show a phase. Train one that fits: '
-            f"{_train_command(mask, config)}"
-        )
-    for index, layer in enumerate(of_bench.layers):
-        if layer.print_name == NEW_PRINT and index not in print_holders(config):
+    for index, print_name in _real_prints(config).items():
+        if print_name == NEW_PRINT:
             raise LabctlError(
                 f"Layer {index + 1} of bench {config.name} is yet to be printed. Mount a print of this "
                 f'mask, and put fixed = "{mask.layer_hash(index)}" in the bench file.'
             )
-        if layer.print_name not in (None, NEW_PRINT, mask.layer_hash(index)):
+        if print_name != mask.layer_hash(index):
             raise LabctlError(
-                f"Layer {index + 1} of bench {config.name} is the printed mask {layer.print_name}, but that "
+                f"Layer {index + 1} of bench {config.name} is the printed mask {print_name}, but that "
                 f"layer of {mask.name} is {mask.layer_hash(index)}. Use the mask that was printed, or mount "
                 "a print of this one and put its hash in the bench file."
             )
     # An adapted mask's model is its twin, whatever its parent was trained in.
     if not mask.adapted:
         _require_free_space(mask, config)
+
+
+def why_geometry_does_not_fit(geometry: Geometry, config: BenchConfig) -> str | None:
+    """Returns a phrase that says why no network trained with this geometry would fit a bench, or None."""
+    if reason := _optics_mismatch(geometry, config):
+        return reason
+    for index, print_name in _real_prints(config).items():
+        if print_name == NEW_PRINT:
+            return f"layer {index + 1} of the bench is yet to be printed"
+        if not geometry.prints or geometry.prints[index] != print_name:
+            return f"layer {index + 1} of the bench is the print {print_name}, which training would not keep"
+    return None
 
 
 def pass_label(mask: Mask, pass_index: int) -> str:
@@ -78,6 +80,24 @@ def show_mask(bench: BenchControl, corrections: Corrections, mask: Mask) -> NDAr
         pattern_ids.append(bench.upload(pattern))
     bench.show(pattern_ids, pass_label(mask, 0))
     return displayed_rad
+
+
+def _optics_mismatch(geometry: Geometry, config: BenchConfig) -> str | None:
+    found = differences(OpticalSystem.of(geometry), bench_system(config))
+    if geometry.passes > 1 and config.has_print:
+        found.append(f"passes={geometry.passes} needs every layer on an SLM, and the bench has a print")
+    if geometry.input_encoding == "phase" and config.input.kind != "phase":
+        found.append(f'input_encoding=phase needs an input of kind = "phase", not "{config.input.kind}"')
+    return "; ".join(found) or None
+
+
+def _real_prints(config: BenchConfig) -> dict[int, str]:
+    """The name of each print by its layer, apart from a simulated bench's holders, which take any."""
+    names = {}
+    for index, layer in enumerate(bench_system(config).layers):
+        if layer.print_name and index not in print_holders(config):
+            names[index] = layer.print_name
+    return names
 
 
 def _require_free_space(mask: Mask, config: BenchConfig) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 
 from labctl.acquire.corrections import Corrections
 from labctl.devices.control import BenchStatus, Frame
-from labctl.devices.readout import FrameReducer
 from labctl.diagnostics.alignment import LABEL_PREFIX
 from labctl.errors import LabctlError
 from labctl.measuring.detectors import DetectorMap
@@ -41,7 +40,6 @@ class Scene:
                 raise LabctlError(f"The detectors' places are not known yet. Run `{calibrate}`.")
             geometry, names = _network_on(status)
             self._detectors = DetectorMap(geometry, self._registration, status.camera_shape)
-            self._sums = FrameReducer(status.camera_shape, None, self._detectors.boxes)
         except LabctlError as error:
             self._detectors = None
             self.description["note"] = str(error)
@@ -59,7 +57,7 @@ class Scene:
         dark = round(self._camera.dark_level) if self._camera else darkest
         shares: list[float] = []
         if self._detectors:
-            light = self._detectors.readings(self._sums(frame.counts, top)[0])
+            light = self._detectors.read(frame.counts[self._detectors.crop.slices])
             light = (light - dark * self._detectors.areas_px).clip(0)
             shares = (light / max(light.sum(), 1)).round(4).tolist()
         edges = np.arange(HISTOGRAM_BINS) * (top + 1) // HISTOGRAM_BINS
