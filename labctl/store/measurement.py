@@ -113,6 +113,11 @@ class Measurement(MeasurementSummary, Displayed):
         return head_with(self.provenance.get("head", DEFAULT_HEAD.name), parameters)
 
     @property
+    def passes(self) -> int:
+        """How many times each image went through the table."""
+        return int(self.provenance.get("geometry", {}).get("passes", 1))
+
+    @property
     def head_size(self) -> int:
         """How many trained numbers the network applied behind its camera."""
         return int(self.provenance.get("head_size", 0))
@@ -153,6 +158,7 @@ class Measurement(MeasurementSummary, Displayed):
         return {
             **self.summary(),
             "agreement": self.agreement,
+            "passes": self.passes,
             "head": self.head.name,
             "head_size": self.head_size,
             "flat_accuracy": self.flat_accuracy,

@@ -289,7 +289,7 @@ def test_images_that_the_mask_was_trained_on_are_never_counted(run, mask):
     assert result.agreement > 0.98
     with pytest.raises(LabctlError, match="trained or tuned on 90 of the 100 test images"):
         run({"dataset": mixed(90)})
-    with pytest.raises(LabctlError, match="3 classes, but mask probe has 10"):
+    with pytest.raises(LabctlError, match="3 classes, but mask probe has detectors for 10"):
         run({"dataset": replace(mixed(0), class_names=("a", "b", "c"))})
 
 
