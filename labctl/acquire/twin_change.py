@@ -5,6 +5,7 @@ relative error of amplitude counts as much as a radian. The errors are independe
 """
 
 import math
+from itertools import cycle
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +31,9 @@ def twin_change(mask: Mask, origin: AdaptedOrigin, now: Calibration, config: Ben
     A refresh or a refit follows the same table, so only the twin that they started from is judged.
     """
     if origin.calibration in (now.id, *now.follows):
+        return None
+    if not any(isinstance(layer, Region) for layer in config.layers):
+        # The mask is mounted, and a refusal would only hide what it reaches there.
         return None
     try:
         then = load_calibration(origin.calibration)
@@ -60,38 +64,48 @@ def _only_followed(then: Calibration, now: Calibration) -> bool:
 
 
 def changes_rad(mask: Mask, then: Calibration, now: Calibration, config: BenchConfig) -> dict[str, float]:
-    """Returns the rms error that each kind of change between two whole calibrations gives an adapted mask."""
+    """Returns the rms error that each kind of change between two whole calibrations gives an adapted mask.
+
+    Prints are left out. A mask cannot be moved to follow one, and the next has other errors than the last.
+    """
     assert then.model
     assert then.layout
     assert now.model
     assert now.layout
     moves = []
     responses = []
-    for index, layer in enumerate(config.layers):
-        assert isinstance(layer, Region)
-        phase_rad = mask.phase_rad[index]
+    crosstalk = []
+    widenings = now.model.crosstalk_widths() - then.model.crosstalk_widths()
+    for phase_rad, (index, layer) in zip(mask.phase_rad, cycle(enumerate(config.layers))):
+        if not isinstance(layer, Region):
+            continue
         moves.append(_lost_in_moving(phase_rad, then.layout.planes[index + 1], now.layout.planes[index + 1]))
         shown_then = _field(phase_rad, then.responses[layer.slm])
         shown_now = _field(phase_rad, now.responses[layer.slm])
         responses.append(_rms(shown_now - shown_then))
+        crosstalk.append(_crosstalk(widenings[index], phase_rad))
     unmodulated = np.subtract(now.model.responses.unmodulated, then.model.responses.unmodulated)
+    planes = list(config.panel_planes)
+    profiles = now.model.log_profiles() - then.model.log_profiles()
+    # The light meets the table's own faults once in each pass.
+    repeats = math.sqrt(mask.geometry.passes)
     return {
-        "the aberrations": _aberrations(then.model, now.model),
-        "the beam's profile": float(np.linalg.norm(now.model.log_profiles() - then.model.log_profiles())),
-        "the distances": _distances(then.model, now.model, config),
-        "the crosstalk": _crosstalk(then.model, now.model, mask.phase_rad),
+        "the aberrations": repeats * _aberrations(then.model, now.model, planes),
+        "the beam's profile": repeats * float(np.linalg.norm(profiles[planes])),
+        "the distances": repeats * _distances(then.model, now.model, config),
+        "the crosstalk": math.hypot(*crosstalk),
         "the layers' positions": math.hypot(*moves),
-        "the panels' responses": math.hypot(*responses, *unmodulated.ravel()),
+        "the panels' responses": math.hypot(*responses, *(repeats * unmodulated.ravel())),
     }
 
 
-def _aberrations(then: TwinParameters, now: TwinParameters) -> float:
+def _aberrations(then: TwinParameters, now: TwinParameters, planes: list[int]) -> float:
     change = now.wavefronts_rad() - then.wavefronts_rad()
     # A lens in the last layer is made up for by the camera's scale.
     lens = (change[-1, 2, 0] + change[-1, 0, 2]) / 2
     change[-1, 2, 0] -= lens
     change[-1, 0, 2] -= lens
-    return float(np.linalg.norm(change))
+    return float(np.linalg.norm(change[planes]))
 
 
 def _distances(then: TwinParameters, now: TwinParameters, config: BenchConfig) -> float:
@@ -100,13 +114,9 @@ def _distances(then: TwinParameters, now: TwinParameters, config: BenchConfig) -
     return float(math.pi * config.wavelength_nm / 1e9 * frequency_per_m**2 * np.linalg.norm(changes_m))
 
 
-def _crosstalk(then: TwinParameters, now: TwinParameters, phase_rad: NDArray[np.float32]) -> float:
-    """A wider blur carries more of each step between two cells into them."""
-    changes = now.crosstalk_widths() - then.crosstalk_widths()
-    errors = []
-    for layer, layer_changes in zip(phase_rad, changes, strict=True):
-        for axis, change in enumerate(layer_changes):
-            errors.append(change * _rms(np.diff(layer, axis=axis)))
+def _crosstalk(widenings: NDArray[np.float64], phase_rad: NDArray[np.float32]) -> float:
+    """A blur that is wider, along each axis, carries more of each step between two cells into them."""
+    errors = [widening * _rms(np.diff(phase_rad, axis=axis)) for axis, widening in enumerate(widenings)]
     return math.hypot(*errors)
 
 

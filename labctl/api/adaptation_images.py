@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from labctl.api.scoring import scored_mask
+from labctl.api.scoring import scored_mask, with_flat_accuracy
 from labctl.errors import LabctlError
 from labctl.learning.datasets import Dataset, Split, load_dataset
 from labctl.learning.datasets.loading import as_dataset
@@ -30,6 +30,7 @@ def with_training_images(mask: Mask, dataset: str | Path | Dataset | None) -> tu
         mask = scored_mask(
             mask.name, mask.phase_rad, mask.geometry, mask.origin, held_out, electronics=mask.electronics
         )
+        mask = with_flat_accuracy(mask, data.train)
     matched = match_dataset(data, held_out, mask.name)["train"]
     usable = ~(matched.validated | matched.tested)
     if not usable.any():

@@ -3,12 +3,15 @@
 import hashlib
 import shutil
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from labctl.acquire.corrections import Corrections, level_called, no_twin_error
 from labctl.acquire.light import require_laser_on, shutter_open
+from labctl.api.adaptable import adapted_geometry, print_hashes, require_something_to_adapt, table_with_prints
 from labctl.api.adaptation_images import with_training_images
 from labctl.api.benches import BenchLike, opened
 from labctl.api.calibrating import require_effort
@@ -20,7 +23,6 @@ from labctl.errors import LabctlError
 from labctl.files import home
 from labctl.learning.datasets import Dataset, Split
 from labctl.measuring.images import draw_sample
-from labctl.measuring.photometer import Photometer
 from labctl.progress import Progress, no_progress
 from labctl.store.catalogue import require_free_name
 from labctl.store.mask import Mask
@@ -43,6 +45,13 @@ class Adapted(Displayed):
     # The twin's, on the test images, with the camera's noise.
     predicted_accuracy: float
     seconds: float
+    head: str = "max"
+    # How many trained numbers are applied behind the camera.
+    head_size: int = 0
+    # The parent's test accuracy with the same kind of head behind flat masks. None for `head=max`.
+    flat_accuracy: float | None = None
+    # After `next_print`, the hash of each layer that is to be printed, by its number from 1.
+    new_prints: dict[int, str] = field(default_factory=dict)
 
 
 def adapt(
@@ -52,6 +61,7 @@ def adapt(
     name: str,
     dataset: str | Path | Dataset | None = None,
     in_loop: bool = False,
+    next_print: bool = False,
     effort: float = 1,
     seed: int = 0,
     device: str = "auto",
@@ -59,8 +69,9 @@ def adapt(
 ) -> Adapted:
     """Retrains a mask through the bench's twin, and stores the result as a new mask.
 
-    The bench is free for others while the twin trains. The same call after an interruption goes on from the
-    last checkpoint.
+    The layers on SLMs, in every pass, and the electronics are trained together. Mounted prints stay as they
+    are. The bench is free for others while the twin trains. The same call after an interruption goes on from
+    the last checkpoint.
 
     Args:
         mask: The mask to start from, or its name.
@@ -68,14 +79,15 @@ def adapt(
         name: What to call the new mask.
         dataset: Where the training images are, if not where the mask's own dataset was.
         in_loop: Whether to go on with the bench itself in the loop, which takes frames.
+        next_print: Whether to train the printed layers too, which must then be printed again.
         effort: Scales the number of training steps.
         seed: Draws the batches.
         device: The torch device to train on: "auto", "cpu" or "cuda".
         progress: Is told each stage's name, the units done and the units in all.
 
     Raises:
-        LabctlError: The name is taken, the mask does not fit the bench, the bench has no twin, or the
-            training images cannot be found.
+        LabctlError: The name is taken, the mask does not fit the bench, the bench has no twin, nothing
+            can change, or the training images cannot be found.
     """
     started_s = time.perf_counter()
     require_free_name(name)
@@ -83,33 +95,37 @@ def adapt(
     if seed < 0:
         raise LabctlError(f"The seed must be 0 or more, not {seed}.")
     parent, config = fitting_bench(mask, bench)
+    require_something_to_adapt(parent, config, in_loop=in_loop, next_print=next_print)
     with opened(bench, config) as control:
         corrections = twin_corrections(control, config)
+        status = control.status()
     shown_rad = corrections.layers(parent)[1]
     parent, train = with_training_images(parent, dataset)
 
     from labctl.learning.fitting import choose_device
-    from labctl_calibration.twin.adaptation import Adaptation
+    from labctl_calibration.twin.adaptation import Adaptation, Weights
 
     calibration_id = corrections.calibration.id
-    checkpoints = _checkpoint_folder((name, parent.content_hash, calibration_id, effort, seed), train)
+    job = (name, parent.content_hash, calibration_id, effort, seed, next_print)
+    checkpoints = _checkpoint_folder(job, train)
     adaptation = Adaptation(
         corrections=corrections,
-        geometry=parent.geometry,
+        geometry=adapted_geometry(parent, config, next_print),
         train=train,
+        kept=parent.origin.kept_settings(parent.geometry.passes),
         effort=effort,
         seed=seed,
         device=choose_device(device),
         progress=progress,
     )
-    phase_rad = adaptation.through_twin(shown_rad, checkpoints)
+    weights = adaptation.through_twin(Weights(shown_rad, parent.electronics), checkpoints)
     frames = 0
     if in_loop:
         with opened(bench, config) as control:
-            photometer = _photometer_in_loop(control, corrections, parent)
+            _require_ready_for_loop(control, corrections)
             with shutter_open(control):
-                phase_rad = adaptation.in_loop(phase_rad, photometer)
-        frames = photometer.frames
+                weights, frames = adaptation.in_loop(weights, control)
+    parent_head = {key: values.tolist() for key, values in parent.parent_head.parameters.items()}
     origin = AdaptedOrigin(
         parent=parent.name,
         parent_hash=parent.content_hash,
@@ -121,12 +137,23 @@ def adapt(
         seed=seed,
         effort=effort,
         frames=frames,
+        parent_head=parent_head or None,
+        **adaptation.kept,
     )
-    adapted = Mask(name, phase_rad, parent.geometry, origin, parent.held_out, parent.readings)
+    adapted = replace(
+        parent,
+        name=name,
+        phase_rad=weights.phase_rad,
+        geometry=adaptation.geometry,
+        origin=origin,
+        electronics=weights.electronics,
+    )
     # Rounded to the panels' levels.
     adapted = replace(adapted, phase_rad=corrections.layers(adapted)[1])
     readings, predicted = _held_out_predictions(corrections, adapted, adaptation.device)
-    save_mask(replace(adapted, origin=origin.changed(predicted_accuracy=predicted), twin_readings=readings))
+    new_prints = print_hashes(adapted) if next_print else {}
+    origin = origin.changed(predicted_accuracy=predicted, table=table_with_prints(status, new_prints))
+    save_mask(replace(adapted, origin=origin, twin_readings=readings))
     shutil.rmtree(checkpoints, ignore_errors=True)
     return Adapted(
         name=name,
@@ -137,6 +164,10 @@ def adapt(
         frames=frames,
         predicted_accuracy=predicted,
         seconds=time.perf_counter() - started_s,
+        head=adapted.geometry.head,
+        head_size=adapted.electronics_size,
+        flat_accuracy=adapted.flat_accuracy,
+        new_prints=new_prints,
     )
 
 
@@ -145,26 +176,25 @@ def _checkpoint_folder(settings: tuple[Any, ...], train: Split) -> Path:
     return home() / "checkpoints" / hashlib.sha256(job).hexdigest()[:32]
 
 
-def _photometer_in_loop(bench: BenchControl, corrections: Corrections, mask: Mask) -> Photometer:
+def _require_ready_for_loop(bench: BenchControl, corrections: Corrections) -> None:
     status = bench.status()
     if status.calibration != corrections.calibration.id:
         raise LabctlError(f"Bench {status.config.name} has been calibrated again meanwhile. Run this again.")
     require_laser_on(bench, status.config)
-    return Photometer(bench, mask.geometry, corrections)
 
 
 def _held_out_predictions(corrections: Corrections, mask: Mask, device: str) -> tuple[dict[str, Any], float]:
     """Returns the twin's readings of each held-out split, and its test accuracy with the camera's noise."""
-    from labctl_calibration.twin.prediction import predicted_readings, with_noise
+    from labctl_calibration.twin.prediction import CameraNoise, TwinNetwork
 
     assert mask.held_out
     validation = mask.held_out.validation
     test = mask.held_out.test
+    network = TwinNetwork.deployed(corrections, mask, test.images.shape[1:], device)
     # Many images cost hardly more than a few, so both splits go through together.
-    both = Split.joined([validation, test])
-    readings = predicted_readings(corrections, mask.geometry, corrections.layers(mask)[1], both, device)
+    readings = network.read(np.concatenate([validation.images, test.images]))
     first_test = len(validation)
-    noisy = with_noise(readings.intensities[first_test:], corrections, mask.geometry)
+    noisy = network.noisy_counts(test.images, CameraNoise(corrections), readings.intensities[first_test:])
     by_split = {"validation": readings.shares[:first_test], "test": readings.shares[first_test:]}
     return by_split, mask.head.accuracy(noisy, test.labels)
 
@@ -252,8 +282,7 @@ def twin_corrections(bench: BenchControl, config: BenchConfig) -> Corrections:
 
 def twin_accuracy(corrections: Corrections, mask: Mask, split: Split) -> float:
     """Returns the accuracy that the twin expects of a mask on `split`, with the camera's noise."""
-    from labctl_calibration.twin.prediction import predicted_readings, with_noise
+    from labctl_calibration.twin.prediction import CameraNoise, TwinNetwork
 
-    readings = predicted_readings(corrections, mask.geometry, corrections.layers(mask)[1], split)
-    noisy = with_noise(readings.intensities, corrections, mask.geometry)
-    return mask.head.accuracy(noisy, split.labels)
+    network = TwinNetwork.deployed(corrections, mask, split.images.shape[1:])
+    return mask.head.accuracy(network.noisy_counts(split.images, CameraNoise(corrections)), split.labels)

@@ -42,12 +42,13 @@ def model_sample(mask: Mask, sample: Sample, corrections: Corrections) -> Sample
 
 
 def twin_readings(corrections: Corrections, mask: Mask, split: Split) -> Readings:
-    """Returns the noiseless (images, classes) shares of the input light that the bench's twin expects."""
-    shown_rad = corrections.layers(mask)[1]
+    """Returns the noiseless (images, detectors) shares of the input light that the bench's twin expects."""
+    # This refuses a mask of another table, before torch is loaded.
+    corrections.layers(mask)
 
-    from labctl_calibration.twin.prediction import predicted_readings
+    from labctl_calibration.twin.prediction import TwinNetwork
 
-    return predicted_readings(corrections, mask.geometry, shown_rad, split).shares
+    return TwinNetwork.deployed(corrections, mask, split.images.shape[1:]).read(split.images).shares
 
 
 def _stored_readings(mask: Mask, by_split: dict[str, Readings], sample: Sample) -> Readings | None:

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,7 +17,11 @@ from labctl.cli.common import (
 )
 from labctl.errors import LabctlError
 from labctl.progress import progress_bar
+from labctl.shell import labctl_command
 from labctl.views import facts
+
+if TYPE_CHECKING:
+    from labctl.api.adapting import Adapted
 
 app = typer.Typer()
 calibrations = typer.Typer(no_args_is_help=True, help="Look at past calibrations, and choose among them.")
@@ -94,6 +98,9 @@ def adapt(
         str | None, typer.Option(help="Where the training images are, if not by name.")
     ] = None,
     in_loop: Annotated[bool, typer.Option("--in-loop", help="Go on with the bench in the loop.")] = False,
+    next_print: Annotated[
+        bool, typer.Option("--next-print", help="Train the printed layers too, to be printed again.")
+    ] = False,
     effort: Annotated[float, typer.Option(help="Scales the training steps.")] = 1,
     device: TorchDeviceOption = "auto",
     seed: int = 0,
@@ -101,7 +108,6 @@ def adapt(
 ) -> None:
     """Retrain a mask through the bench's twin, and store it as a new mask."""
     from labctl.api import adapting
-    from labctl.shell import labctl_command
     from labctl.store.catalogue import free_name, mask_path
 
     name = name or free_name(f"{mask_path(mask).stem}-adapted")
@@ -112,6 +118,7 @@ def adapt(
             name=name,
             dataset=dataset,
             in_loop=in_loop,
+            next_print=next_print,
             effort=effort,
             device=device,
             seed=seed,
@@ -121,7 +128,25 @@ def adapt(
         print_json(asdict(done))
         return
     print_blocks(facts.adapted(done))
+    if done.new_prints:
+        _print_how_to_mount(done, bench)
     print(f"Next: {labctl_command('measure', '--mask', done.name, *bench_words(bench))}")
+
+
+def _print_how_to_mount(done: "Adapted", bench: str | None) -> None:
+    from labctl.devices.choice import chosen_bench
+    from labctl.devices.config import FixedLayer
+
+    config = chosen_bench(bench)
+    for number, print_name in done.new_prints.items():
+        print(f'Layer {number}: fixed = "{print_name}"')
+    export = ["masks", "export", done.name, f"{done.name}.stl", *bench_words(bench)]
+    if config.material is None:
+        export += ["--refractive-index", "INDEX"]
+    print(f"To print them: {labctl_command(*export)}")
+    if any(isinstance(layer, FixedLayer) and not layer.takes_any_print for layer in config.layers):
+        calibrate_again = labctl_command("calibrate", *bench_words(bench))
+        print(f"Mount them, put those lines in the bench file, and run: {calibrate_again}")
 
 
 app.add_typer(calibrations, name="calibrations")

@@ -7,6 +7,12 @@ from labctl.devices.layout import Placement
 from labctl.errors import LabctlError
 from labctl.settings import Settings
 
+# Settings of a recipe, by name.
+KeptSettings = dict[str, Any]
+# Adapting keeps these of its parent's recipe. The last two matter only where each image is propagated.
+KEPT_BY_EVERY_NETWORK = ("loss", "class_weights")
+KEPT_BY_PASSES = (*KEPT_BY_EVERY_NETWORK, "distortion", "warp")
+
 
 class ImportedFrom(Settings):
     """The files that a mask was imported from, the simulator that wrote them, and the settings given."""
@@ -23,6 +29,15 @@ class Origin(Settings):
     # "own" for a network from a user's own training loop.
     recipe: str | None = None
     imported: ImportedFrom | None = None
+
+    def kept_settings(self, passes: int) -> KeptSettings:
+        """Returns the settings of the mask's training that adapting keeps, for a network of these passes."""
+        known = self._training_settings()
+        names = KEPT_BY_PASSES if passes > 1 else KEPT_BY_EVERY_NETWORK
+        return {name: known[name] for name in names if known.get(name) is not None}
+
+    def _training_settings(self) -> Mapping[str, Any]:
+        return {}
 
     def document(self) -> dict[str, Any]:
         """Returns the origin as it is stored, in JSON's types."""
@@ -46,6 +61,9 @@ class TrainedOrigin(Origin):
     # The host and the torch version of the cluster's worker that trained it.
     worker: dict[str, str] | None = None
 
+    def _training_settings(self) -> Mapping[str, Any]:
+        return self.settings
+
 
 class AdaptedOrigin(Origin):
     """The origin of a mask that was retrained through the twin of one table."""
@@ -67,8 +85,13 @@ class AdaptedOrigin(Origin):
     # The parent's, which any further adaptation keeps too. None is the default.
     loss: str | None = None
     class_weights: str | None = None
+    distortion: float | None = None
+    warp: float | None = None
     # The head's parameters before any adaptation, if it has some.
     parent_head: dict[str, list[Any]] | None = None
+
+    def _training_settings(self) -> Mapping[str, Any]:
+        return self.model_dump(include=set(KEPT_BY_PASSES))
 
 
 def parse_origin(values: Mapping[str, Any], source: str) -> Origin:

@@ -1,5 +1,6 @@
 """The twin is one model, whether it is fitted or used, and on any torch device."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,13 +17,13 @@ from labctl.optics.encoding import input_amplitude
 from labctl_calibration.steps.schedules import EVERYTHING, FINE, PIXELS, SMOOTH, WITHOUT_PIXELS
 from labctl_calibration.twin.fitting import FitStage, fit_twin
 from labctl_calibration.twin.forward_model import (
-    InverseResponses,
     TwinForwardModel,
     twin_in_use,
 )
 from labctl_calibration.twin.frames import ProbeComparison
+from labctl_calibration.twin.layer_ranges import LayerRanges
 from labctl_calibration.twin.model import Twin
-from labctl_calibration.twin.prediction import predicted_readings
+from labctl_calibration.twin.prediction import TwinNetwork
 from tests.calibration.tables import SIDE
 
 
@@ -33,6 +34,7 @@ def table(calibrated):
         corrections = Corrections.of(bench)
     return SimpleNamespace(
         corrections=corrections,
+        mask=mask,
         geometry=mask.geometry,
         shown_rad=corrections.layers(mask)[1],
         split=mask.held_out.validation.take(np.arange(6)),
@@ -50,7 +52,8 @@ def random_probes():
 @pytest.mark.parametrize("input_shape", [None, (30, 36)])
 def test_the_fitted_and_the_used_twin_give_the_same_readings(table, input_shape):
     geometry = table.geometry.changed(input_shape=input_shape)
-    used = predicted_readings(table.corrections, geometry, table.shown_rad, table.split).intensities
+    network = TwinNetwork.deployed(table.corrections, replace(table.mask, geometry=geometry), (28, 28))
+    used = network.read(table.split.images).intensities
 
     # As in a fit, it is made at the typed distances and moved from there.
     stored = twin_in_use(table.corrections)
@@ -60,7 +63,7 @@ def test_the_fitted_and_the_used_twin_give_the_same_readings(table, input_shape)
     assert twin.distance_error.abs().max() > 0.005
     # The corrections straighten the input's curve.
     twin.responses.input_bends.zero_()
-    drives = InverseResponses(table.corrections)(torch.tensor(table.shown_rad))
+    drives = LayerRanges(table.corrections).drives(torch.tensor(table.shown_rad))
     frames = twin(drives, torch.tensor(input_amplitude(table.split.images, geometry)), FINE)
     margin = (twin.window[0] - SIDE) // 2
     on_neurons = torch.nn.functional.avg_pool2d(frames, 2)[:, margin:, margin:]

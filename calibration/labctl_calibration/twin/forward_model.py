@@ -16,13 +16,15 @@ from labctl.learning.network_path import NetworkPath
 from labctl.optics.geometry import Box, Geometry
 from labctl.optics.image_source import ImageSource
 from labctl.optics.light_path import LightPath
+from labctl.optics.printing import NEW_PRINT
 from labctl.optics.system import InputPlane, OpticalSystem
+from labctl_calibration.twin.layer_ranges import LayerRanges
 from labctl_calibration.twin.model import Resolution, Twin
-from labctl_calibration.twin.responses import looked_up
 
-INVERSE_POINTS = 1024
 # A table creeps, and a twin is never exact. Each step sees the layers off by this much, rms, in neurons.
 JITTER = 0.08
+# A new print is never mounted just as the last one was.
+NEW_PRINT_JITTER = 0.25
 
 
 def twin_in_use(corrections: Corrections) -> Twin:
@@ -128,38 +130,17 @@ class TwinOptics:
         return torch.stack([panel.transmission(each) for panel, each in zip(cycle(panels), cells)])
 
 
-class InverseResponses:
-    """Turns the phases of a bench's layers into drives on `device`, as a deploy would, but with a gradient.
-
-    Attributes:
-        strokes_rad: Each layer's phase at its top level, (layers, 1, 1).
-    """
-
-    def __init__(self, corrections: Corrections, device: str = "cpu") -> None:
-        strokes_rad = []
-        top_levels = []
-        inverses = []
-        for layer in range(len(corrections.config.layers)):
-            response = np.asarray(corrections.response(layer))
-            strokes_rad.append(response[-1])
-            top_levels.append(len(response) - 1)
-            shares = np.linspace(0, 1, INVERSE_POINTS)
-            inverses.append(np.interp(shares, response / response[-1], np.linspace(0, 1, len(response))))
-        self._inverses = torch.tensor(np.array(inverses), dtype=torch.float32, device=device)[:, None]
-        self._top_levels = self._inverses.new_tensor(top_levels)[:, None, None]
-        self.strokes_rad = self._inverses.new_tensor(strokes_rad)[:, None, None]
-
-    def __call__(self, phase_rad: Tensor) -> Tensor:
-        """Returns the drives of (layers, rows, columns) phases. They are rounded, but have a gradient."""
-        drives = torch.cat(list(map(looked_up, self._inverses, phase_rad / self.strokes_rad)))
-        rounded = (drives * self._top_levels).round() / self._top_levels
-        return drives + (rounded - drives).detach()
+def mounted_layers(geometry: Geometry) -> list[int]:
+    """Returns the layers, counted from 0, whose prints stay as they are."""
+    return [layer for layer, name in enumerate(geometry.prints or ()) if name not in (None, NEW_PRINT)]
 
 
 class TwinForwardModel:
     """A bench's twin for a `Trainer`, whose phases are those that the calibrated responses give the cells.
 
-    Training starts from the (layers, rows, columns) `phase_rad`. The other arguments are `TwinOptics`'s.
+    Training starts from the (layers, rows, columns) `phase_rad`. If it is to end `onto_levels`, layers of
+    few levels are brought onto them, and otherwise they may take any phase between. The other arguments are
+    those of `TwinOptics`.
     """
 
     def __init__(
@@ -170,13 +151,22 @@ class TwinForwardModel:
         phase_rad: NDArray[np.float32],
         samples: int,
         device: str = "cpu",
+        *,
+        onto_levels: bool = True,
     ) -> None:
         self._optics = TwinOptics(twin_in_use(corrections), geometry, image_shape, samples, device)
-        self._drives = InverseResponses(corrections, device)
+        self._ranges = LayerRanges(
+            corrections, device, geometry.levels if NEW_PRINT in (geometry.prints or ()) else None
+        )
         self._first_phase_rad = torch.tensor(phase_rad, device=device)
+        self._snaps = onto_levels and self._ranges.has_few_levels
+        self._jitter = np.full((geometry.layers, 1), JITTER)
+        for layer, name in enumerate(geometry.prints or ()):
+            if name == NEW_PRINT:
+                self._jitter[layer] = NEW_PRINT_JITTER
         self.geometry = geometry
         self.path = self._optics.path
-        self.frozen_layers: list[int] = []
+        self.frozen_layers = mounted_layers(geometry)
 
     def first_phase(self, rng: np.random.Generator) -> Tensor:
         """Returns a copy of the phases that it was given."""
@@ -184,14 +174,14 @@ class TwinForwardModel:
 
     def transmission(self, phase_rad: Tensor, progress: float, rng: np.random.Generator) -> Tensor:
         """Returns the layers' transmission on the grid of `path`, with each layer moved a little by `rng`."""
-        moves = phase_rad.new_tensor(rng.normal(0, JITTER, (1 + len(phase_rad), 2)))[1:]
-        cells = self._optics.cells(self._drives(phase_rad))
-        return self._optics.transmission(cells, moves)
+        moves = self._jitter * rng.standard_normal((1 + len(self._jitter), 2))[1:]
+        cells = self._optics.cells(self._ranges.drives(phase_rad))
+        return self._optics.transmission(cells, phase_rad.new_tensor(moves))
 
     def constrain(self, phase_rad: Tensor) -> None:
-        """Brings the phases, in place, within each panel's stroke."""
-        phase_rad.clamp_(self._drives.strokes_rad.clamp_max(0), self._drives.strokes_rad.clamp_min(0))
+        """Brings the phases, in place, within each panel's stroke, and within one turn on a print."""
+        self._ranges.constrain(phase_rad)
 
     def nearest_levels(self, phase_rad: Tensor) -> Tensor | None:
-        """Returns None, since the drives are rounded at every step."""
-        return None
+        """Returns the nearest phases that the layers can take, or None if training need not mind them."""
+        return self._ranges.nearest_levels(phase_rad) if self._snaps else None

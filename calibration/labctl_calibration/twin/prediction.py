@@ -1,7 +1,8 @@
 """What a bench's twin expects its detectors to read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -9,10 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from labctl.acquire.corrections import Corrections
-from labctl.learning.datasets import Split
-from labctl.learning.scoring import read_along
-from labctl.optics.geometry import Geometry
-from labctl_calibration.twin.forward_model import InverseResponses, TwinOptics, twin_in_use
+from labctl.learning.scoring import BATCH_BYTES, read_along
+from labctl.optics.passes import BIN_NEURONS
+from labctl.store.mask import Mask
+from labctl_calibration.twin.forward_model import TwinOptics, twin_in_use
+from labctl_calibration.twin.layer_ranges import LayerRanges
 
 # Three give the same accuracy to within 0.1 point, in over twice the time.
 PREDICTION_SAMPLES = 2
@@ -21,10 +23,10 @@ POWER_BATCH = 1000
 
 @dataclass(frozen=True, eq=False)
 class TwinReadings:
-    """A twin's noiseless readings of some images, each (images, classes).
+    """A twin's readings of some images, each (images, detectors).
 
     Attributes:
-        shares: The share of each image's light that falls on each detector.
+        shares: The share of the last pass's input light that falls on each detector.
         intensities: The intensity on each detector, summed over its neurons.
     """
 
@@ -32,54 +34,107 @@ class TwinReadings:
     intensities: NDArray[np.float32]
 
 
-def predicted_readings(
-    corrections: Corrections,
-    geometry: Geometry,
-    shown_rad: NDArray[np.float32],
-    split: Split,
-    device: str = "cpu",
-) -> TwinReadings:
-    """Returns what the twin of `corrections` expects of the images of `split`, computed on a torch `device`.
-
-    `shown_rad` has the (layers, rows, columns) phases in the beam, as `Corrections.layers` gives them.
-    """
-    optics = TwinOptics(
-        twin_in_use(corrections), geometry, split.images.shape[1:], PREDICTION_SAMPLES, device
-    )
-    drives = InverseResponses(corrections, device)(torch.tensor(shown_rad, device=device))
-    return readings_through(optics, optics.cells(drives), split)
-
-
-def readings_through(optics: TwinOptics, cells: Sequence[Tensor], split: Split) -> TwinReadings:
-    """Returns the readings of the images of `split`, while the layers show `cells`."""
-    images = split.images
-    light = optics.path.first
-    shares = read_along(optics.path, optics.transmission(cells), images, {})
-    powers = []
-    for batch in torch.split(torch.tensor(images), POWER_BATCH):
-        powers.append(light.input_power(light.source.encode(batch.to(optics.twin.device) / 255)))
-    power = torch.cat(powers).numpy(force=True) / optics.samples**2
-    return TwinReadings(shares, shares * power[:, None])
-
-
-def with_noise(
-    intensities: NDArray[np.float32],
-    corrections: Corrections,
-    geometry: Geometry,
-    exposure_s: float | None = None,
-) -> NDArray[np.float32]:
-    """Returns (images, classes) `intensities` as counts, with one seeded draw of the camera's noise.
+class CameraNoise:
+    """Seeded draws of the noise that a calibration has measured, in an exposure of `exposure_s`.
 
     No `exposure_s` means that of the calibration's probes.
     """
-    camera = corrections.calibration.camera
-    model = corrections.calibration.model
-    assert camera
-    assert model
-    assert model.counts is not None
-    area_px = corrections.layout.camera.pixels_per_neuron**2
-    gain = model.counts * (exposure_s or camera.exposure_s) / camera.exposure_s
-    pixels = np.array([box.height * box.width for box in geometry.detectors]) * area_px
-    counts = intensities * gain * area_px
-    deviation = np.sqrt(camera.variance_per_count * counts + camera.read_noise_counts**2 * pixels)
-    return np.asarray(counts + deviation * np.random.default_rng(0).standard_normal(counts.shape), np.float32)
+
+    def __init__(self, corrections: Corrections, exposure_s: float | None = None) -> None:
+        camera = corrections.calibration.camera
+        model = corrections.calibration.model
+        assert camera
+        assert model
+        assert model.counts is not None
+        self._camera = camera
+        self._area_px = corrections.layout.camera.pixels_per_neuron**2
+        self._gain = model.counts * (exposure_s or camera.exposure_s) / camera.exposure_s
+        self._rng = np.random.default_rng(0)
+
+    def counts(
+        self, intensities: NDArray[np.float32], neurons: NDArray[np.integer] | int
+    ) -> NDArray[np.float32]:
+        """Returns the noisy counts of `intensities`, each of which is a sum over so many `neurons`."""
+        camera = self._camera
+        counts = intensities * self._gain * self._area_px
+        variance = camera.variance_per_count * counts + camera.read_noise_counts**2 * neurons * self._area_px
+        return np.asarray(counts + np.sqrt(variance) * self._rng.standard_normal(counts.shape), np.float32)
+
+
+class TwinNetwork:
+    """A mask on a twin, whose layers show `cells` as `TwinOptics.cells` returns them."""
+
+    def __init__(self, optics: TwinOptics, cells: Sequence[Tensor], mask: Mask) -> None:
+        self._optics = optics
+        self._transmission = optics.transmission(cells)
+        self._mask = mask
+
+    @classmethod
+    def deployed(
+        cls, corrections: Corrections, mask: Mask, image_shape: tuple[int, ...], device: str = "cpu"
+    ) -> Self:
+        """Returns the mask as `corrections` show it, for images of a (height, width), on a torch `device`.
+
+        Raises:
+            LabctlError: The mask was adapted to another table.
+        """
+        shown_rad = torch.tensor(corrections.layers(mask)[1], device=device)
+        optics = TwinOptics(twin_in_use(corrections), mask.geometry, image_shape, PREDICTION_SAMPLES, device)
+        return cls(optics, optics.cells(LayerRanges(corrections, device).drives(shown_rad)), mask)
+
+    def read(self, images: NDArray[np.uint8]) -> TwinReadings:
+        """Returns the noiseless readings of (count, height, width) grey images."""
+        path = self._optics.path
+        if path.system.passes > 1:
+            return self._through_passes(images, through_camera=None)
+        shares = read_along(path, self._transmission, images, self._mask.electronics)
+        powers = []
+        for start in range(0, len(images), POWER_BATCH):
+            powers.append(path.first.input_power(self._pixels(images[start : start + POWER_BATCH])))
+        return self._readings(shares, powers)
+
+    def noisy_counts(
+        self, images: NDArray[np.uint8], noise: CameraNoise, intensities: NDArray[np.float32] | None = None
+    ) -> NDArray[np.float32]:
+        """Returns the (images, detectors) counts of some images, with the camera's `noise` in every pass.
+
+        Their noiseless `intensities`, if they are known, save a network of one pass from computing again.
+        """
+
+        def through_camera(frames: Tensor) -> Tensor:
+            of_bins = frames.numpy(force=True) / self._optics.samples**2
+            return frames.new_tensor(noise.counts(of_bins, BIN_NEURONS**2))
+
+        geometry = self._mask.geometry
+        if geometry.passes > 1:
+            intensities = self._through_passes(images, through_camera).intensities
+        elif intensities is None:
+            intensities = self.read(images).intensities
+        return noise.counts(intensities, np.array([box.height * box.width for box in geometry.detectors]))
+
+    @torch.no_grad()
+    def _through_passes(
+        self, images: NDArray[np.uint8], through_camera: Callable[[Tensor], Tensor] | None
+    ) -> TwinReadings:
+        path = self._optics.path
+        electronics = {}
+        for name, values in self._mask.electronics.items():
+            electronics[name] = torch.tensor(values, device=self._transmission.device)
+        last_layers = self._transmission[-len(path.system.layers) :]
+        size = max(1, BATCH_BYTES // path.first.bytes_per_field)
+        shares = []
+        powers = []
+        for start in range(0, len(images), size):
+            pixels = self._pixels(images[start : start + size])
+            pixels = path.last_pixels(self._transmission, pixels, electronics, through_camera)
+            shares.append(path.last.readings(last_layers, pixels))
+            powers.append(path.last.input_power(pixels))
+        return self._readings(torch.cat(shares).numpy(force=True), powers)
+
+    def _pixels(self, images: NDArray[np.uint8]) -> Tensor:
+        values = torch.tensor(images, device=self._transmission.device) / 255
+        return self._optics.path.first.source.encode(values)
+
+    def _readings(self, shares: NDArray[np.float32], powers: list[Tensor]) -> TwinReadings:
+        power = torch.cat(powers).numpy(force=True) / self._optics.samples**2
+        return TwinReadings(shares, shares * power[:, None])

@@ -1,0 +1,90 @@
+"""The stages in which each kind of network is retrained through a twin."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labctl.learning.recipes import Recipe
+from labctl.learning.roughness import roughness
+from labctl.optics.geometry import Geometry
+
+# Most of the work needs only the model's own angles. The last of it sees the light beyond them too.
+COARSE = Recipe(
+    name="through the twin",
+    start="flat",
+    steps=190,
+    learning_rate=0.15,
+    basis_size=(32, 96),
+    roughness_weight=0.08,
+)
+FINE = COARSE.changed(name="through the twin, finely", steps=45, learning_rate=0.06, basis_size=(72, 90))
+FINE_SAMPLES = 2
+# Pixels need time to make up for those that are already held on a level.
+FINE_ONTO_LEVELS = FINE.changed(steps=140, learning_rate=0.1, basis_size=(56, 90))
+# Passes propagate each image, so a step sees far fewer of them.
+COARSE_PASSES = COARSE.changed(steps=1200, learning_rate=0.05, batch_size=64, roughness_weight=0.02)
+FINE_PASSES = COARSE_PASSES.changed(name=FINE.name, steps=120, learning_rate=0.012)
+IN_LOOP = FINE.changed(name="in the loop", steps=20, learning_rate=0.015, basis_size=(90, 90))
+IN_LOOP_PASSES = FINE_PASSES.changed(name=IN_LOOP.name, steps=20, learning_rate=0.004, batch_size=256)
+# Without it, a head would learn to rely on differences between readings that the twin has slightly wrong.
+READING_NOISE = 0.03
+# In radians a pixel. A rougher mask has to be smoothed before crosstalk lets it learn anything.
+TOO_ROUGH = 1.3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """One training through a twin.
+
+    Attributes:
+        recipe: Its settings, at an effort of 1.
+        samples: The light's samples a neuron.
+        onto_levels: Whether it ends with every layer of few levels on those levels.
+    """
+
+    recipe: Recipe
+    samples: int
+    onto_levels: bool
+
+
+def twin_stages(geometry: Geometry, changing_rad: NDArray[np.float32], has_few_levels: bool) -> list[Stage]:
+    """Returns the stages that need no frames.
+
+    Args:
+        geometry: The network's.
+        changing_rad: The (layers, rows, columns) phases of those layers that can change, if any.
+        has_few_levels: Whether one of those layers has few levels.
+    """
+    coarse = COARSE
+    fine = FINE_ONTO_LEVELS if has_few_levels else FINE
+    if geometry.passes > 1:
+        coarse = COARSE_PASSES
+        fine = FINE_PASSES
+        if has_few_levels:
+            fine = fine.changed(steps=3 * fine.steps, learning_rate=coarse.learning_rate)
+    elif _is_too_rough(changing_rad):
+        coarse = COARSE.changed(start="random", learning_rate=0.3)
+    return [
+        Stage(recipe=_for_head(coarse, geometry), samples=1, onto_levels=False),
+        Stage(recipe=_for_head(fine, geometry), samples=FINE_SAMPLES, onto_levels=True),
+    ]
+
+
+def in_loop_stage(geometry: Geometry) -> Stage:
+    """Returns the stage that has the bench in the loop."""
+    recipe = IN_LOOP_PASSES if geometry.passes > 1 else IN_LOOP
+    return Stage(recipe=_for_head(recipe, geometry), samples=FINE_SAMPLES, onto_levels=True)
+
+
+def _for_head(recipe: Recipe, geometry: Geometry) -> Recipe:
+    if geometry.head == "max" and geometry.passes == 1:
+        return recipe
+    return recipe.changed(reading_noise=READING_NOISE)
+
+
+def _is_too_rough(phase_rad: NDArray[np.float32]) -> bool:
+    if not len(phase_rad):
+        return False
+    centred_rad = phase_rad - phase_rad.mean(axis=(1, 2), keepdims=True)
+    return bool(roughness(centred_rad) > TOO_ROUGH * phase_rad[0].size)
