@@ -81,6 +81,11 @@ def magnification(config: BenchConfig, plane: int) -> float:
     return _beam_scale(system, None) / _beam_scale(system, plane)
 
 
+def is_upside_down(config: BenchConfig, plane: int) -> bool:
+    """Returns whether the plain beam has gone through a focus between the input and a plane."""
+    return _beam_scale(bench_system(config), plane) < 0
+
+
 def focus_scale(config: BenchConfig, plane: int) -> NDArray[np.float64]:
     """Returns by how many output neurons a zone plate's focus moves when its centre moves by one neuron.
 

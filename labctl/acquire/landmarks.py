@@ -6,6 +6,9 @@
 | At the beam's focus | A spot that the input makes, and its move by an oblique grating |
 | An input that is imaged onto the camera | Two discs |
 | Any other | Two zone plates |
+
+A grating of amplitude has a spot on either side, so it does not show that the input is upside down. For that,
+one quarter of the input is lit, and each quarter of the first layer shows its grating in turn.
 """
 
 import math
@@ -23,11 +26,12 @@ from labctl.acquire.beam_shape import (
     grating_scale,
     is_focused,
     is_imaged,
+    is_upside_down,
     lit_neurons,
     zone_area,
 )
 from labctl.acquire.imager import Picture
-from labctl.acquire.patterns import neuron_offsets, plane_slm, zones
+from labctl.acquire.patterns import even_input, neuron_offsets, plane_slm, zones
 from labctl.acquire.pictures import brightest_spot, shrunk
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import Pattern, Timing
@@ -46,6 +50,10 @@ DISC_SHARE = 0.1
 # A grating moves the light by these shares of the output plane, unless that needs a shorter period.
 GRATING_STEP = np.array([0.3, 0.15])
 MIN_PERIOD_NEURONS = 4
+# The signs of the rows and columns in each quarter of a plane.
+QUARTERS = np.array([(1, 1), (1, -1), (-1, 1), (-1, -1)])
+# The quarter of a layer that is lit moves this many times as much light as any other.
+MIN_QUARTER_RATIO = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,12 +65,14 @@ class Landmark:
         expected: In output neurons, along the panel's axes.
         by_phase_ramp: Whether the step turns round with the sign of the panel's phase.
         has_twin: Whether an equal spot lies the opposite way, which hides a half turn.
+        input_quarter: The one of a layer's `QUARTERS` that lies behind the input's first, lenses apart.
     """
 
     seen_px: NDArray[np.float64]
     expected: NDArray[np.float64]
     by_phase_ramp: bool = False
     has_twin: bool = False
+    input_quarter: NDArray[np.int64] | None = None
 
 
 def plate_rings(config: BenchConfig, plane: int) -> list[NDArray[np.bool_]]:
@@ -102,37 +112,66 @@ def _by_plates(beam: PlainBeam, plane: int, plates: Sequence[Picture]) -> Landma
 
 def _by_grating(beam: PlainBeam, plane: int, timing: Timing) -> Landmark | None:
     config = beam.config
-    is_camera_focused = is_focused(config, camera_plane(config))
-    has_input_spot = is_imaged(config, 0) or _shown_area(config, 0) == zone_area(config, 0)
-    if is_imaged(config, plane) or not (is_camera_focused or has_input_spot):
-        return None
-    if is_camera_focused and is_focused(config, plane):
+    if is_imaged(config, plane) or (lit := _input_of_one_spot(beam, plane)) is None:
         return None
     scale = grating_scale(config, plane)
     cycles = GRATING_STEP * min(config.neurons) / np.abs(scale)
     cycles /= max(1, MIN_PERIOD_NEURONS * cycles.max())
-    turns = (neuron_offsets(config) @ cycles) % 1
+    ramp_rad = math.tau * (neuron_offsets(config) @ cycles % 1)
     expected = scale * cycles
-    if is_camera_focused:
-        lit = input_pattern(config, np.full(config.neurons, beam.amplitude, np.float32))
-    else:
-        lit = _input_mark(beam, np.zeros(2))
     if plane == 0:
-        grating = input_pattern(config, beam.amplitude * (1 + np.cos(math.tau * turns)) / 2)
-        picture, _ = beam.whole_pictures([grating, beam.flat(0)], timing)
-        return _one_of_two_orders(beam, picture, expected)
-    ramp = beam.pattern(plane, math.tau * turns)
-    plain, moved = beam.whole_pictures([lit, ramp, beam.flat(plane), beam.flat(0)], timing)[:2]
+        return _by_input_grating(beam, ramp_rad, expected, timing)
+    scenes = [lit, beam.pattern(plane, ramp_rad), beam.flat(plane), beam.flat(0)]
+    plain, moved, _, _ = beam.whole_pictures(scenes, timing)
     # The first order is all that the grating adds, however much of the zero order it leaves.
-    is_binary = config.slms[plane_slm(config, plane)].top_level == 1
-    return Landmark(_spot(moved - plain) - _spot(plain), expected, by_phase_ramp=True, has_twin=is_binary)
+    first_order = moved - plain
+    input_quarter = None
+    if plane == 1 and not is_focused(config, plane):
+        input_quarter = _input_quarter(beam, ramp_rad, first_order, timing)
+    return Landmark(
+        seen_px=_spot(first_order) - _spot(plain),
+        expected=expected,
+        by_phase_ramp=True,
+        has_twin=config.slms[plane_slm(config, plane)].top_level == 1,
+        input_quarter=input_quarter,
+    )
 
 
-def _one_of_two_orders(beam: PlainBeam, picture: Picture, expected: NDArray[np.float64]) -> Landmark | None:
-    assert beam.spot_px is not None
-    if np.linalg.norm(expected) < 1.5 * beam.spot_radius_neurons:
+def _input_of_one_spot(beam: PlainBeam, plane: int) -> Pattern | None:
+    """An input that puts one spot on the camera, which a grating on `plane` can move."""
+    config = beam.config
+    if is_focused(config, camera_plane(config)):
+        return None if is_focused(config, plane) else even_input(config, beam.amplitude)
+    if is_imaged(config, 0) or _shown_area(config, 0) == zone_area(config, 0):
+        return _input_mark(beam, np.zeros(2))
+    return None
+
+
+def _by_input_grating(
+    beam: PlainBeam, ramp_rad: NDArray[np.float64], expected: NDArray[np.float64], timing: Timing
+) -> Landmark | None:
+    if beam.spot_px is None or np.linalg.norm(expected) < 1.5 * beam.spot_radius_neurons:
         return None
+    grating = input_pattern(beam.config, beam.amplitude * (1 + np.cos(ramp_rad)) / 2)
+    picture, _ = beam.whole_pictures([grating, beam.flat(0)], timing)
     return Landmark(_spot(picture * ~beam.spot) - beam.spot_px, expected, has_twin=True)
+
+
+def _input_quarter(
+    beam: PlainBeam, ramp_rad: NDArray[np.float64], first_order: Picture, timing: Timing
+) -> NDArray[np.int64] | None:
+    config = beam.config
+    quarters = [(neuron_offsets(config) * signs > 0).all(axis=-1) for signs in QUARTERS]
+    lit = input_pattern(config, beam.amplitude * quarters[0].astype(np.float32))
+    gratings = [beam.pattern(1, ramp_rad * quarter) for quarter in quarters]
+    unmoved, *pictures, _, _ = beam.whole_pictures([lit, *gratings, beam.flat(1), beam.flat(0)], timing)
+    in_first_order = first_order > first_order.max() / 2
+    moved = np.array([(picture - unmoved)[in_first_order].sum() for picture in pictures])
+    second, best = np.sort(moved)[-2:]
+    if best <= MIN_QUARTER_RATIO * abs(second):
+        return None
+    signs = QUARTERS[moved.argmax()]
+    return np.asarray(-signs if is_upside_down(config, 1) else signs)
 
 
 def _spots(beam: PlainBeam, inputs: list[Pattern], timing: Timing) -> list[NDArray[np.float64]]:
@@ -167,7 +206,7 @@ def _step_between_centres(config: BenchConfig, plane: int) -> NDArray[np.float64
 
 def _shown_area(config: BenchConfig, plane: int) -> float:
     largest = (MAX_ZONE_SHARE * _side(config, plane)) ** 2
-    if is_focused(config, plane):
+    if is_focused(config, plane) or is_imaged(config, plane):
         return largest / 4
     return min(max(zone_area(config, plane), MIN_ZONE_AREA), largest)
 

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from labctl.acquire.corrections import Corrections
-from labctl.acquire.landmarks import Landmark
+from labctl.acquire.landmarks import QUARTERS, Landmark
 from labctl.acquire.patterns import plane_name, plane_slm
 from labctl.acquire.planes import PlaneTrial
 from labctl.devices.config import BenchConfig, Registration
@@ -43,6 +44,12 @@ def judge_orientation(corrections: Corrections, trials: Mapping[int, PlaneTrial]
     wrong = [plane for plane, found in fitting.items() if believed not in found]
     confirmed = len(fitting) - len(wrong)
     unchecked = _unchecked(config, landmarks)
+    if not wrong and _input_lies_otherwise(corrections, landmarks):
+        text = (
+            f"The {plane_name(config, 0)} is upside down against the {plane_name(config, 1)}. Reverse both "
+            "flip_rows and flip_columns under [input] in the bench file."
+        )
+        return Orientation(confirmed - 1, mistake=text)
     if not wrong:
         return Orientation(confirmed, unchecked=unchecked)
     mirrored = [plane for plane in wrong if fitting[plane]]
@@ -91,6 +98,18 @@ def _registrations_that_fit(corrections: Corrections, plane: int, landmark: Land
     return found
 
 
+def _input_lies_otherwise(corrections: Corrections, landmarks: Mapping[int, Landmark]) -> bool:
+    seen = _input_quarter(landmarks)
+    if seen is None:
+        return False
+    of_input, of_layer = corrections.layout.planes[:2]
+    return bool(np.array_equal(of_layer.orientation @ seen, -of_input.orientation @ QUARTERS[0]))
+
+
+def _input_quarter(landmarks: Mapping[int, Landmark]) -> NDArray[np.int64] | None:
+    return landmarks[1].input_quarter if 1 in landmarks else None
+
+
 def _runs_against_its_file(corrections: Corrections, plane: int) -> bool:
     """Test patterns take a panel's phase as it is typed, although a calibration may know better."""
     slm = plane_slm(corrections.config, plane)
@@ -105,7 +124,7 @@ def _unchecked(config: BenchConfig, landmarks: Mapping[int, Landmark]) -> str | 
     for plane in config.panel_planes:
         if plane not in landmarks:
             unseen.append(f"whether the {plane_name(config, plane)} is mirrored or turned")
-        elif landmarks[plane].has_twin:
+        elif landmarks[plane].has_twin and (plane > 0 or _input_quarter(landmarks) is None):
             unseen.append(f"whether the {plane_name(config, plane)} is upside down")
     if not unseen:
         return None

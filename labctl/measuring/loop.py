@@ -150,7 +150,7 @@ class _Loop:
     def begin(self) -> None:
         """Proves the table, and keeps the stored batches unless it no longer reads their references alike."""
         store = self._options.store
-        stored = store.load() if store else []
+        stored = [] if store is None else store.load()
         batches = [batch for batch in map(unpacked, stored) if batch]
         self._shown_pass = batches[-1].pass_index if batches else 0
         self._shown = show_on_proved_table(
@@ -160,7 +160,7 @@ class _Loop:
             self._options.inspect_proof,
         )
         self.status = self._bench.status()
-        if store and stored:
+        if store is not None and stored:
             photometer = self.photometer.for_pass(self._shown_pass)
             if len(batches) == len(stored) and _still_holds(batches[-1], photometer):
                 self.batches = batches
@@ -173,7 +173,7 @@ class _Loop:
         own = [batch for batch in self.batches if batch.pass_index == index]
         while not self._is_enough(own, len(images)):
             batch = self._next_batch(index, own, images, probes)
-            if self._options.store:
+            if self._options.store is not None:
                 self._options.store.add(packed(batch))
             own.append(batch)
             self.batches.append(batch)

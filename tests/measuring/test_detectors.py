@@ -65,3 +65,14 @@ def test_a_detector_off_the_sensor_is_refused_by_number():
     assert DetectorMap(GEOMETRY, registration, (32, 51)).crop.lies_within((32, 51))
     with pytest.raises(LabctlError, match="Detector 6 lies off the 32 x 50 sensor"):
         DetectorMap(GEOMETRY, registration, (32, 50))
+
+
+def test_the_bins_of_a_turned_frame_are_read_from_its_crop():
+    registration = Registration(centre_px=(110.3, 108.8), pixels_per_neuron=2.3, rotation_deg=12)
+    bins = DetectorMap(GEOMETRY, registration, (220, 220), whole_frame=True)
+    assert bins.boxes is None
+    ramp = np.broadcast_to(np.arange(220.0), (220, 220))
+    rows, columns = np.mgrid[-19:20:2, -29:30:2].reshape(2, -1)
+    angle = np.radians(12)
+    middles = 108.8 + 2.3 * (rows * np.sin(angle) + columns * np.cos(angle))
+    assert read(bins, ramp) / 4.6**2 == pytest.approx(middles, abs=0.03)
