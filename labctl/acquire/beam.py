@@ -83,7 +83,7 @@ class PlainBeam:
         self.power_w = second.power_w
         whole = self._picture(first)
         whole_again = self._picture(second)
-        self.crop = _lit_box(whole)
+        self.crop = _lit_box(whole) if self.spot_px is None else self._box_around(self.spot_px)
         self.picture = whole[self.crop.slices]
         self.again = whole_again[self.crop.slices]
         light = length(shrunk(self.picture, COARSE_SIDE))
@@ -164,14 +164,24 @@ class PlainBeam:
         self.spot_radius_neurons = min(
             SPOT_RINGS * max(1, spot_neurons(self.config)), MAX_SPOT_SHARE * min(self.config.neurons)
         )
-        registration = self.config.camera.registration
-        # With no registration typed, the output plane is taken to fill the sensor.
-        scale = (
-            registration.pixels_per_neuron if registration else min(picture.shape) / min(self.config.neurons)
-        )
         rows, columns = np.ogrid[: picture.shape[0], : picture.shape[1]]
         distances_px = np.hypot(rows - self.spot_px[0], columns - self.spot_px[1])
-        self.spot = distances_px <= scale * self.spot_radius_neurons
+        self.spot = distances_px <= self._pixels_per_neuron * self.spot_radius_neurons
+
+    @property
+    def _pixels_per_neuron(self) -> float:
+        """With no registration typed, the output plane is taken to fill the sensor."""
+        if registration := self.config.camera.registration:
+            return registration.pixels_per_neuron
+        return min(self.imager.status.camera_shape) / min(self.config.neurons)
+
+    def _box_around(self, centre_px: NDArray[np.float64]) -> Box:
+        """The output plane's part of the sensor. A spot's halo would pass for the whole of the lit part."""
+        reach_px = self._pixels_per_neuron * max(self.config.neurons) / 2
+        top, left = np.maximum(np.floor(centre_px - reach_px), 0).astype(int).tolist()
+        ends = np.minimum(np.ceil(centre_px + reach_px) + 1, self.imager.status.camera_shape)
+        bottom, right = ends.astype(int).tolist()
+        return Box(top, left, bottom - top, right - left)
 
     def _find_exposure(self, longest_s: float) -> None:
         self.exposure_s = FIRST_EXPOSURE_S

@@ -131,7 +131,8 @@ def test_an_input_that_is_upside_down_is_named(tmp_path, kind):
 def test_focus_finds_the_detector_plane_behind_a_lens(tmp_path, optics):
     simulation = NOISY | {"focus_offset_mm": 6}
     with Bench(table(tmp_path, "single", stage=STAGE, simulation=simulation, **optics)) as bench:
-        assert labctl.focus(bench).position_m == pytest.approx(0.031, abs=0.001)
+        # The depth of focus is 8 mm or more.
+        assert labctl.focus(bench).position_m == pytest.approx(0.031, abs=0.003)
 
 
 @pytest.mark.parametrize(("kind", "cause"), [("4f", "at the focus"), ("printed", "printed layer")])
