@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from labctl.acquire.corrections import no_twin_error
 from labctl.acquire.drift import take_reference
 from labctl.acquire.imager import Imager
+from labctl.acquire.probe_scenes import print_drives, print_hashes
 from labctl.acquire.probes import Probes
 from labctl.devices.adopted import table_key
 from labctl.devices.control import BenchControl
@@ -25,6 +26,7 @@ from labctl.store.calibrations import StepResult, load_arrays, load_result, save
 from labctl.version import __version__
 from labctl_calibration.steps.camera import calibrate_camera
 from labctl_calibration.steps.proposal import PoorFitError, StepProposal
+from labctl_calibration.steps.spots import TYPED_START_ADVICE, has_spots, require_locatable
 from labctl_calibration.steps.timing import calibrate_timing
 
 if TYPE_CHECKING:
@@ -76,6 +78,11 @@ class CalibrationRun:
 
         return OpticalSteps(self._status.config, self._effort, self._progress, choose_device(self._device))
 
+    @property
+    def has_located_planes(self) -> bool:
+        """Whether it has adopted a result that says where the planes lie."""
+        return any(result.adopted and result.step in OPTICAL_STEPS for result in self.results)
+
     def run(self, asked: Sequence[Step], tables: Mapping[str, NDArray[Any]]) -> None:
         """Runs the `asked` steps, and any earlier one that the bench has no result for.
 
@@ -87,6 +94,9 @@ class CalibrationRun:
         last = max(map(STEPS.index, asked))
         steps = [step for step in STEPS[: last + 1] if step in asked or step not in self.current.results]
         if set(steps) & set(OPTICAL_STEPS):
+            require_locatable(self._status.config)
+            # A print that is missing or unknown is refused before any frame is taken.
+            print_drives(self._status.config)
             # They load while the bench takes the first steps' frames.
             threading.Thread(target=_import_slow_modules, name="labctl-imports").start()
         actions: dict[Step, Callable[[Imager, Calibration], StepProposal]] = {
@@ -144,6 +154,8 @@ class CalibrationRun:
                 "Check that the beam is not partly blocked, that the table is still and the laser coherent, "
                 "and that distances_mm and the pitches are right. After a knock, calibrate in full."
             )
+            if not has_spots(self._status.config):
+                advice += f" {TYPED_START_ADVICE}"
             if self._effort < 1:
                 advice = (
                     f"An effort of {self._effort:g} may leave the fit too few steps: run it again without "
@@ -179,7 +191,12 @@ class CalibrationRun:
         proposal = action(imager, self.current)
         if step in OPTICAL_STEPS and proposal.helps:
             reference = take_reference(imager, proposal.calibration)
-            proposal = replace(proposal, calibration=proposal.calibration.changed(reference=reference))
+            proposal = replace(
+                proposal,
+                calibration=proposal.calibration.changed(
+                    reference=reference, prints=print_hashes(imager.config)
+                ),
+            )
         started_from = self.current.model_dump(mode="json", include={"layout"})
         frames = imager.frames - frames_before
         flushed = imager.flushed - flushed_before

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labctl.acquire.imager import Imager
-from labctl.acquire.probes import Texture, take_probes
+from labctl.acquire.probe_scenes import Texture, print_hashes
+from labctl.acquire.probes import take_probes
 from labctl.devices.control import BenchControl, Timing
 from labctl.store.calibration import Calibration, Reference
 
@@ -23,13 +24,17 @@ def take_reference(imager: Imager, calibration: Calibration) -> Reference:
 
 def measure_drift(
     bench: BenchControl, calibration: Calibration, acquisition_id: str = "", timing: Timing | None = None
-) -> float:
+) -> float | None:
     """Returns the relative change of the reference frames, beyond their noise.
 
-    It leaves a probe on the panels. `timing` stands in for the calibration's.
+    It leaves a probe on the panels. `timing` stands in for the calibration's. It takes no frame and returns
+    None if other prints are in the beam than the reference was taken through.
     """
     assert calibration.reference
-    now = _frames(Imager(bench, timing or calibration.timing, acquisition_id), calibration)
+    imager = Imager(bench, timing or calibration.timing, acquisition_id)
+    if print_hashes(imager.config) != calibration.prints:
+        return None
+    now = _frames(imager, calibration)
     changed = _difference(np.array(calibration.reference.frames, np.float64), now)
     return float(np.sqrt(max(0, changed**2 - calibration.reference.repeatability**2)))
 

@@ -1,7 +1,7 @@
 """Random scenes for the twin to be fitted to, and their frames on the twin's grid. No dataset's images."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -9,15 +9,21 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft, ndimage, special
+from scipy import fft, ndimage
 
 from labctl.acquire.faults import TableFault, darkness_fault, saturation_fault
 from labctl.acquire.imager import Imager
-from labctl.acquire.patterns import smooth_noise
 from labctl.acquire.pictures import unexplained_share
-from labctl.devices.config import BenchConfig, PlaneConfig
+from labctl.acquire.probe_scenes import Texture, random_amplitudes, random_drives, random_input_drives
+from labctl.devices.config import BenchConfig
 from labctl.devices.layout import Layout
-from labctl.devices.levels import drive_pattern, input_encoder
+from labctl.devices.levels import (
+    InputEncoder,
+    drive_pattern,
+    input_encoder,
+    input_phase_pattern,
+    typed_response,
+)
 from labctl.devices.registration import sensor_matrix, to_sensor
 from labctl.errors import LabctlError
 from labctl.optics.geometry import Box
@@ -29,16 +35,6 @@ MAX_SATURATED_SHARE = 0.2
 MIN_SCENES_TO_CHECK = 4
 # Two frames are alike if they differ by less than this share of what frames in a row usually do.
 LIKENESS = 0.4
-
-
-@dataclass(frozen=True)
-class Texture:
-    """A random drive for a layer: its correlation length in neurons, and the share of the levels it spans."""
-
-    width: float
-    span: float
-    # Above 1 the drive wraps around, which leaves the jumps that a real mask has.
-    turns: float = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,13 +65,6 @@ def window_of(neurons: tuple[int, int]) -> tuple[int, int]:
     return widened(neurons[0]), widened(neurons[1])
 
 
-def own_cells(config: BenchConfig, plane: PlaneConfig) -> NDArray[np.bool_]:
-    """Returns which of the bench's (rows, columns) neurons belong to a plane, which may have fewer."""
-    own = config.neurons_of(plane)
-    margins = np.subtract(config.neurons, own) // 2
-    return np.pad(np.ones(own, bool), margins[:, None])
-
-
 def take_probes(
     imager: Imager,
     camera: CameraFacts,
@@ -84,8 +73,14 @@ def take_probes(
     inputs: int,
     seed: int,
     advance: Callable[[int], None] = lambda done: None,
+    *,
+    prints: Mapping[int, NDArray[np.uint8]] | None = None,
+    shows_phase: bool = False,
 ) -> Probes:
     """Takes one scene for each texture, under `inputs` different inputs, and tells `advance` of each.
+
+    `prints` has what `print_drives` returns, to be kept with the panels' drives. If the input `shows_phase`,
+    it gets random drives of the scene's texture, which are kept in place of the amplitudes.
 
     Raises:
         TableFault: The frames are dark or saturated, two in a row are the same, or the first scene gives
@@ -93,9 +88,15 @@ def take_probes(
     """
     config = layout.applied_to(imager.config)
     rng = np.random.default_rng(seed)
-    drives = _quantised([[_drive(rng, config.neurons, each) for _ in config.layers] for each in textures])
-    amplitudes = _quantised([[_amplitude(rng, config.neurons, i) for i in range(inputs)] for _ in textures])
-    encode = input_encoder(config)
+    drives = random_drives(config, rng, textures)
+    for index, drive in (prints or {}).items():
+        drives[:, index] = drive
+    if shows_phase:
+        amplitudes = random_input_drives(config, rng, textures, inputs)
+        encode = _phase_encoder(config)
+    else:
+        amplitudes = random_amplitudes(config, rng, len(textures), inputs)
+        encode = input_encoder(config)
     view = _View(imager, layout)
     exposure_s = imager.within_range(camera.exposure_s)
     imager.dark(exposure_s, view.crop)
@@ -103,7 +104,8 @@ def take_probes(
     def take_scene(scene: int, count: int) -> list[NDArray[np.float32]]:
         layers = []
         for index, drive in enumerate(drives[scene] / 255):
-            layers.append(drive_pattern(config, index, layout.planes[index + 1].oriented(drive)))
+            if index + 1 in config.panel_planes:
+                layers.append(drive_pattern(config, index, layout.planes[index + 1].oriented(drive)))
         imager.show(layers)
         patterns = [encode(layout.planes[0].oriented(each)) for each in amplitudes[scene, :count] / 255]
         taken = list(imager.pictures(patterns, camera, exposure_s, crop=view.crop))
@@ -148,20 +150,10 @@ def _change(before: NDArray[np.float32], after: NDArray[np.float32]) -> float:
     return unexplained_share(after, before)
 
 
-def _drive(rng: np.random.Generator, shape: tuple[int, int], texture: Texture) -> NDArray[Any]:
-    even = special.ndtr(smooth_noise(rng, shape, texture.width))
-    lowest = (1 - texture.span) * (0.5 if texture.span < 0.3 else rng.random())
-    return np.asarray(lowest + texture.span * (even * texture.turns % 1))
-
-
-def _amplitude(rng: np.random.Generator, shape: tuple[int, int], index: int) -> NDArray[Any]:
-    """Bright ones show the layers best. Darker ones show the input itself, and its leak."""
-    mean, depth, width = ((0.85, 0.2, 3), (0.5, 0.6, 4))[index % 2]
-    return mean + depth * smooth_noise(rng, shape, width)
-
-
-def _quantised(values: Any) -> NDArray[np.uint8]:
-    return np.asarray(np.rint(np.clip(values, 0, 1) * 255), np.uint8)
+def _phase_encoder(config: BenchConfig) -> InputEncoder:
+    """Returns what shows drives from 0 to 1 on an input that shows a phase."""
+    rising = np.abs(typed_response(config.slms[config.input.slm]))
+    return lambda drive: input_phase_pattern(config, drive * rising[-1], rising)
 
 
 class _View:

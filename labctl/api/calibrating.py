@@ -11,6 +11,7 @@ from labctl.acquire.patterns import plain_beam
 from labctl.api.benches import BenchLike, config_of, opened
 from labctl.devices.adopted import table_key
 from labctl.devices.config import BenchConfig
+from labctl.devices.print_advice import print_advice
 from labctl.displayed import Displayed
 from labctl.errors import LabctlError, did_you_mean
 from labctl.progress import Progress, no_progress
@@ -35,6 +36,8 @@ class Calibrated(Displayed):
     flushed_frames: int
     seconds: float
     config: BenchConfig = field(repr=False)
+    # How to move each print that is out of line, one sentence each.
+    advice: tuple[str, ...] = ()
 
 
 def calibrate(
@@ -114,6 +117,7 @@ def calibrate(
         flushed_frames=sum(result.flushed_frames for result in run.results),
         seconds=time.perf_counter() - started_s,
         config=config,
+        advice=print_advice(config, run.current.layout) if run.has_located_planes else (),
     )
 
 
@@ -123,7 +127,7 @@ def check_drift(bench: BenchLike = None, acquisition_id: str = "") -> float:
     Past `DRIFT_LIMIT`, refresh it. `acquisition_id` labels the frames for those who watch them.
 
     Raises:
-        LabctlError: The bench has no reference frames yet, or its laser is off.
+        LabctlError: The bench has no reference frames through its present prints, or its laser is off.
     """
     from labctl.acquire.drift import measure_drift
 
@@ -134,7 +138,13 @@ def check_drift(bench: BenchLike = None, acquisition_id: str = "") -> float:
             raise no_twin_error(config, "calibrated reference frames")
         require_laser_on(control, config)
         with plain_beam(control):
-            return measure_drift(control, calibration, acquisition_id)
+            drift = measure_drift(control, calibration, acquisition_id)
+    if drift is None:
+        raise LabctlError(
+            f"The reference frames of bench {config.name} were taken through other prints than it has now. "
+            f"Take new ones: {config.command('calibrate', '--refresh')}"
+        )
+    return drift
 
 
 def use_calibration(bench: BenchLike, result_id: str | None) -> None:

@@ -12,10 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from labctl.devices.bench_optics import bench_system
 from labctl.devices.config import BenchConfig, Region, Registration
 from labctl.devices.control import BenchStatus
 from labctl.devices.registration import sensor_matrix
 from labctl.settings import Settings
+
+# A plane on which the axis moves by less than this share of its move on the input is at the beam's focus.
+SMALLEST_GAIN = 1e-3
 
 
 class Placement(Settings):
@@ -53,6 +57,11 @@ class Placement(Settings):
         matrix = np.eye(3)
         matrix[:2] = rotation_matrix(self.rotation_deg) @ np.c_[self.scale * np.eye(2), self.shift]
         return matrix
+
+    @property
+    def position(self) -> NDArray[np.float64]:
+        """Where the plane's middle lies, in (rows, columns) of its neurons from the axis."""
+        return self.residual[:2, 2]
 
     def position_px(self, config: BenchConfig, region: Region) -> NDArray[np.float64]:
         """Returns where the beam's axis meets the panel, in pixels from the middle of the typed region."""
@@ -92,33 +101,61 @@ class Layout(Settings):
 
     def centred(self, config: BenchConfig) -> Self:
         """Returns the same table, with every region moved as near to the beam's axis as its panel allows."""
-        planes = zip(self.planes, config.regions(), strict=True)
-        return self.changed(planes=[plane.centred(config, region) for plane, region in planes])
+        planes = list(self.planes)
+        for number, region in config.panel_planes.items():
+            planes[number] = planes[number].centred(config, region)
+        return self.changed(planes=planes)
 
     def with_layers_near(self, other: "Layout", config: BenchConfig) -> Self:
         """Returns the same table with its axis moved, so that the layers' cells lie where `other` has them.
 
         No frame shows where the axis is to within a pixel, and the detectors and the image follow it at no
         cost. A mask loses by being interpolated, so the axis is put where the layers need the least of that.
+        A print cannot be moved on a panel, so with prints the axis is put at their mean instead.
         """
-        pixels = config.pixels_per_neuron(list(config.regions())[-1])
-        pairs = zip(self.planes[1:], other.planes[1:], strict=True)
-        apart_px = pixels * np.array([np.subtract(own.shift, theirs.shift) for own, theirs in pairs])
+        if config.has_print:
+            return self.with_axis_on_prints(config)
+        gains = _axis_gains(config)
+        last = max(number for number in config.panel_planes if gains[number].all())
+        # By how many of its panel's pixels the axis moves on each plane.
+        pixels = np.array([config.pixels_per_neuron(each) for each in config.regions()])[:, None] * gains[:-1]
+        apart_px = []
+        for number, region in config.panel_planes.items():
+            if number and np.allclose(pixels[number], pixels[last], rtol=0.1):
+                apart = np.subtract(self.planes[number].shift, other.planes[number].shift)
+                apart_px.append(apart * config.pixels_per_neuron(region))
+        if not apart_px:
+            return self.centred(config)
         # The mean is taken around a circle, since whole pixels are made up by moving a region.
-        move = np.angle(np.exp(1j * math.tau * apart_px).mean(axis=0)) / math.tau / pixels
+        mean_px = np.angle(np.exp(1j * math.tau * np.array(apart_px)).mean(axis=0)) / math.tau
+        return self._with_axis_moved(config, mean_px / pixels[last])
+
+    def with_axis_on_prints(self, config: BenchConfig) -> Self:
+        """Returns the same table, `centred` on the axis that passes nearest to the middles of its prints."""
+        prints = [number for number in range(len(self.planes)) if number not in config.panel_planes]
+        gains = _axis_gains(config)[prints]
+        if not gains.any():
+            return self.centred(config)
+        positions = np.array([self.planes[number].position for number in prints])
+        return self._with_axis_moved(config, (gains * positions).sum(axis=0) / np.square(gains).sum(axis=0))
+
+    def _with_axis_moved(self, config: BenchConfig, move: NDArray[np.float64]) -> Self:
+        """Moves the axis parallel to itself on the input, by (rows, columns) of its neurons."""
+        *on_planes, on_camera = _axis_gains(config) * move
         planes = []
-        for plane in self.planes:
-            shift = plane.shift - rotation_matrix(-plane.rotation_deg) @ move
+        for plane, on_plane in zip(self.planes, on_planes, strict=True):
+            shift = plane.shift - rotation_matrix(-plane.rotation_deg) @ on_plane
             planes.append(plane.changed(shift=shift.tolist()))
-        centre_px = self.camera.centre_px + sensor_matrix(self.camera) @ move
+        centre_px = self.camera.centre_px + sensor_matrix(self.camera) @ on_camera
         camera = self.camera.changed(centre_px=centre_px.tolist())
         return self.changed(planes=planes, camera=camera).centred(config)
 
     def at_offsets_of(self, other: "Layout", config: BenchConfig) -> Self:
         """Returns the same table, with every region where `other` has it on its panel."""
-        planes = []
-        for own, theirs, region in zip(self.planes, other.planes, config.regions(), strict=True):
-            planes.append(own.at_offset(config, region, np.array(theirs.offset_px)))
+        planes = list(self.planes)
+        for number, region in config.panel_planes.items():
+            offset_px = np.array(other.planes[number].offset_px)
+            planes[number] = planes[number].at_offset(config, region, offset_px)
         return self.changed(planes=planes)
 
     def applied_to(self, config: BenchConfig) -> BenchConfig:
@@ -128,6 +165,17 @@ class Layout(Settings):
             for plane, placement in zip((config.input, *config.layers), self.planes, strict=True)
         ]
         return config.model_copy(update={"input": moved[0], "layers": tuple(moved[1:])})
+
+
+def _axis_gains(config: BenchConfig) -> NDArray[np.float64]:
+    """Returns (planes + 1, 2): how far a ray lies from the axis on each plane and on the output, in their
+    neurons, if it leaves the input one neuron from the axis and parallel to it.
+    """
+    system = bench_system(config)
+    pitches_m = np.array([[line.pitch_m for line in plane.lines] for plane in system.planes])
+    scales = np.array([system.ray_matrix(0, number)[0, 0] for number in range(len(pitches_m))])
+    gains = scales[:, None] * pitches_m[0] / pitches_m
+    return np.where(np.abs(gains) < SMALLEST_GAIN, 0, gains)
 
 
 def rotation_matrix(angle_deg: float) -> NDArray[np.float64]:

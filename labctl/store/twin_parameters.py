@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import model_validator
 
+from labctl.optics.system import OpticalSystem
 from labctl.settings import Settings
 
 Vector = tuple[float, ...]
@@ -97,6 +98,18 @@ class TwinParameters(Settings):
         widths = np.exp(values[..., :2]) + SHARPEST_EDGE
         second_share = 1 / (1 + np.exp(-values[..., 2]))
         return np.asarray((1 - second_share) * widths[..., 0] + second_share * widths[..., 1])
+
+
+def error_scales_m(typed: OpticalSystem) -> list[float]:
+    """Returns the length of which each hop's error is a share.
+
+    That is the hop's own. A relay that joins two planes can be out of focus too, so it gets the distance
+    over which one neuron's light would spread across the plane.
+    """
+    scales_m = []
+    for hop, plane in zip(typed.hops, typed.planes, strict=False):
+        scales_m.append(hop.length_m or min(plane.shape) * plane.pitch_m**2 / typed.wavelength_m)
+    return scales_m
 
 
 def profile_weights(planes: int) -> NDArray[np.float64]:

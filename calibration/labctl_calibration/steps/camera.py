@@ -3,12 +3,15 @@
 import numpy as np
 from scipy import ndimage
 
-from labctl.acquire.beam import PlainBeam
+from labctl.acquire.beam import TARGET_FILL, PlainBeam
 from labctl.acquire.exposure import MAX_HOT_SHARE
 from labctl.acquire.faults import TableFault, darkness_fault, saturation_fault
 from labctl.acquire.imager import Imager
 from labctl.acquire.linearity import BRIGHT_SHARE, require_linear
+from labctl.acquire.patterns import even_input
 from labctl.acquire.pictures import unexplained
+from labctl.acquire.spreading import needs_spreading, with_lens
+from labctl.devices.levels import drive_pattern
 from labctl.store.calibration import Calibration, CameraFacts
 from labctl_calibration.steps.proposal import StepProposal
 
@@ -47,7 +50,7 @@ def calibrate_camera(imager: Imager, calibration: Calibration) -> StepProposal:
     lit = (smooth > BRIGHT_SHARE * peak) & ~hot[beam.crop.slices]
     variance = float(np.var(unexplained(beam.picture[lit], beam.again[lit]))) / 2
     facts = CameraFacts(
-        exposure_s=beam.exposure_s,
+        exposure_s=_probe_exposure_s(beam),
         dark_level=level,
         read_noise_counts=noise,
         variance_per_count=max(0.0, variance - noise**2) / float(beam.picture[lit].mean()),
@@ -64,3 +67,16 @@ def calibrate_camera(imager: Imager, calibration: Calibration) -> StepProposal:
         arrays={"plain": plain, "exposures_s": linearity.exposures_s, "signals": linearity.signals},
         good_enough=2 * noise,
     )
+
+
+def _probe_exposure_s(beam: PlainBeam) -> float:
+    """Probes that carry a lens are brighter than the plain beam is around its focus."""
+    config = beam.config
+    if not needs_spreading(config):
+        return beam.exposure_s
+    lens = drive_pattern(config, len(config.layers) - 1, with_lens(config, np.zeros(config.neurons)))
+    beam.imager.show([lens])
+    found = beam.imager.find_exposure(
+        [even_input(config, 1)], TARGET_FILL, beam.exposure_s, inside=~beam.spot, longest_s=LONGEST_PROBE_S
+    )
+    return found.exposure_s

@@ -1,7 +1,7 @@
 """Registration, response and twin: three fits of one model, each to probes that bring out its own part."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from typing import Any
 
@@ -10,26 +10,44 @@ import torch
 from numpy.typing import NDArray
 
 from labctl.acquire.imager import Imager
+from labctl.acquire.probe_scenes import print_drives
 from labctl.acquire.probes import Probes, take_probes
+from labctl.acquire.spreading import last_panel, needs_spreading
+from labctl.devices.bench_optics import bench_system
 from labctl.devices.config import BenchConfig
 from labctl.devices.layout import Layout
+from labctl.devices.levels import typed_response
 from labctl.errors import LabctlError
 from labctl.progress import Progress
-from labctl.store.calibration import Calibration, OwnTable
+from labctl.store.calibration import Calibration, Curve, OwnTable
 from labctl.store.twin_parameters import TwinParameters
 from labctl_calibration.steps import schedules
 from labctl_calibration.steps.proposal import PoorFitError, StepProposal
-from labctl_calibration.steps.schedules import FINE, HELD_OUT, INPUTS, PHASE_CURVES, SMOOTH, FitSchedule
-from labctl_calibration.steps.spots import locate_planes
+from labctl_calibration.steps.schedules import FINE, HELD_OUT, INPUTS, PHASE_CURVES, FitSchedule
+from labctl_calibration.steps.spots import has_spots, locate_planes
 from labctl_calibration.twin.fitting import FitStage, fit_twin
 from labctl_calibration.twin.frames import FramePair, ProbeComparison
 from labctl_calibration.twin.model import Resolution, Twin, load_twin_loops
+from labctl_calibration.twin.phase_input import PhaseInputTwin
+from labctl_calibration.twin.search import search_shifts
 
 QUALITY = "relative error of frames that it was not fitted to"
 # With more than this left unexplained, something is wrong that no calibration mends.
 MAX_ERROR = 0.3
 # A lab's own table is compared with what this many steps make of it.
 COMPARING_STEPS = 80
+# A fit from the bench file that leaves more than this may have missed a plane.
+SEARCH_ABOVE_ERROR = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class _Registered:
+    """One attempt at a registration, and its error on the probes that were kept from the fit."""
+
+    twin: Twin
+    probes: Probes
+    spots: NDArray[Any]
+    error: float
 
 
 class OpticalSteps:
@@ -44,6 +62,7 @@ class OpticalSteps:
         self._effort = effort
         self._progress = progress
         self._device = device
+        self._coarsest = schedules.coarsest_resolution(config)
 
     def registration(self, imager: Imager, old: Calibration) -> StepProposal:
         """Finds the camera and the planes: roughly from the foci of zone plates, and then by a fit."""
@@ -54,26 +73,81 @@ class OpticalSteps:
         except LabctlError:
             # A typed layout may miss the light altogether. A true loss of light stops the next step.
             before = 1.0
-        layout, spots = locate_planes(imager, old.camera)
+        if has_spots(self._config):
+            found = self._best_from_spots(imager, old)
+        else:
+            found = self._from_bench_file(imager, old)
+
+        # A lens in the last layer only magnifies the output, and the detectors should grow with it.
+        magnification = found.twin.take_out_last_lens()
+        layout = _with_camera_turned(found.twin.layout(), magnification)
+        layout = layout.with_layers_near(old_layout, self._config)
+        new = _without_twin(old).changed(layout=layout, model=found.twin.fitted())
+        arrays = {**asdict(found.probes), "spots": found.spots}
+        return _proposal(new, before, self._faint_frames(imager, new), arrays)
+
+    def _best_from_spots(self, imager: Imager, old: Calibration) -> "_Registered":
+        """At the focus the spots depend on the last panel's phase sign, so each may have to be tried."""
+        config = self._config
+        if not needs_spreading(config):
+            return self._from_spots(imager, old, phase_sign=None)
+        if "response" in old.results:
+            known_rad = old.responses[config.regions()[-1].slm].phase_rad[-1]
+            return self._from_spots(imager, old, phase_sign=1 if known_rad > 0 else -1)
+        typed_sign = last_panel(config).phase_sign
+        if _sign_only_turns_picture(config):
+            return self._from_spots(imager, old, typed_sign)
+        found = []
+        errors = []
+        for sign in (typed_sign, -typed_sign):
+            try:
+                found.append(self._from_spots(imager, old, sign))
+            except LabctlError as error:
+                errors.append(error)
+        if not found:
+            raise errors[0]
+        return min(found, key=lambda each: each.error)
+
+    def _from_spots(self, imager: Imager, old: Calibration, phase_sign: int | None) -> "_Registered":
+        assert old.camera
+        layout, spots = locate_planes(imager, old.camera, phase_sign or 1)
         probes = self._take(imager, old, layout, schedules.REGISTRATION)
+        twin = self._first_twin(layout, old)
+        if phase_sign and "response" not in old.results:
+            # The lens has to be there from the start.
+            row = twin.responses.slms.index(self._config.regions()[-1].slm)
+            typed_rad = typed_response(last_panel(self._config))[-1]
+            twin.responses.stroke_rad[row] = phase_sign * abs(float(typed_rad))
+        return self._registered(twin, probes, old, spots)
+
+    def _from_bench_file(self, imager: Imager, old: Calibration) -> "_Registered":
+        layout = Layout.typed(imager.status)
+        probes = self._take(imager, old, layout, schedules.REGISTRATION)
+        no_spots = np.empty((0, 0, 2))
+        found = self._registered(self._first_twin(layout, old), probes, old, no_spots)
+        if found.error < SEARCH_ABOVE_ERROR:
+            return found
+        twin = self._first_twin(layout, old)
+        search_shifts(twin, probes, self._coarsest)
+        return min(found, self._registered(twin, probes, old, no_spots), key=lambda each: each.error)
+
+    def _first_twin(self, layout: Layout, old: Calibration) -> Twin:
         twin = self._twin(layout)
         if old.model:
             # The panels' own properties outlast a move.
             kept = old.model.model_dump(include={"responses", "crosstalk"})
             twin = self._twin(layout, twin.fitted().changed(**kept))
-        held: dict[str, Any] = {}
-        if "response" in old.results:
-            held = dict.fromkeys(schedules.CURVES, ...)
-        else:
+        if "response" not in old.results:
             # From no effect at all, the faint probes pull each panel's phase the way that it truly runs.
-            twin.responses.stroke_rad.zero_()
-        self._fit(twin, probes, schedules.REGISTRATION, held)
+            twin.responses.stroke_rad[: len(twin.responses.slms)] = 0
+        return twin
 
-        # A lens in the last layer only magnifies the output, and the detectors should grow with it.
-        magnification = twin.take_out_last_lens()
-        layout = _with_camera_turned(twin.layout(), magnification).with_layers_near(old_layout, self._config)
-        new = _without_twin(old).changed(layout=layout, model=twin.fitted())
-        return _proposal(new, before, self._faint_frames(imager, new), {**asdict(probes), "spots": spots})
+    def _registered(self, twin: Twin, probes: Probes, old: Calibration, spots: NDArray[Any]) -> "_Registered":
+        held = dict.fromkeys(schedules.CURVES, ...) if "response" in old.results else {}
+        self._fit(twin, probes, schedules.REGISTRATION, held)
+        held_out = ProbeComparison(twin, probes[-HELD_OUT:], self._coarsest)
+        errors = [held_out.scene(scene, free_camera=True).error() for scene in range(HELD_OUT)]
+        return _Registered(twin, probes, spots, error=float(np.nan_to_num(np.mean(errors), nan=1)))
 
     def response(self, imager: Imager, old: Calibration, tables: Mapping[str, NDArray[Any]]) -> StepProposal:
         """Fits each modulator's curves. `tables` has a lab's own phases for some SLMs, which are kept."""
@@ -84,13 +158,30 @@ class OpticalSteps:
         if "response" not in old.results:
             # Until now a mask would have been shown through the typed response.
             in_use = old.model.changed(responses=self._twin(old.layout).fitted().responses)
-        before = _held_out_frames(self._twin(old.layout, in_use), probes, SMOOTH).error()
+        before = _held_out_frames(self._twin(old.layout, in_use), probes, self._coarsest).error()
         twin = self._twin(old.layout, old.model)
         for slm, phase_rad in tables.items():
             twin.responses.take_table(slm, torch.tensor(phase_rad))
         own_tables = self._fit_around_tables(twin, probes, schedules.RESPONSE, {*old.own_tables, *tables})
         new = _with_twin(_without_twin(old), twin).changed(own_tables=own_tables)
-        return _proposal(new, before, _held_out_frames(twin, probes, SMOOTH), asdict(probes))
+        if self._config.input.kind == "phase":
+            new = new.changed(input_phase=self._input_phase(imager, new))
+        return _proposal(new, before, _held_out_frames(twin, probes, self._coarsest), asdict(probes))
+
+    def _input_phase(self, imager: Imager, known: Calibration) -> Curve:
+        """Fits the phase of the input's panel through the rest of the table, which is `known` by now."""
+        assert known.layout
+        assert known.model
+        probes = self._take(imager, known, known.layout, schedules.INPUT_PHASE)
+        twin = PhaseInputTwin(self._config, known.layout, known.model).to(self._device)
+        # From no effect at all, the first two probes, which are faint, find the way that the phase runs.
+        sign = FitStage(steps=40, resolution=self._coarsest, free=("input_stroke_rad",), rate_factor=3)
+        fit_twin(twin, probes[:2], sign)
+        self._fit(twin, probes, schedules.INPUT_PHASE, held={})
+        error = _held_out_frames(twin, probes, self._coarsest).error()
+        if not error < MAX_ERROR:
+            raise PoorFitError(f"The best fit of the input's phase still misses the frames by {error:.0%}.")
+        return twin.curve()
 
     def twin(self, imager: Imager, old: Calibration) -> StepProposal:
         """Fits every parameter to probes that are as rough as masks."""
@@ -124,13 +215,14 @@ class OpticalSteps:
         assert old.layout
         assert taken_under.layout
         twin = self._twin(old.layout.at_offsets_of(taken_under.layout, self._config), old.model)
+        twin.read_through(taken_under.layout.camera)
         before = _held_out_frames(twin, probes, FINE).error()
         own_tables = self._fit_around_tables(twin, probes, schedule, old.own_tables)
         new = _with_twin(old, twin, ProbeComparison(twin, probes[:1], FINE).counts_per_intensity())
-        layout = twin.layout().centred(self._config)
+        layout = twin.layout().with_axis_on_prints(self._config)
         if taken_under is not old:
             # Reference frames hold only while the regions stay put, and a refit takes no new ones.
-            layout = layout.at_offsets_of(old.layout, self._config)
+            layout = twin.layout().at_offsets_of(old.layout, self._config)
         new = new.changed(layout=layout, own_tables=own_tables, follows=follows)
         return _proposal(new, before, _held_out_frames(twin, probes, FINE), asdict(probes))
 
@@ -143,8 +235,11 @@ class OpticalSteps:
         assert calibration.camera
         assert calibration.layout
         textures = [schedules.FAINT] * HELD_OUT
-        probes = take_probes(imager, calibration.camera, calibration.layout, textures, INPUTS, seed=0)
-        return _held_out_frames(self._twin(calibration.layout, calibration.model), probes, SMOOTH)
+        prints = print_drives(self._config)
+        probes = take_probes(
+            imager, calibration.camera, calibration.layout, textures, INPUTS, seed=0, prints=prints
+        )
+        return _held_out_frames(self._twin(calibration.layout, calibration.model), probes, self._coarsest)
 
     def _take(self, imager: Imager, old: Calibration, layout: Layout, schedule: FitSchedule) -> Probes:
         assert old.camera
@@ -153,10 +248,22 @@ class OpticalSteps:
             self._progress(f"Probing: {schedule.name}", done, len(schedule.textures))
 
         seed = int.from_bytes(schedule.name.encode()[:4])
-        return take_probes(imager, old.camera, layout, schedule.textures, INPUTS, seed, advance)
+        return take_probes(
+            imager,
+            old.camera,
+            layout,
+            schedule.textures,
+            INPUTS,
+            seed,
+            advance,
+            prints=print_drives(self._config),
+            shows_phase=schedule is schedules.INPUT_PHASE,
+        )
 
     def _fit(self, twin: Twin, probes: Probes, schedule: FitSchedule, held: Mapping[str, Any]) -> None:
-        stages = [replace(each, steps=max(2, round(each.steps * self._effort))) for each in schedule.stages]
+        stages = []
+        for stage in schedule.suited_to(self._config).stages:
+            stages.append(replace(stage, steps=max(2, round(stage.steps * self._effort))))
         total = sum(stage.steps for stage in stages)
         done = count(1)
 
@@ -177,7 +284,7 @@ class OpticalSteps:
             return {}
         free = self._twin(twin.layout(), twin.fitted())
         # The other parameters have made up for some of the table's error, so they must be free to let go.
-        last = schedule.stages[-1]
+        last = schedule.suited_to(self._config).stages[-1]
         names = (*last.free, *PHASE_CURVES)
         stage = FitStage(steps=COMPARING_STEPS, resolution=last.resolution, free=names, rate_factor=0.5)
         fit_twin(free, probes, stage)
@@ -191,6 +298,14 @@ class OpticalSteps:
                 fitted_stroke_rad=abs(float(fitted_rad[row, -1])),
             )
         return compared
+
+
+def _sign_only_turns_picture(config: BenchConfig) -> bool:
+    """At the focus, a real input and a layer with the opposite phase give the picture turned by 180°."""
+    system = bench_system(config)
+    is_imaged = abs(system.ray_matrix(0, 1)[0, 1]) < 1e-6
+    is_symmetric = not any(last_panel(config).carrier_period_px) and not config.irises
+    return len(config.layers) == 1 and is_imaged and is_symmetric
 
 
 def _held_out_frames(twin: Twin, probes: Probes, resolution: Resolution) -> FramePair:

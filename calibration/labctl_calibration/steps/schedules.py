@@ -1,10 +1,12 @@
 """Which probes each fit takes, and the stages in which it frees the twin's parameters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from labctl.acquire.probes import Texture
-from labctl_calibration.twin.fitting import LEARNING_RATES, FitStage
+from labctl.acquire.beam_shape import camera_plane, is_focused, needs_texture
+from labctl.acquire.probe_scenes import Texture
+from labctl.devices.config import BenchConfig
+from labctl_calibration.twin.fitting import FitStage
 from labctl_calibration.twin.model import Resolution
 
 # Each scene is shown under this many inputs.
@@ -20,7 +22,7 @@ GEOMETRY = ("shift", "rotation_rad", "scale", "distance_error", "wavefront", "st
 PHASE_CURVES = ("responses.stroke_rad", "responses.bends")
 CURVES = (*PHASE_CURVES, "responses.losses", "responses.input_leak", "responses.input_bends")
 WITHOUT_PIXELS = (*GEOMETRY, *CURVES, "profile")
-EVERYTHING = tuple(LEARNING_RATES)
+EVERYTHING = (*WITHOUT_PIXELS, "crosstalk", "camera_blur", "responses.unmodulated")
 # The distances are found early, and their gradient is the dearest.
 ALL_BUT_DISTANCES = tuple(name for name in EVERYTHING if name != "distance_error")
 
@@ -41,6 +43,24 @@ class FitSchedule:
     name: str
     textures: Sequence[Texture]
     stages: Sequence[FitStage]
+
+    def suited_to(self, config: BenchConfig) -> "FitSchedule":
+        """Returns the schedule as one bench needs it."""
+        stages = []
+        for stage in self.stages:
+            if stage.resolution == SMOOTH:
+                stage = replace(stage, resolution=coarsest_resolution(config))
+            # At the focus, no move of the planes can stand in for a move of the camera.
+            if "shift" in stage.free and is_focused(config, camera_plane(config)):
+                stage = replace(stage, free=(*stage.free, "camera_shift"))
+            stages.append(stage)
+        return replace(self, stages=stages)
+
+
+def coarsest_resolution(config: BenchConfig) -> Resolution:
+    """Returns the resolution for smooth probes. Prints, blazed lenses and few levels all leave jumps."""
+    has_few_levels = any(config.slms[region.slm].has_few_levels for region in config.regions()[1:])
+    return PIXELS if config.has_print or needs_texture(config) or has_few_levels else SMOOTH
 
 
 REGISTRATION = FitSchedule(
@@ -88,6 +108,19 @@ REFRESH = FitSchedule(
         FitStage(steps=70, resolution=SMOOTH, free=("shift",), rate_factor=5, first_blur=3),
         FitStage(
             steps=70, resolution=PIXELS, free=(*GEOMETRY, "responses.stroke_rad", "profile"), rate_factor=0.3
+        ),
+    ],
+)
+INPUT_PHASE = FitSchedule(
+    name="input phase",
+    textures=[FAINT, FAINT, *[Texture(width=3, span=0.4), Texture(width=4, span=0.7), BOLD] * 2, BOLD, BOLD],
+    stages=[
+        FitStage(
+            steps=100,
+            resolution=SMOOTH,
+            free=("input_stroke_rad", "input_phase_bends", "input_losses"),
+            rate_factor=2,
+            first_blur=2,
         ),
     ],
 )

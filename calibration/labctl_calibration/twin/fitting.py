@@ -19,6 +19,7 @@ LEARNING_RATES = {
     "shift": 0.08,
     "rotation_rad": 6e-4,
     "scale": 5e-4,
+    "camera_shift": 0.08,
     "distance_error": 2e-3,
     "wavefront": 0.03,
     "profile": 0.01,
@@ -31,6 +32,9 @@ LEARNING_RATES = {
     "responses.unmodulated": 0.015,
     "responses.input_leak": 0.005,
     "responses.input_bends": 0.015,
+    "input_stroke_rad": 0.15,
+    "input_phase_bends": 0.05,
+    "input_losses": 0.015,
 }
 ADAM_BETAS = (0.85, 0.97)
 # The learning rates rise over the first steps, and fall to zero over this last share of them. A short fit

@@ -46,18 +46,6 @@ class SampledSystem(OpticalSystem):
         return kernels
 
 
-def error_scales_m(typed: OpticalSystem) -> list[float]:
-    """Returns the length of which each hop's error is a share.
-
-    That is the hop's own. A relay that joins two planes can be out of focus too, so it gets the distance
-    over which one neuron's light would spread across the plane.
-    """
-    scales_m = []
-    for hop, plane in zip(typed.hops, typed.planes, strict=False):
-        scales_m.append(hop.length_m or min(plane.shape) * plane.pitch_m**2 / typed.wavelength_m)
-    return scales_m
-
-
 def sampled_system(
     typed: OpticalSystem, errors_m: Sequence[float], shape: tuple[int, int], samples: float
 ) -> SampledSystem:

@@ -34,10 +34,11 @@ from labctl.store.twin_parameters import (
     SHARPEST_EDGE,
     WAVEFRONT_WEIGHTS,
     TwinParameters,
+    error_scales_m,
     nested,
     profile_weights,
 )
-from labctl_calibration.twin.hops import MovableHops, SampledSystem, error_scales_m, sampled_system
+from labctl_calibration.twin.hops import MovableHops, SampledSystem, sampled_system
 from labctl_calibration.twin.responses import Responses
 
 # In neurons.
@@ -83,7 +84,6 @@ class Twin(nn.Module):
     _wavefront_weights: Tensor
     _profile_weights: Tensor
     _own_sides: Tensor
-    _is_print: Tensor
 
     def __init__(self, config: BenchConfig, layout: Layout, fitted: TwinParameters | None = None) -> None:
         super().__init__()
@@ -97,7 +97,6 @@ class Twin(nn.Module):
             "_wavefront_weights": WAVEFRONT_WEIGHTS,
             "_profile_weights": profile_weights(planes),
             "_own_sides": [config.neurons_of(plane) for plane in config.planes],
-            "_is_print": [number not in config.panel_planes for number in range(planes)],
         }
         for name, values in constants.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
@@ -270,9 +269,8 @@ class Twin(nn.Module):
         for axis, count in enumerate(self.grid_shape(samples)):
             bases.append(_polynomials(count, self.window[axis], self.neurons[axis], self.device))
             positions = sample_positions(count, self.window[axis], self.device)
-            from_middle = positions - self._stop_shifts()[:, axis, None]
             edges = self._own_sides[:, axis, None, None] / 2 + self.stop[:, axis, :, None]
-            inside = edges + torch.stack([from_middle, -from_middle], dim=1)
+            inside = edges + torch.stack([positions, -positions])
             # Far tails would be denormal, and slow every product.
             first, second = torch.sigmoid((inside / STOP_SOFTNESS).clamp_min(-15)).unbind(1)
             openings.append(first * second)
@@ -280,10 +278,6 @@ class Twin(nn.Module):
         amplitude = (down @ (self.profile * self._profile_weights) @ across.T).exp()
         amplitude = amplitude * (openings[0][:, :, None] @ openings[1][:, None])
         return aberration(self.wavefront * self._wavefront_weights, down, across, amplitude)
-
-    def _stop_shifts(self) -> Tensor:
-        """A panel's stop is fixed to the table, but a print's edge moves with the print."""
-        return self.shift * self._is_print[:, None]
 
 
 def load_twin_loops(device: str, progress: Progress) -> None:

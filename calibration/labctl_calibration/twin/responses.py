@@ -9,12 +9,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from labctl.acquire.patterns import layer_slms
-from labctl.acquire.probes import own_cells
+from labctl.acquire.probe_scenes import own_cells
 from labctl.devices.config import BenchConfig, Region
 from labctl.optics.panel_bands import phasor
 from labctl.store.calibration import CURVE_POINTS, Curve
 
 HARMONICS = 16
+# A print is taken to have a flat border of phase 0, until the stop ends it.
+PRINT_BORDER_DRIVE = 0.5
 
 
 class Responses(nn.Module):
@@ -30,7 +32,7 @@ class Responses(nn.Module):
     _drives: Tensor
     _sines: Tensor
     _cosines: Tensor
-    _absorbed: Tensor
+    _unabsorbed: Tensor
     _is_own_cell: Tensor
 
     def __init__(self, config: BenchConfig) -> None:
@@ -54,7 +56,7 @@ class Responses(nn.Module):
         if config.material:
             reliefs_rad = torch.linspace(0, math.tau, CURVE_POINTS)
             absorbed[len(self.slms) :] = config.material.absorption_per_rad * reliefs_rad
-        self.register_buffer("_absorbed", absorbed, persistent=False)
+        self.register_buffer("_unabsorbed", (-absorbed).exp(), persistent=False)
         is_own_cell = np.array([own_cells(config, layer) for layer in config.layers])
         self.register_buffer("_is_own_cell", torch.tensor(is_own_cell), persistent=False)
         self.stroke_rad = nn.Parameter(torch.tensor(strokes_rad))
@@ -72,10 +74,18 @@ class Responses(nn.Module):
 
     def phases_rad(self) -> Tensor:
         """Returns each row's phase at each drive, (rows, CURVE_POINTS). It starts from 0."""
-        return self.stroke_rad[:, None] * self._drives + self.bends @ self._sines
+        return self.bent_phases_rad(self.stroke_rad, self.bends)
+
+    def bent_phases_rad(self, strokes_rad: Tensor, bends: Tensor) -> Tensor:
+        """Returns the (rows, CURVE_POINTS) phases of (rows,) strokes with (rows, HARMONICS) bends."""
+        return strokes_rad[:, None] * self._drives + bends @ self._sines
+
+    def lossy_amplitudes(self, losses: Tensor) -> Tensor:
+        """Returns the (rows, CURVE_POINTS) amplitudes of (rows, HARMONICS) losses. They start from 1."""
+        return (losses @ self._cosines).exp()
 
     def _amplitudes(self) -> Tensor:
-        return (self.losses @ self._cosines - self._absorbed).exp()
+        return self.lossy_amplitudes(self.losses) * self._unabsorbed
 
     def unmodulated_fields(self) -> Tensor:
         """Returns the complex field that each layer's panel passes on whatever it shows."""
@@ -85,15 +95,21 @@ class Responses(nn.Module):
         """Returns each layer's cells for `PanelModel.transmission`, given (layers, rows, columns) drives.
 
         The unmodulated light is taken out of them, since crosstalk leaves it alone. Around its region, a
-        panel is at level 0.
+        panel is at level 0, and a print has a border.
         """
         phases_rad = self.phases_rad()
         relative = self._amplitudes() - torch.view_as_complex(self.unmodulated)[:, None] * phasor(-phases_rad)
         curves = torch.stack([phases_rad + relative.angle(), relative.abs()], dim=1)
-        surrounded = functional.pad(drives * self._is_own_cell, (1, 1, 1, 1))
-        return [
-            looked_up(curves[row], each) for row, each in zip(self._row_of_layer, surrounded, strict=True)
-        ]
+        cells = []
+        for layer, row in enumerate(self._row_of_layer):
+            is_slm = row < len(self.slms)
+            around = 0.0 if is_slm else PRINT_BORDER_DRIVE
+            if drives.dtype == torch.uint8:
+                around = round(around * (CURVE_POINTS - 1))
+            own = drives[layer].masked_fill(~self._is_own_cell[layer], around)
+            curve = _between_levels(curves[row], self._top_levels[row]) if is_slm else curves[row]
+            cells.append(looked_up(curve, functional.pad(own, (1, 1, 1, 1), value=around)))
+        return cells
 
     def input_amplitudes(self, asked: Tensor) -> Tensor:
         """Returns the amplitudes that the input shows when it is `asked` for these, of any shape."""
@@ -114,11 +130,8 @@ class Responses(nn.Module):
         """Returns the curve of each layer's SLM and of the input, made monotonic for inverting."""
         layers = {}
         for row, name in enumerate(self.slms):
-            phase_rad = monotonic(between_levels(self.phases_rad()[row], self._top_levels[row]))
-            amplitude = between_levels(self._amplitudes()[row], self._top_levels[row])
-            relative = amplitude / amplitude.max()
-            layers[name] = Curve(phase_rad=(phase_rad - phase_rad[0]).tolist(), amplitude=relative.tolist())
-        return layers, Curve(amplitude=monotonic(self.input_amplitudes(self._drives).relu()).tolist())
+            layers[name] = panel_curve(self.phases_rad()[row], self._amplitudes()[row], self._top_levels[row])
+        return layers, Curve(amplitude=_monotonic(self.input_amplitudes(self._drives).relu()).tolist())
 
 
 def looked_up(curves: Tensor, drives: Tensor) -> Tensor:
@@ -136,15 +149,23 @@ def looked_up(curves: Tensor, drives: Tensor) -> Tensor:
     return (curves.gather(1, below.expand(shape)) + slopes * (places - below)).view(-1, *drives.shape)
 
 
-def between_levels(curve: Tensor, top_level: int) -> Tensor:
-    """Returns a curve that runs straight from one of a panel's levels to the next. No frame shows more."""
+def panel_curve(phases_rad: Tensor, amplitudes: Tensor, top_level: int) -> Curve:
+    """Returns a panel's fitted curves, of CURVE_POINTS each, as they are stored."""
+    straight_rad, amplitude = _between_levels(torch.stack([phases_rad, amplitudes]), top_level)
+    phase_rad = _monotonic(straight_rad)
+    relative = amplitude / amplitude.max()
+    return Curve(phase_rad=(phase_rad - phase_rad[0]).tolist(), amplitude=relative.tolist())
+
+
+def _between_levels(curves: Tensor, top_level: int) -> Tensor:
+    """Returns (count, CURVE_POINTS) curves that run straight between a panel's levels."""
     if top_level + 1 >= CURVE_POINTS:
-        return curve
-    at_levels = looked_up(curve[None], torch.linspace(0, 1, top_level + 1, device=curve.device))
-    return looked_up(at_levels, torch.linspace(0, 1, CURVE_POINTS, device=curve.device))[0]
+        return curves
+    at_levels = looked_up(curves, torch.linspace(0, 1, top_level + 1, device=curves.device))
+    return looked_up(at_levels, torch.linspace(0, 1, CURVE_POINTS, device=curves.device))
 
 
-def monotonic(values: Tensor) -> np.ndarray:
+def _monotonic(values: Tensor) -> np.ndarray:
     """Returns the nearest curve that only rises or only falls, so that it can be inverted."""
     rising = bool(values[-1] > values[0])
     fitted = isotonic_regression(values.numpy(force=True), increasing=rising).x
