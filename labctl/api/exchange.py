@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from labctl.acquire.corrections import Corrections, Level, level_called
 from labctl.api.adaptation_images import held_out_for
 from labctl.api.benches import BenchLike, config_of, is_open, opened
-from labctl.api.scoring import scored_mask
+from labctl.api.scoring import scored_mask, with_flat_accuracy
 from labctl.devices.choice import named_bench
 from labctl.devices.config import BenchConfig
 from labctl.devices.stored_status import stored_status
@@ -28,8 +28,9 @@ from labctl.exchange.exported_files import (
     printed_files,
 )
 from labctl.exchange.import_settings import ImportSettings
+from labctl.exchange.imported_electronics import electronics_of
 from labctl.exchange.imported_geometry import geometry_of
-from labctl.exchange.imported_phases import phases_of
+from labctl.exchange.imported_phases import phases_for, phases_of
 from labctl.exchange.mask_files import layer_files
 from labctl.exchange.mask_npz import Extras
 from labctl.exchange.mask_source import MaskSource, read_source
@@ -37,7 +38,9 @@ from labctl.exchange.panels import phases_on_panels, require_uncalibrated_pictur
 from labctl.exchange.printed import Material
 from labctl.files import require_free_path, write_atomically
 from labctl.learning.datasets import Dataset
+from labctl.learning.datasets.loading import as_dataset
 from labctl.measuring.deploy import require_fit
+from labctl.measuring.matching import match_dataset
 from labctl.optics.feasibility import why_geometry_cannot_work
 from labctl.service.connection import find_service, observe
 from labctl.settings import read_toml
@@ -48,9 +51,6 @@ from labctl.store.masks import load_mask, save_mask
 from labctl.store.origin import AdaptedOrigin, ImportedFrom, Origin
 
 __all__ = ["Exported", "export_mask", "import_mask"]
-
-# The default detectors are laid out for this many classes where no dataset says otherwise.
-DEFAULT_CLASSES = 10
 
 
 def import_mask(
@@ -69,6 +69,7 @@ def import_mask(
 
     Args:
         files: One file with all the layers, or one for each layer in order, or their folder or a wildcard.
+            The electronics of a linear head or of passes are arrays or files of their own names.
         name: What to call the mask.
         geometry: A TOML file of the same settings as `settings`.
         bench: The bench that supplies whatever the geometry lacks, or whose panels the pictures show.
@@ -96,24 +97,29 @@ def import_mask(
         phase_rad = phases_of(source, stated)
 
     held_out = source.extras.held_out
-    if dataset is not None:
-        held_out = held_out_for(dataset, held_out, name)
-    classes = len(held_out.class_names) if held_out else DEFAULT_CLASSES
+    data = None if dataset is None else as_dataset(dataset)
+    if data is not None:
+        held_out = held_out_for(data, held_out, name)
+    classes = len(held_out.class_names) if held_out else None
     optics = geometry_of(source, phase_rad.shape, stated, config, classes)
     if held_out and classes != optics.classes:
         raise LabctlError(
-            f"{held_out.dataset} has {classes} classes, but the mask has {optics.classes} detectors."
+            f"{held_out.dataset} has {classes} classes, but the mask has {len(optics.detectors)} detectors, "
+            f"and with head={optics.head} tells {optics.classes} classes apart."
         )
+    electronics = electronics_of(source.label, source.electronics, optics)
 
     imported = ImportedFrom(
         files=tuple(path.name for path in paths),
         simulator=source.peer.name if source.peer else None,
         settings=stated.model_dump(mode="json", exclude_defaults=True),
     )
-    mask = Mask(name, phase_rad, optics, Origin(imported=imported), held_out)
-    mask = _with_readings(mask, source.extras, has_new_images=dataset is not None)
-    save_mask(mask)
+    mask = Mask(name, phase_rad, optics, Origin(imported=imported), held_out, electronics=electronics)
+    if mask.content_hash != source.extras.content_hash:
+        mask = replace(mask, phase_rad=phases_for(optics, phase_rad, source.label))
     cause = why_geometry_cannot_work(optics)
+    mask = _with_readings(mask, source.extras, data)
+    save_mask(mask)
     if cause is not None:
         print(f"Warning: {name} cannot classify in its geometry. {cause}", file=sys.stderr)
     return mask
@@ -133,7 +139,8 @@ def export_mask(
     Args:
         mask: A stored mask's name, or a mask.
         file: Its suffix chooses the format: .npz for arrays; .png or .bmp for panels; .stl, .tif or .png
-            for printing. Pictures and reliefs get the layers' numbers added to the name.
+            for printing. Pictures and reliefs get the numbers of their layers, and of any passes, added
+            to the name. A mask that was trained with printed layers gets reliefs of those alone.
         bench: For panels, the bench whose grey levels to write. None stands for the chosen bench. The
             pictures hold what `deploy` sends, and no device is opened to make them.
         corrections: For panels, how much of the bench's calibration to apply, as in `deploy`.
@@ -142,7 +149,7 @@ def export_mask(
             `max_waves`.
 
     Returns:
-        The files that were written.
+        The files that were written. Their `left_out` says what of the network the format cannot hold.
 
     Raises:
         LabctlError: The options do not go with the suffix, the mask does not fit the bench, or a file
@@ -161,7 +168,7 @@ def export_mask(
         require_fit(mask, config)
         pending = panel_files(mask, path, _corrections_in_use(bench, config, level))
     elif suffix in PRINT_SUFFIXES and "refractive_index" in material and not bench:
-        if isinstance(mask.origin, AdaptedOrigin):
+        if isinstance(mask.origin, AdaptedOrigin) and not mask.geometry.printed_layers:
             raise LabctlError(
                 f"Mask {mask.name} makes up for the faults of one table's panels, so a print of it would "
                 f"not work. Export its parent, {mask.origin.parent}."
@@ -195,20 +202,32 @@ def _phases_on_panels(
         raise LabctlError("Pictures of whole panels need the --bench that they were made for.")
     _, calibration = stored_status(config)
     require_uncalibrated_pictures(paths, calibration is not None and settings.corrections != "none")
-    return settings.phase_sign * phases_on_panels(config, source.planes)
+    return settings.phase_sign * phases_on_panels(config, source.planes, settings.passes or 1)
 
 
-def _with_readings(mask: Mask, extras: Extras, has_new_images: bool) -> Mask:
-    """An unedited export keeps its origin, and its readings while the images are the same too."""
+def _with_readings(mask: Mask, extras: Extras, data: Dataset | None) -> Mask:
+    """An unedited export keeps its origin, and its figures unless `data` brings other images."""
     if mask.content_hash == extras.content_hash:
         imported = extras.origin.imported or mask.origin.imported
         mask = replace(mask, origin=extras.origin.changed(imported=imported))
-        if not has_new_images and (extras.readings or mask.adapted):
-            return replace(mask, readings=extras.readings, twin_readings=extras.twin_readings)
+        if data is None and (extras.readings or mask.adapted):
+            return replace(
+                mask,
+                readings=extras.readings,
+                twin_readings=extras.twin_readings,
+                flat_accuracy=extras.flat_accuracy,
+            )
     if mask.adapted:
         # Only its twin can score it, and the twin's figure was for other images.
         return replace(mask, origin=mask.origin.changed(predicted_accuracy=None))
-    return scored_mask(mask.name, mask.phase_rad, mask.geometry, mask.origin, mask.held_out)
+    mask = scored_mask(
+        mask.name, mask.phase_rad, mask.geometry, mask.origin, mask.held_out, electronics=mask.electronics
+    )
+    if data is None or (mask.geometry.head == "max" and not mask.electronics):
+        return mask
+    assert mask.held_out
+    train = match_dataset(data, mask.held_out, mask.name)["train"]
+    return with_flat_accuracy(mask, train.split.where(~(train.validated | train.tested)))
 
 
 def _corrections_in_use(bench: BenchLike, config: BenchConfig, level: Level) -> Corrections:

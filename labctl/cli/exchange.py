@@ -33,7 +33,9 @@ def import_(
     ],
     name: Annotated[str, typer.Option(help="What to call the mask.")],
     dataset: Annotated[str | None, typer.Option(help="Attach its held-out images, and score them.")] = None,
-    geometry: Annotated[Path | None, typer.Option(help="A TOML file with any of the settings below.")] = None,
+    geometry: Annotated[
+        Path | None, typer.Option(help="A TOML file with any of the settings below, lenses, irises and more.")
+    ] = None,
     bench: Annotated[str | None, typer.Option(help="Take what the geometry lacks from this bench.")] = None,
     units: Annotated[str | None, _option("Values", "radians, turns, degrees, levels or panel.")] = None,
     two_pi_level: Annotated[float | None, _option("Values", "The grey level that means 2π.")] = None,
@@ -52,6 +54,13 @@ def import_(
     input_shape: Annotated[str | None, _option("Geometry", "Of a smaller input, such as 100x100.")] = None,
     resize: Annotated[str | None, _option("Geometry", "bilinear or nearest.")] = None,
     readout: Annotated[str | None, _option("Geometry", "intensity or amplitude.")] = None,
+    input_encoding: Annotated[str | None, _option("Input", "amplitude or phase.")] = None,
+    input_phase_rad: Annotated[float | None, _option("Input", "A white pixel's phase (default: π).")] = None,
+    input_exponent: Annotated[float | None, _option("Input", "Pixel values are raised to it.")] = None,
+    input_offset: Annotated[str | None, _option("Input", "Rows and columns from the centre: 4,-2.")] = None,
+    head: Annotated[str | None, _option("Network", "max, differential or linear.")] = None,
+    passes: Annotated[int | None, _option("Network", "How many times the table is used.")] = None,
+    levels: Annotated[int | None, _option("Network", "How many phases a layer takes.")] = None,
     method: Annotated[str | None, _option("Propagation", "The other simulator's, such as zpASM.")] = None,
     propagation: Annotated[
         str | None, _option("Propagation", "rayleigh-sommerfeld, fresnel or fraunhofer.")
@@ -88,6 +97,13 @@ def import_(
         input_shape=_split(input_shape, r"[\s,xX×]+"),
         resize=resize,
         readout=readout,
+        input_encoding=input_encoding,
+        input_phase_rad=input_phase_rad,
+        input_exponent=input_exponent,
+        input_offset=_split(input_offset),
+        head=head,
+        passes=passes,
+        levels=levels,
         method=method,
         propagation=propagation,
         sampling=sampling,
@@ -107,11 +123,12 @@ def _detector_boxes(text: str | None) -> list[list[str] | None] | str | None:
 
 
 def _print_imported(mask: "Mask") -> None:
+    from labctl.store.identity import LATER_GEOMETRY
+
     geometry = mask.geometry
     rows, columns = geometry.shape
-    print(
-        f"Imported {mask.name}: {geometry.layers} x {rows} x {columns} neurons, {geometry.classes} detectors."
-    )
+    neurons = f"{len(mask.phase_rad)} x {rows} x {columns} neurons"
+    print(f"Imported {mask.name}: {neurons}, {len(geometry.detectors)} detectors.")
     hops = ", ".join(f"{distance * 1e3:g}" for distance in geometry.distances_m)
     print(f"{geometry.wavelength_m * 1e9:g} nm, pitch {geometry.pitch_m * 1e6:g} µm, hops of {hops} mm.")
     sampling: str = geometry.sampling
@@ -120,6 +137,10 @@ def _print_imported(mask: "Mask") -> None:
     print(
         f"Model: {geometry.propagation}, {sampling}, {geometry.resize} resizing, {geometry.readout} readout."
     )
+    for key, value in geometry.model_dump(
+        mode="json", include=set(LATER_GEOMETRY), exclude_defaults=True
+    ).items():
+        print(f"  {key}: {value}")
     if mask.held_out is None:
         print("It has no held-out images, so `labctl measure` will need --dataset.")
         return
@@ -165,3 +186,5 @@ def export(
         print(f"Wrote {each.path}: {each.description}.")
         if each.layer_hash:
             print(f'  In a bench file, this layer is: fixed = "{each.layer_hash}"')
+    if written[0].left_out:
+        print(written[0].left_out)

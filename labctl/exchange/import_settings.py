@@ -5,7 +5,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from labctl.optics.geometry import Geometry, Propagation, Sampling
+from labctl.optics.geometry import MAX_CLASSES, Geometry, Propagation, Sampling
+from labctl.optics.heads import HeadName
+from labctl.optics.parts import IrisPart, LensPart
+from labctl.optics.passes import MAX_PASSES
 from labctl.settings import Settings
 
 Units = Literal["radians", "turns", "degrees", "levels", "panel"]
@@ -42,18 +45,43 @@ class ImportSettings(Settings):
     readout: Literal["intensity", "amplitude"] | None = None
     sampling: Sampling | None = None
     padding: int | None = Field(None, ge=0)
+    lenses: tuple[LensPart, ...] | None = None
+    irises: tuple[IrisPart, ...] | None = None
+    plane_pitches_m: tuple[PositiveFloat, ...] | None = Field(None, min_length=1)
+    plane_shapes: tuple[tuple[int, int], ...] | None = None
+    incidence_deg: tuple[tuple[float, float], ...] | None = None
+    carrier_periods_m: tuple[tuple[float, float], ...] | None = None
+    head: HeadName | None = None
+    class_count: int | None = Field(None, ge=2, le=MAX_CLASSES)
+    passes: int | None = Field(None, ge=1, le=MAX_PASSES)
+    input_encoding: Literal["amplitude", "phase"] | None = None
+    input_phase_rad: float | None = None
+    input_exponent: float | None = None
+    input_offset: tuple[int, int] | None = None
+    levels: int | None = None
+    prints: tuple[str | None, ...] | None = None
+    absorption_per_rad: float | None = None
 
     @field_validator(
-        "units", "layer_axis", "propagation", "resize", "readout", "sampling", "corrections", mode="before"
+        "units",
+        "layer_axis",
+        "propagation",
+        "resize",
+        "readout",
+        "sampling",
+        "corrections",
+        "head",
+        "input_encoding",
+        mode="before",
     )
     @classmethod
     def _any_case(cls, value: Any) -> Any:
         return value.strip().lower() if isinstance(value, str) else value
 
-    @field_validator("keys", "distances_m", mode="before")
+    @field_validator("keys", "distances_m", "lenses", "irises", "prints", mode="before")
     @classmethod
     def _one_or_several(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str | int | float) else value
+        return [value] if isinstance(value, str | int | float | dict) else value
 
     @field_validator("detectors", mode="before")
     @classmethod
@@ -70,6 +98,11 @@ class ImportSettings(Settings):
             raise ValueError(
                 f"pitch_m is {self.pitch_m:g}, over the limit of {MAX_PITCH_M:g}. Give it in metres, such as "
                 "36e-6"
+            )
+        if self.plane_pitches_m is not None and max(self.plane_pitches_m) > MAX_PITCH_M:
+            raise ValueError(
+                f"plane_pitches_m has {max(self.plane_pitches_m):g}, over the limit of {MAX_PITCH_M:g}. Give "
+                "them in metres, such as 36e-6"
             )
         if self.distances_m is not None and max(self.distances_m) > MAX_DISTANCE_M:
             raise ValueError(

@@ -10,12 +10,18 @@ from labctl.array_files import Array
 from labctl.errors import LabctlError
 from labctl.exchange.import_settings import FULL_TURN, ImportSettings
 from labctl.exchange.mask_source import MaskSource
-from labctl.optics.geometry import MAX_SIDE
+from labctl.optics.geometry import MAX_SIDE, Geometry
+from labctl.optics.levels import nearest_level_rad
+from labctl.optics.printing import NEW_PRINT, layer_hash
 
 # How far a complex mask's magnitude may vary and still count as phase only.
 FLAT_WITHIN = 0.01
 # Phases that vary less than this, root-mean-square, diffract under 0.3 % of the light.
 MIN_VARIATION_RAD = 0.05
+# A phase is on a level if it lies within this share of a step, which allows for rounding to grey levels.
+ON_LEVEL_WITHIN = 0.05
+# Single precision leaves phases this far from where they were meant to be.
+ROUNDING_RAD = 1e-4
 HEIGHT_NAME = re.compile(r"(heights?|thickness(es)?|relief)(?![_ -]?\d{2})", re.IGNORECASE)
 TWO_PI_LEVEL_HINT = (
     "--two-pi-level N, where N is the value that delays the light by one wave: often 256 or 255 for grey "
@@ -52,6 +58,46 @@ def phases_of(source: MaskSource, settings: ImportSettings) -> NDArray[np.float3
     if is_real and _units_come_from_user(source, settings) and np.isfinite(phase_rad).all():
         _require_phases(source, settings, phase_rad)
     return phase_rad
+
+
+def phases_for(geometry: Geometry, phase_rad: NDArray[np.float32], label: str) -> NDArray[np.float32]:
+    """Returns (layers, rows, columns) phases, in radians, that lie on the geometry's `levels` if it has any.
+
+    A layer whose levels are evenly spaced, but start elsewhere than labctl's, is moved onto them. That adds
+    one constant to the layer, which changes no reading.
+
+    Raises:
+        LabctlError: A layer has other phases than its `levels` allow, or is not the print that `prints`
+            names. The message starts with the files' `label`.
+    """
+    fitted_rad = phase_rad.copy()
+    for index, layer_rad in enumerate(phase_rad):
+        print_name = geometry.prints[index] if geometry.prints else None
+        if print_name not in (None, NEW_PRINT):
+            if print_name != layer_hash(layer_rad):
+                raise LabctlError(
+                    f"{label}: prints says that layer {index + 1} is the print {print_name}, but its phases "
+                    f'are those of {layer_hash(layer_rad)}. Give "{NEW_PRINT}" for it in prints.'
+                )
+        elif geometry.levels:
+            fitted_rad[index] = _on_levels(layer_rad, geometry.levels, f"{label}: layer {index + 1}")
+    return fitted_rad
+
+
+def _on_levels(layer_rad: NDArray[np.float32], levels: int, label: str) -> Array:
+    exact_rad = layer_rad.astype(np.float64)
+    errors_rad = exact_rad - nearest_level_rad(exact_rad, levels)
+    if np.abs(errors_rad).max() < ROUNDING_RAD:
+        return layer_rad
+    shift_rad = np.angle(np.exp(1j * levels * errors_rad).mean()) / levels
+    nearest_rad: Array = nearest_level_rad(exact_rad - shift_rad, levels)
+    furthest_rad = np.abs(exact_rad - shift_rad - nearest_rad).max()
+    if furthest_rad > ON_LEVEL_WITHIN * math.tau / levels:
+        raise LabctlError(
+            f"{label} does not keep to levels={levels}: a phase lies {furthest_rad:.2g} rad from the nearest of "
+            f"{levels} that are evenly spread over a turn. Check the units, or leave out levels."
+        )
+    return nearest_rad
 
 
 def _radians(plane: Array, source: MaskSource, settings: ImportSettings) -> Array:

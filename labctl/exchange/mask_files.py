@@ -7,27 +7,30 @@ from pathlib import Path
 
 from labctl.array_files import LOSSLESS_SUFFIXES, Array, is_hidden, natural_order
 from labctl.errors import LabctlError, did_you_mean, listed
+from labctl.exchange.imported_electronics import electronics_name
 from labctl.optics.geometry import MAX_LAYERS
 
 MAX_NAMES_LISTED = 12
 
 
 def layer_files(paths: Sequence[Path]) -> list[Path]:
-    """Returns the files that the paths stand for, in the order of the layers.
+    """Returns the files that the paths stand for, in the order of the layers, and then any of electronics.
 
     A folder or a wildcard gives its files in the order of their numbers. Files that a shell has listed as
     1, 10, 2 are put in that order too. LabctlError is raised if a path gives no file, if a folder's files
     are not one numbered series, or if there are too many.
     """
-    files = []
+    files: list[Path] = []
     for path in paths:
         found = _files_in_folder(path) if path.is_dir() else _files_matching(path)
         files += sorted(found, key=lambda file: natural_order(file.name))
+    electronics = [file for file in files if electronics_name(file.stem)]
+    files = [file for file in files if file not in electronics]
     if not 1 <= len(files) <= MAX_LAYERS:
         raise LabctlError(f"Give from 1 to {MAX_LAYERS} files, not {len(files):,}.")
     if files == sorted(files) and _differ_only_in_numbers([str(file) for file in files]):
         files.sort(key=lambda file: natural_order(str(file)))
-    return files
+    return files + electronics
 
 
 def choose_layers(path: Path, candidates: list[str], patterns: Sequence[str]) -> list[str]:
@@ -59,12 +62,13 @@ def is_planar(array: Array) -> bool:
 
 def _files_in_folder(folder: Path) -> list[Path]:
     visible = [file for file in folder.iterdir() if not is_hidden(file)]
+    electronics = [file for file in visible if electronics_name(file.stem)]
     # Beside pictures or arrays, a CSV file is more likely a log than a layer.
     for suffixes in ((*LOSSLESS_SUFFIXES, ".npy"), (".csv", ".tsv")):
-        found = [file for file in visible if file.suffix.lower() in suffixes]
+        found = [file for file in visible if file.suffix.lower() in suffixes and file not in electronics]
         if found:
             _require_series(folder, [file.name for file in found], "List the layers' files in order.")
-            return found
+            return found + electronics
     raise LabctlError(f"{folder} has no pictures, npy files or CSV files.")
 
 

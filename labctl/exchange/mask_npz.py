@@ -10,10 +10,12 @@ import numpy as np
 from labctl.array_files import Array, reading
 from labctl.errors import require_known_format
 from labctl.learning.datasets import Split
+from labctl.store.identity import LATER_GEOMETRY
 from labctl.store.mask import HeldOut, Mask
 from labctl.store.origin import Origin, parse_origin
 
-FORMAT_VERSION = 1
+# Version 2 added the geometry's later keys. A mask that uses none is still written as version 1.
+FORMAT_VERSION = 2
 GEOMETRY_KEYS = ("wavelength_m", "pitch_m", "distances_m", "detectors")
 RECORD_KEY = "labctl_record"
 
@@ -27,20 +29,24 @@ class Extras:
     held_out: HeldOut | None = None
     readings: dict[str, Array] = field(default_factory=dict)
     twin_readings: dict[str, Array] = field(default_factory=dict)
-    # Of the mask as exported. The readings hold only while the phases and geometry still match it.
+    flat_accuracy: float | None = None
+    # Of the mask as exported. The figures hold only while its phases, geometry and electronics still match.
     content_hash: str | None = None
 
 
 def write_npz(mask: Mask, file: BinaryIO) -> None:
     """Writes the whole mask, with its origin and held-out images, as a compressed npz file."""
     arrays = mask.arrays() | {key: getattr(mask.geometry, key) for key in GEOMETRY_KEYS}
+    unused = {key for key, neutral in LATER_GEOMETRY.items() if getattr(mask.geometry, key) == neutral}
     record: dict[str, Any] = {
-        "format_version": FORMAT_VERSION,
+        "format_version": 1 if unused == set(LATER_GEOMETRY) else FORMAT_VERSION,
         "name": mask.name,
         "content_hash": mask.content_hash,
-        "geometry": mask.geometry.model_dump(exclude={"shape", *GEOMETRY_KEYS}),
+        "geometry": mask.geometry.model_dump(exclude={"shape", *GEOMETRY_KEYS, *unused}),
         "origin": mask.origin.document(),
     }
+    if mask.flat_accuracy is not None:
+        record["flat_accuracy"] = mask.flat_accuracy
     held_out = mask.held_out
     if held_out is not None:
         record["dataset"] = held_out.dataset
@@ -63,12 +69,14 @@ def read_extras(path: Path, arrays: dict[str, Array]) -> Extras:
         record = json.loads(arrays[RECORD_KEY].item())
         require_known_format(path, record["format_version"], FORMAT_VERSION)
         held_out = _held_out(record, arrays) if "dataset" in record else None
+        flat_accuracy = record.get("flat_accuracy")
         return Extras(
-            geometry=record["geometry"] | geometry,
+            geometry={**LATER_GEOMETRY, **record["geometry"], **geometry},
             origin=parse_origin(record["origin"], str(path)),
             held_out=held_out,
             readings=_readings(arrays, "readings", held_out),
             twin_readings=_readings(arrays, "twin_readings", held_out),
+            flat_accuracy=None if flat_accuracy is None else float(flat_accuracy),
             content_hash=record["content_hash"],
         )
 
@@ -102,5 +110,5 @@ def _readings(arrays: dict[str, Array], kind: str, held_out: HeldOut | None) -> 
     for name, split in (("validation", held_out.validation), ("test", held_out.test)):
         if f"{name}_{kind}" in arrays:
             values = np.asarray_chkfinite(arrays[f"{name}_{kind}"], np.float32)
-            readings[name] = values.reshape(len(split), len(held_out.class_names))
+            readings[name] = values.reshape(len(split), -1)
     return readings

@@ -1,6 +1,6 @@
 """The layers in the files of one mask, as the files hold them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ from labctl.array_files import Array, reading
 from labctl.errors import LabctlError
 from labctl.exchange.array_readers import STATE_DICT_SUFFIXES, read_arrays
 from labctl.exchange.import_settings import ImportSettings, Units
+from labctl.exchange.imported_electronics import electronics_name
 from labctl.exchange.mask_files import choose_layers, is_planar
 from labctl.exchange.mask_npz import GEOMETRY_KEYS, Extras, read_extras
 from labctl.exchange.peers import Peer, recognise
@@ -29,11 +30,26 @@ class MaskSource:
     units: Units | None = None
     extras: Extras = field(default_factory=Extras)
     peer: Peer | None = None
+    # The arrays that bear the names of a network's electronics, each with that name.
+    electronics: list[tuple[str, Array]] = field(default_factory=list)
 
 
 def read_source(paths: list[Path], settings: ImportSettings) -> MaskSource:
     """Reads the layers from `paths`, in order. Raises LabctlError if it is ambiguous which they are."""
-    sources = [_read_one(path, settings) for path in paths]
+    sources = []
+    electronics = []
+    for path in paths:
+        arrays = read_arrays(path)
+        for key in list(arrays):
+            name = electronics_name(key) or electronics_name(path.stem)
+            if name is not None:
+                electronics.append((name, arrays.pop(key)))
+        if not electronics_name(path.stem):
+            sources.append(_layers_in(path, arrays, settings))
+    return replace(_joined(sources), electronics=electronics)
+
+
+def _joined(sources: list[MaskSource]) -> MaskSource:
     if len(sources) == 1:
         return sources[0]
     planes = []
@@ -43,11 +59,10 @@ def read_source(paths: list[Path], settings: ImportSettings) -> MaskSource:
             raise LabctlError(f"{source.label} is a whole network. Import it on its own.")
         planes += source.planes
         names += source.names
-    return MaskSource(f"{paths[0]} to {paths[-1].name}", planes, names)
+    return MaskSource(f"{sources[0].label} to {Path(sources[-1].label).name}", planes, names)
 
 
-def _read_one(path: Path, settings: ImportSettings) -> MaskSource:
-    arrays = read_arrays(path)
+def _layers_in(path: Path, arrays: dict[str, Array], settings: ImportSettings) -> MaskSource:
     planes = []
     if path.suffix.lower() in STATE_DICT_SUFFIXES:
         with reading(path, "a state dict of phase masks"):

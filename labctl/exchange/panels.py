@@ -31,13 +31,13 @@ def layers_by_slm(config: BenchConfig) -> dict[str, dict[int, Region]]:
     return panels
 
 
-def panel_levels(corrections: Corrections, mask: Mask) -> dict[str, Array]:
-    """Returns the (rows, columns) grey levels that deploying the mask leaves on each whole panel.
+def panel_levels(corrections: Corrections, mask: Mask, pass_index: int) -> dict[str, Array]:
+    """Returns the (rows, columns) grey levels on each whole panel during a pass, counted from 0.
 
     Raises LabctlError for a mask that was adapted to another table or calibration.
     """
     panels = {blank.slm: blank.levels for blank in blank_panels(corrections.config)}
-    patterns, _ = corrections.layers(mask)
+    patterns, _ = corrections.layers(mask, pass_index)
     for pattern in patterns:
         panels[pattern.slm][box_of(pattern).slices] = pattern.levels
     return panels
@@ -66,18 +66,31 @@ def require_uncalibrated_pictures(paths: list[Path], bench_is_calibrated: bool) 
             )
 
 
-def phases_on_panels(config: BenchConfig, pictures: list[Array]) -> NDArray[np.float32]:
+def phases_on_panels(config: BenchConfig, pictures: list[Array], passes: int) -> NDArray[np.float32]:
     """Returns the (layers, rows, columns) phases, in radians, that pictures show on an uncalibrated bench.
 
-    There is one picture for each panel of `layers_by_slm`. LabctlError is raised if they do not fit the
-    panels, or include a flatness correction.
+    Each of the `passes` in turn has one picture for each panel of `layers_by_slm`. LabctlError is raised if
+    they do not fit the panels or include a flatness correction, and if the bench has a printed layer.
     """
+    if config.has_print:
+        raise LabctlError(
+            f"Bench {config.name} has a printed layer, which no picture of a panel shows. Import the mask's .npz."
+        )
     panels = layers_by_slm(config)
     expected = [config.slms[slm].shape_px for slm in panels]
-    if [picture.shape for picture in pictures] != expected:
+    if [picture.shape for picture in pictures] != passes * expected:
         raise LabctlError(
-            f"Bench {config.name} needs one picture for each panel, of {expected} rows and columns."
+            f"Bench {config.name} needs one picture for each panel, of {expected} rows and columns, in each "
+            f"pass. There are {len(pictures)} pictures, and --passes is {passes}."
         )
+    phases = []
+    for start in range(0, len(pictures), len(panels)):
+        phases += _phases_of_pass(config, pictures[start : start + len(panels)])
+    return np.array(phases, np.float32)
+
+
+def _phases_of_pass(config: BenchConfig, pictures: list[Array]) -> list[Array]:
+    panels = layers_by_slm(config)
     phases = {}
     for (slm, layers), picture in zip(panels.items(), pictures, strict=True):
         top_level = config.slms[slm].top_level
@@ -90,7 +103,7 @@ def phases_on_panels(config: BenchConfig, pictures: list[Array]) -> NDArray[np.f
         for index, region in layers.items():
             levels = picture[config.box(region).slices]
             phases[index] = displayed_phase(config, index, Pattern(slm, levels))
-    return np.array([phases[index] for index in sorted(phases)], np.float32)
+    return [phases[index] for index in sorted(phases)]
 
 
 def write_picture(values: Array, suffix: str, description: str, file: BinaryIO) -> None:

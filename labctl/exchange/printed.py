@@ -11,11 +11,14 @@ from pydantic import Field, PositiveFloat
 
 from labctl.array_files import Array
 from labctl.errors import LabctlError
+from labctl.optics.printing import relief_rad
 from labctl.optics.wrapping import fit_to_stroke
 from labctl.settings import Settings
 
 # A step's wall leans over this share of the pitch. Upright walls would leave edges that four faces share.
 WALL_SHARE = 0.01
+# Refractive indices that differ by less than this would need a relief of over 1,000 wavelengths.
+MIN_CONTRAST = 1e-3
 TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attributes", "<u2")])
 
 
@@ -37,7 +40,7 @@ def relief_um(phase_rad: Array, wavelength_m: float, material: Material) -> NDAr
     refractive index equals that of its surroundings.
     """
     contrast = material.refractive_index - material.surrounding_index
-    if abs(contrast) < 1e-3:
+    if abs(contrast) < MIN_CONTRAST:
         raise LabctlError("The material's refractive index must differ from that of its surroundings.")
     signed_rad = math.copysign(1, contrast) * phase_rad
     shallow_rad = fit_to_stroke(signed_rad, math.tau)
@@ -45,6 +48,33 @@ def relief_um(phase_rad: Array, wavelength_m: float, material: Material) -> NDAr
     delay_rad = min(shallow_rad, deep_rad, key=_total_steps)
     um_per_rad = 1e6 * wavelength_m / math.tau / abs(contrast)
     heights_um: NDArray[np.float32] = (delay_rad - delay_rad.min()) * um_per_rad
+    return heights_um
+
+
+def trained_relief_um(
+    phase_rad: Array, wavelength_m: float, material: Material, incidence_deg: tuple[float, float]
+) -> NDArray[np.float32]:
+    """Returns the heights, in µm above the plate, of a layer that was trained as a print.
+
+    The model's absorption follows `relief_rad`, so the (rows, columns) phases get no offset and no second
+    wave. `incidence_deg` is the plane's tilt along its rows and along its columns.
+
+    Raises:
+        LabctlError: The material does not delay light, or more than one wave was asked for.
+    """
+    inside = material.refractive_index
+    outside = material.surrounding_index
+    if inside - outside < MIN_CONTRAST:
+        raise LabctlError(
+            "The layer was trained as a print that delays the light, so the material's refractive index must "
+            "be above that of its surroundings."
+        )
+    if "max_waves" in material.model_fields_set and material.max_waves != 1:
+        raise LabctlError("The layer was trained as a print that is one wave deep. Leave out --max-waves.")
+    # A plate delays an oblique beam by its thickness times the difference of n cos θ inside and outside.
+    cosine = math.prod(math.cos(math.radians(angle_deg)) for angle_deg in incidence_deg)
+    contrast = math.sqrt(inside**2 - outside**2 * (1 - cosine**2)) - outside * cosine
+    heights_um: NDArray[np.float32] = relief_rad(phase_rad) * (1e6 * wavelength_m / math.tau / contrast)
     return heights_um
 
 

@@ -56,6 +56,15 @@ class LightRidge(Peer):
         self.layers = [self.arrays[f"{module}phase"] for module in self.hops[:masks]]
         self.geometry = {"readout": "amplitude"}
 
+    def completed(self, geometry: Geometry) -> Geometry:
+        """Returns the geometry as it is, or raises LabctlError if it has parts that LightRidge lacks."""
+        for key in ("lenses", "irises", "plane_pitches_m", "plane_shapes", "incidence_deg"):
+            if getattr(geometry, key) and self.settings.sampling is None:
+                raise self.refusal(
+                    f"its hops are plain free space, so they cannot have {key}. {OR_FREE_SPACE}"
+                )
+        return geometry
+
     def discretisation(self, geometry: Geometry) -> dict[str, Any]:
         """Returns the method that gives the stored kernels, which also checks the geometry typed."""
         named = self.method(list(METHODS))

@@ -51,8 +51,12 @@ class Peer(ABC):
     def discretisation(self, geometry: Geometry) -> dict[str, Any]:
         """Returns the `propagation`, `sampling` and `padding` that reproduce the simulator."""
 
-    def check(self, geometry: Geometry) -> None:  # noqa: B027
-        """Raises LabctlError for a geometry that the file contradicts."""
+    def completed(self, geometry: Geometry) -> Geometry:
+        """Returns the geometry with the file's lenses and irises, which are placed by its distances.
+
+        Raises LabctlError for a geometry that the file contradicts.
+        """
+        return geometry
 
     def method(self, known: list[str]) -> str | None:
         """Returns the method that the user named, as `known` spells it, or None if none was named.

@@ -1,4 +1,4 @@
-"""SVETlANNa: only the masks are saved, usually as the argument of a sigmoid with scale `a` and offset `b`."""
+"""SVETlANNa: only tensors are saved, and masks usually as the argument of a sigmoid with scale `a` and offset `b`."""
 
 import math
 import re
@@ -8,7 +8,9 @@ import numpy as np
 
 from labctl.array_files import Array
 from labctl.exchange.mask_files import choose_layers, is_planar
+from labctl.exchange.peers.apertures import is_aperture
 from labctl.exchange.peers.peer import OR_FREE_SPACE, Peer
+from labctl.exchange.peers.svetlanna_sequence import SavedPart, SavedSequence
 from labctl.optics.geometry import Geometry
 
 METHODS = ["ASM", "zpASM", "RSC", "zpRSC"]
@@ -18,9 +20,14 @@ TRAINABLE_MASK = re.compile(rf".*mask{TRAINABLE}\w+\.inner_parameter")
 # A fixed phase mask, or an aperture, in a LinearOpticalSetup.
 FIXED_MASK = re.compile(r"(.*\.)?net\.\d+\.mask")
 # A value of one element of a sequence, as in "net.3.focal_length".
-ELEMENT_VALUE = re.compile(r"(?P<sequence>(.*?\.)?)\d+\.(?P<attribute>[^\d.][^.]*)(\.[^\d].*)?")
-# What lenses, apertures and electronic layers store. labctl's model has none of them.
-OTHER_ELEMENTS = ("mask", "focal_length", "radius", "height", "width", "weight")
+ELEMENT_VALUE = re.compile(r"(?P<sequence>(.*?\.)?)(?P<index>\d+)\.(?P<attribute>[^\d.][^.]*)(\.[^\d].*)?")
+# What other elements may store. A radius may be an aperture's or a lens's, and a height lacks its width.
+UNSUPPORTED = {
+    "radius": "an aperture or a lens whose radius is a tensor",
+    "height": "an aperture whose height is a tensor",
+    "width": "an aperture whose width is a tensor",
+    "weight": "an electronic layer",
+}
 
 
 class Svetlanna(Peer):
@@ -34,18 +41,21 @@ class Svetlanna(Peer):
         return any(TRAINABLE in key or FIXED_MASK.fullmatch(key) for key in arrays)
 
     def read(self) -> None:
-        """Sets the layers, passed through their bounds, and refuses a network with other elements."""
+        """Sets the layers, passed through their bounds, and finds the other elements that were saved."""
         has_trainable_masks = any(TRAINABLE_MASK.fullmatch(key) for key in self.arrays)
         candidates = []
         for key, array in self.arrays.items():
-            is_aperture = has_trainable_masks and _looks_like_aperture(array)
-            is_fixed_layer = FIXED_MASK.fullmatch(key) and not is_aperture
+            is_fixed_layer = FIXED_MASK.fullmatch(key) and not (has_trainable_masks and is_aperture(array))
             if is_planar(array) and (TRAINABLE_MASK.fullmatch(key) or is_fixed_layer):
                 candidates.append(key)
         keys = choose_layers(self.path, candidates, self.settings.keys)
-        self._require_only_masks(keys)
         for key in keys:
             self.layers.append(self._mask(key))
+        self.sequence = self._sequence(keys)
+
+    def completed(self, geometry: Geometry) -> Geometry:
+        """Returns the geometry with the saved lenses and apertures, as `SavedSequence.completed` does."""
+        return geometry if self.sequence is None else self.sequence.completed(geometry, self.refusal)
 
     def discretisation(self, geometry: Geometry) -> dict[str, Any]:
         """Returns the settings that reproduce the method that the user named."""
@@ -65,43 +75,60 @@ class Svetlanna(Peer):
         return {"propagation": "rayleigh-sommerfeld", "sampling": "transfer-function", "padding": padding}
 
     def _mask(self, key: str) -> Array:
+        storage = key.removesuffix("inner_parameter")
+        if f"{storage}a" not in self.arrays:
+            if is_aperture(self.arrays[key]) and not self.settings.keys:
+                raise self.refusal(
+                    f"{key} may be an aperture or a layer of two levels. Name the layers, in order, with --key."
+                )
+            self.units = None
+        # The value that means 2π, mask_norm, is not saved; only bounds 2π apart give it away.
+        elif not np.allclose(self.arrays[f"{storage}a"], math.tau, rtol=1e-3):
+            self.units = None
+        return self._bounded(key)
+
+    def _bounded(self, key: str) -> Array:
+        """Returns a saved value, passed through its bounds if it has any."""
         values = self.arrays[key]
         storage = key.removesuffix("inner_parameter")
         if f"{storage}a" not in self.arrays:
-            if _looks_like_aperture(values) and not self.settings.keys:
-                raise self.refusal(f"{key} looks like an aperture, which labctl's model does not have.")
-            self.units = None
             return values
-        span = self.arrays[f"{storage}a"]
-        lowest = self.arrays[f"{storage}b"]
-        # The value that means 2π, mask_norm, is not saved; only bounds 2π apart give it away.
-        if not np.allclose(span, math.tau, rtol=1e-3):
-            self.units = None
         sigmoid = (1 + np.tanh(values / 2)) / 2
-        return np.asarray(lowest + span * sigmoid)
+        return np.asarray(self.arrays[f"{storage}b"] + self.arrays[f"{storage}a"] * sigmoid)
 
-    def _require_only_masks(self, layer_keys: list[str]) -> None:
-        """Refuses elements that lie in one sequence with the layers, and would be lost without a word."""
-        sequences = set()
-        for key in layer_keys:
-            if match := ELEMENT_VALUE.fullmatch(key):
-                sequences.add(match["sequence"])
-        for key, array in self.arrays.items():
+    def _sequence(self, layer_keys: list[str]) -> SavedSequence | None:
+        """Returns what was saved of the one sequence that holds the layers, or None if there is none such."""
+        matches = [match for key in layer_keys if (match := ELEMENT_VALUE.fullmatch(key))]
+        prefixes = {match["sequence"] for match in matches}
+        indices = [int(match["index"]) for match in matches]
+        sequence = SavedSequence(indices, holds_only_elements=all(name.endswith("net.") for name in prefixes))
+        for key in self.arrays:
             match = ELEMENT_VALUE.fullmatch(key)
-            if match is None or match["sequence"] not in sequences or key in layer_keys:
-                continue
-            attribute, trainable, _ = match["attribute"].partition(TRAINABLE)
-            if attribute not in OTHER_ELEMENTS:
-                continue
-            # The first is a layer's bounds or a layer left out by --key; the second a fully open aperture.
-            if attribute == "mask" and (trainable or (array == 1).all()):
-                continue
-            element = "an aperture" if _looks_like_aperture(array) else "an element other than a phase layer"
+            if match and match["sequence"] in prefixes and key not in layer_keys:
+                self._add_element(sequence, match)
+        if len(prefixes) == 1 and len(indices) == len(layer_keys) and indices == sorted(set(indices)):
+            return sequence
+        if sequence.parts:
             raise self.refusal(
-                f"{key} belongs to {element}, which labctl's model does not have. Without it the network "
+                f"{sequence.parts[0].key} belongs to a lens or an aperture that cannot be placed, since the "
+                "layers do not lie in order in one sequence."
+            )
+        return None
+
+    def _add_element(self, sequence: SavedSequence, match: re.Match[str]) -> None:
+        key = match[0]
+        attribute, trainable, _ = match["attribute"].partition(TRAINABLE)
+        if attribute in UNSUPPORTED:
+            raise self.refusal(
+                f"{key} belongs to {UNSUPPORTED[attribute]}, which labctl cannot read. Without it the network "
                 "would predict otherwise, so it is not imported."
             )
-
-
-def _looks_like_aperture(values: Array) -> bool:
-    return values.ndim >= 2 and bool(np.isin(values, (0, 1)).all() and values.any())
+        if trainable and not key.endswith("inner_parameter"):
+            return
+        index = int(match["index"])
+        if attribute == "focal_length":
+            sequence.parts.append(SavedPart(key, index, self._bounded(key), is_lens=True))
+        elif attribute == "mask" and trainable:
+            sequence.layers_left_out.append(index)
+        elif attribute == "mask":
+            sequence.parts.append(SavedPart(key, index, self.arrays[key], is_lens=False))
