@@ -12,6 +12,8 @@ from .api.exchange import export_mask as export_mask
 from .api.exchange import import_mask as import_mask
 from .api.measuring import deploy as deploy
 from .api.measuring import measure as measure
+from .api.readings import import_readings as import_readings
+from .api.readings import readings_template as readings_template
 from .api.table import doctor as doctor
 from .api.table import focus as focus
 from .api.training import geometry_for as geometry_for

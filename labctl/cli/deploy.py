@@ -1,6 +1,7 @@
 """`labctl deploy`, `labctl measure` and `labctl measurements`."""
 
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -8,6 +9,7 @@ import typer
 from labctl.cli.common import BenchOption, JsonOption, MaskOption, print_blocks, print_json, print_table
 from labctl.errors import LabctlError
 from labctl.progress import progress_bar
+from labctl.shell import labctl_command
 from labctl.views import facts
 
 if TYPE_CHECKING:
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
     from labctl.store.measurement import Measurement
 
 app = typer.Typer()
-measurements = typer.Typer(no_args_is_help=True, help="Look at past measurements.")
+measurements = typer.Typer(no_args_is_help=True, help="Look at past measurements, or import readings.")
 
 # Apart from 1 and 2, which mean that nothing could be measured.
 LIMIT_MISSED = 3
@@ -152,9 +154,57 @@ def show(
     print_blocks(facts.confusion(result))
 
 
+@measurements.command()
+def template(
+    folder: Annotated[Path, typer.Argument(help="A new folder for the images and the CSV file.")],
+    mask: MaskOption,
+    images: Annotated[str | None, typer.Option(help="How many test images (100), or all.")] = None,
+    seed: SeedOption = 0,
+    json: JsonOption = False,
+) -> None:
+    """Write test images to show, and a CSV file for readings taken without labctl."""
+    from labctl.api.readings import readings_template
+
+    file = readings_template(mask, folder, _image_count(images), seed=seed)
+    if json:
+        print_json({"mask": mask, "file": str(file)})
+        return
+    command = labctl_command("measurements", "import", str(file), "--mask", mask, "--bench", "NAME")
+    print(f"Wrote the images to show, and the detectors' places, in {file.parent}.")
+    print(f"Fill in {file.name} with each detector's power, less its dark level. Then run: {command}")
+
+
+@measurements.command("import")
+def import_readings(
+    file: Annotated[Path, typer.Argument(help="A CSV file: one row an image, one column a detector.")],
+    mask: MaskOption,
+    bench: Annotated[str, typer.Option(help="A name for the table that gave them, or its bench file.")],
+    json: JsonOption = False,
+) -> None:
+    """Store readings taken without labctl as a measurement, with its gap."""
+    from labctl.api import readings
+    from labctl.store import measurements as store
+
+    newest_before = [entry.id or 0 for entry in store.list_measurements(last=1)]
+    result = readings.import_readings(file, mask, bench)
+    if (result.id or 0) <= max(newest_before, default=0):
+        print(f"These readings are stored already, as measurement {result.id}.", file=sys.stderr)
+    for note in result.provenance["imported"]["notes"]:
+        print(note, file=sys.stderr)
+    if json:
+        print_json(result.report())
+        return
+    print_blocks(facts.measurement(result))
+    print_blocks(facts.confusion(result))
+
+
+def _image_count(images: str | None) -> Any:
+    return images and (int(images) if images.isdecimal() else images.lower())
+
+
 def _options(images: str | None, corrections: str, exposure_ms: float | None, seed: int) -> dict[str, Any]:
     return {
-        "images": images and (int(images) if images.isdecimal() else images.lower()),
+        "images": _image_count(images),
         "corrections": corrections,
         "exposure_s": exposure_ms and exposure_ms / 1e3,
         "seed": seed,

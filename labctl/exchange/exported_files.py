@@ -12,6 +12,7 @@ from labctl.acquire.corrections import Corrections
 from labctl.array_files import Array
 from labctl.errors import LabctlError
 from labctl.exchange.mask_npz import write_npz
+from labctl.exchange.own_neurons import own_box
 from labctl.exchange.panels import (
     CALIBRATED_IN_DESCRIPTION,
     CALIBRATED_IN_NAME,
@@ -20,7 +21,6 @@ from labctl.exchange.panels import (
     panel_levels,
     write_picture,
 )
-from labctl.exchange.own_neurons import own_box
 from labctl.exchange.printed import Material, relief_um, trained_relief_um, write_stl
 from labctl.optics.system import LayerPlane, OpticalSystem
 from labctl.store.mask import Mask
@@ -111,8 +111,8 @@ def printed_files(mask: Mask, path: Path, material: Material) -> list[PendingFil
     geometry = mask.geometry
     if geometry.passes > 1:
         raise LabctlError(
-            f"Mask {mask.name} has passes={geometry.passes}, whose layers change between passes, so it cannot "
-            "be printed. Export it as .npz, or as pictures for a bench's panels."
+            f"Mask {mask.name} has passes={geometry.passes}, whose layers change between passes, so it "
+            "cannot be printed. Export it as .npz, or as pictures for a bench's panels."
         )
     planes = OpticalSystem.of(geometry).layers
     layers = geometry.printed_layers or list(range(geometry.layers))

@@ -17,7 +17,7 @@ NEEDED_BY = {
 
 
 def electronics_name(key: str) -> str | None:
-    """Returns which of the electronics an array's name, nested or not, or a file's stem stands for, if any."""
+    """Returns which of the electronics an array's nested name or a file's stem stands for, if any."""
     name = key.rpartition(".")[2].lower()
     return name if name in NEEDED_BY else None
 
@@ -52,7 +52,7 @@ def electronics_of(
     missing = [f"{name} of the shape {shape}" for name, shape in shapes.items() if name not in electronics]
     if missing:
         raise LabctlError(
-            f"{label} lacks {' and '.join(missing)}, which head={geometry.head} with passes={geometry.passes} "
-            "needs. Save each under that name with the phases, or as a file of that name."
+            f"{label} lacks {' and '.join(missing)}, which head={geometry.head} with "
+            f"passes={geometry.passes} needs. Save each under that name with the phases, or as a file of that name."
         )
     return electronics

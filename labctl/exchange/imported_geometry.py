@@ -135,8 +135,9 @@ def _distance_for_each_hop(source: MaskSource, given: Any, layers: int) -> list[
         return distances_m * (layers + 1)
     if len(distances_m) != layers + 1:
         raise LabctlError(
-            f"{source.label} has {layers} layers in a pass, which need {layers + 1} distances, not {len(distances_m)}. "
-            "Give 0 where the input lies on the first mask, or the detectors on the last."
+            f"{source.label} has {layers} layers in a pass, which need {layers + 1} distances, not "
+            f"{len(distances_m)}. Give 0 where the input lies on the first mask, or the detectors on the "
+            "last."
         )
     return distances_m
 

@@ -94,8 +94,8 @@ def _on_levels(layer_rad: NDArray[np.float32], levels: int, label: str) -> Array
     furthest_rad = np.abs(exact_rad - shift_rad - nearest_rad).max()
     if furthest_rad > ON_LEVEL_WITHIN * math.tau / levels:
         raise LabctlError(
-            f"{label} does not keep to levels={levels}: a phase lies {furthest_rad:.2g} rad from the nearest of "
-            f"{levels} that are evenly spread over a turn. Check the units, or leave out levels."
+            f"{label} does not keep to levels={levels}: a phase lies {furthest_rad:.2g} rad from the "
+            f"nearest of {levels} that are evenly spread over a turn. Check the units, or leave out levels."
         )
     return nearest_rad
 

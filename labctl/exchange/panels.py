@@ -74,7 +74,7 @@ def phases_on_panels(config: BenchConfig, pictures: list[Array], passes: int) ->
     """
     if config.has_print:
         raise LabctlError(
-            f"Bench {config.name} has a printed layer, which no picture of a panel shows. Import the mask's .npz."
+            f"Bench {config.name} has a printed layer, which no panel shows. Import the mask's .npz."
         )
     panels = layers_by_slm(config)
     expected = [config.slms[slm].shape_px for slm in panels]

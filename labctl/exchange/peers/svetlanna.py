@@ -1,4 +1,4 @@
-"""SVETlANNa: only tensors are saved, and masks usually as the argument of a sigmoid with scale `a` and offset `b`."""
+"""SVETlANNa: only tensors are saved, often as the argument of a sigmoid with scale `a` and offset `b`."""
 
 import math
 import re
@@ -79,7 +79,7 @@ class Svetlanna(Peer):
         if f"{storage}a" not in self.arrays:
             if is_aperture(self.arrays[key]) and not self.settings.keys:
                 raise self.refusal(
-                    f"{key} may be an aperture or a layer of two levels. Name the layers, in order, with --key."
+                    f"{key} may be an aperture or a layer of two levels. Name the layers with --key."
                 )
             self.units = None
         # The value that means 2π, mask_norm, is not saved; only bounds 2π apart give it away.
@@ -120,8 +120,8 @@ class Svetlanna(Peer):
         attribute, trainable, _ = match["attribute"].partition(TRAINABLE)
         if attribute in UNSUPPORTED:
             raise self.refusal(
-                f"{key} belongs to {UNSUPPORTED[attribute]}, which labctl cannot read. Without it the network "
-                "would predict otherwise, so it is not imported."
+                f"{key} belongs to {UNSUPPORTED[attribute]}, which labctl cannot read. Without it the "
+                "network would predict otherwise, so it is not imported."
             )
         if trainable and not key.endswith("inner_parameter"):
             return

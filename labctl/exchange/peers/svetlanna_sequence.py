@@ -77,6 +77,11 @@ class SavedSequence:
                         f"{part.key} stands along a hop, and the file does not say where. Add it to the "
                         f"--geometry file with its distance in metres: {_typed(kind, after_layer, described)}"
                     )
+                if part.is_lens and _has_lens_at(geometry, place):
+                    raise refusal(
+                        f"{part.key} is a lens of {described['focal_length_m']:.6g} m, and the settings put "
+                        "another in its place. Leave that one out."
+                    )
                 added[kind].append(place | described)
         self._require_all_stated(stated, refusal)
         return geometry.changed(**added)
@@ -109,9 +114,9 @@ class SavedSequence:
             if unsaved > count:
                 plane = f"layer {after_layer}" if after_layer else "the input"
                 raise refusal(
-                    f"the hop after {plane} has {unsaved} elements that were not saved, and the settings account "
-                    f"for {count}. Give its lenses and apertures as lenses and irises in the --geometry file. A "
-                    "nonlinear element cannot be imported."
+                    f"the hop after {plane} has {unsaved} elements that were not saved, and the settings "
+                    f"account for {count}. Give its lenses and apertures as lenses and irises in the "
+                    "--geometry file. A nonlinear element cannot be imported."
                 )
 
 
@@ -143,6 +148,12 @@ def _stands_in(hop: Hop, part: SavedPart, geometry: Geometry) -> bool:
             if np.array_equal(screen.values, part.values):
                 return True
     return False
+
+
+def _has_lens_at(geometry: Geometry, place: dict[str, Any]) -> bool:
+    planes_z_m = np.cumsum([0, *geometry.distances_m])
+    z_m = planes_z_m[place["after_layer"]] + place["distance_m"]
+    return any(math.isclose(planes_z_m[lens.after_layer] + lens.distance_m, z_m) for lens in geometry.lenses)
 
 
 def _typed(kind: str, after_layer: int, described: dict[str, Any]) -> str:

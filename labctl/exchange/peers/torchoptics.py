@@ -26,7 +26,7 @@ DECIMALS = 12
 
 
 class TorchOptics(Peer):
-    """A state dict of TorchOptics, which also gives the pitch, the gaps, the lenses and apertures, and perhaps the detectors."""
+    """A state dict of TorchOptics, which also gives the pitch, gaps, lenses, apertures and detectors."""
 
     name = "TorchOptics"
 
@@ -64,7 +64,7 @@ class TorchOptics(Peer):
             self.geometry["distances_m"] = self.gaps_m
 
     def completed(self, geometry: Geometry) -> Geometry:
-        """Returns the geometry with the file's lenses and apertures, or raises LabctlError if they conflict."""
+        """Returns the geometry with the file's lenses and apertures, or raises LabctlError for a conflict."""
         # The first hop is the user's to say, since the input need not lie at z = 0.
         if not np.allclose(geometry.distances_m[1 : len(self.gaps_m)], self.gaps_m[1:], rtol=1e-3, atol=0):
             raise self.refusal(
