@@ -294,7 +294,7 @@ def test_an_edited_export_is_scored_afresh(exported):
 
 def test_a_newer_or_inconsistent_export_is_refused(exported):
     _, arrays = exported
-    np.savez("m.npz", **arrays | {"labctl_record": json.dumps({"format_version": 2})})
+    np.savez("m.npz", **arrays | {"labctl_record": json.dumps({"format_version": 3})})
     with pytest.raises(LabctlError, match="newer labctl"):
         import_mask("m.npz", "m")
     np.savez("m.npz", **arrays | {"test_labels": arrays["test_labels"] + 1})

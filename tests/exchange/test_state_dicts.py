@@ -23,7 +23,9 @@ TABLE = {"wavelength_m": 532e-9, "pitch_m": 36e-6, "distances_m": 0.05, "detecto
 @pytest.fixture
 def demo():
     demo = load_dataset("demo")
-    return dataclasses.replace(demo, test=demo.test.take(slice(64)), validation=demo.validation.take(slice(8)))
+    return dataclasses.replace(
+        demo, test=demo.test.take(slice(64)), validation=demo.validation.take(slice(8))
+    )
 
 
 @pytest.fixture
@@ -47,12 +49,16 @@ def test_a_network_trained_in_torchoptics_keeps_its_predictions(tmp_path, demo, 
 @pytest.mark.parametrize(("build", "method"), peer_lenses.CASES)
 def test_lenses_apertures_and_phase_inputs_keep_the_peer_s_predictions(tmp_path, demo, build, method):
     pytest.importorskip(build.__name__.partition("_")[0])
-    _, agreement, difference = peer_imports.compare(build, method, torch.float64, demo, tmp_path, 24, 0.03, steps=0)
+    _, agreement, difference = peer_imports.compare(
+        build, method, torch.float64, demo, tmp_path, 24, 0.03, steps=0
+    )
     assert agreement == 1
     assert difference < 1e-3
 
 
-@pytest.mark.parametrize(("down", "right", "radius"), [(0, 0, 6), (1.3, -2.1, 5.2), (-6, 5.5, 8), (0.5, 0.5, 1)])
+@pytest.mark.parametrize(
+    ("down", "right", "radius"), [(0, 0, 6), (1.3, -2.1, 5.2), (-6, 5.5, 8), (0.5, 0.5, 1)]
+)
 def test_a_round_aperture_is_found_even_off_centre_or_cut_by_the_edge(load, down, right, radius):
     places = torch.arange(SIDE) - (SIDE - 1) / 2
     aperture = (torch.hypot(places[:, None] - down, places - right) <= radius).float()
@@ -207,7 +213,13 @@ def test_a_lens_that_was_saved_is_never_applied_twice(load):
     lens = {"after_layer": 0, "distance_m": 0.05, "focal_length_m": 0.11}
     state = {"net.0.focal_length": torch.tensor(0.1), "net.1.mask": PHASES[0]}
     with pytest.raises(LabctlError, match="another in its place"):
-        load(state, **TABLE | {"distances_m": [0, 0.05]}, method="ASM", units="radians", lenses=lens | {"distance_m": 0})
+        load(
+            state,
+            **TABLE | {"distances_m": [0, 0.05]},
+            method="ASM",
+            units="radians",
+            lenses=lens | {"distance_m": 0},
+        )
     state = System(*modulators(0.05), Lens(SIDE, 0.1, 0.05, 36e-6)).state_dict()
     with pytest.raises(LabctlError, match="holds its lenses already"):
         load(state, **TABLE, lenses=lens)
