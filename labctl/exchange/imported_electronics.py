@@ -53,6 +53,6 @@ def electronics_of(
     if missing:
         raise LabctlError(
             f"{label} lacks {' and '.join(missing)}, which head={geometry.head} with "
-            f"passes={geometry.passes} needs. Save each under that name with the phases, or as a file of that name."
+            f"passes={geometry.passes} needs. Save each under that name with the phases, or as its own file."
         )
     return electronics
