@@ -170,7 +170,8 @@ def _filled_rows(table: CsvTable, readings: NDArray[np.float64], images: NDArray
             raise _line_error(
                 table,
                 row,
-                f"lacks a finite number for {detector_column(int(missing[0]))}. Fill the row in, or empty it",
+                f"lacks a finite number for {detector_column(int(missing[0]))}. Give a plain number, with "
+                "no unit or separator of thousands, or empty the row",
             )
         rows.append(row)
     if not rows:
