@@ -42,8 +42,21 @@ def small(preset="sim", simulation=None, slm=None, **changes):
         panel |= {"shape_px": (96, 128), **(slm or {})}
     values["simulation"] |= simulation or {}
     for key, change in changes.items():
-        values[key] = values[key] | change if isinstance(change, dict) else change
+        values[key] = values.get(key, {}) | change if isinstance(change, dict) else change
     return BenchConfig.parse(values, "test")
+
+
+def faultless(simulation=None, carrier_period_px=None, layer_bits=16, **changes):
+    """A small `sim-ideal`. With a carrier, the first layer's panel has 4 x 4 pixels a neuron."""
+    slms = small("sim-ideal").model_dump()["slms"]
+    slms["slm1"]["bits"] = layer_bits
+    if carrier_period_px:
+        slms["slm1"] |= {"pitch_um": 9, "shape_px": (160, 160), "carrier_period_px": carrier_period_px}
+    return small("sim-ideal", simulation, slms=slms, **changes)
+
+
+def lens(after_layer, distance_mm, focal_length_mm=78):
+    return {"after_layer": after_layer, "distance_mm": distance_mm, "focal_length_mm": focal_length_mm}
 
 
 def scene(config, roughness_px=1.5, seed=0):

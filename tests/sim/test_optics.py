@@ -75,7 +75,7 @@ def test_agrees_with_a_brute_force_sum(widths_px, form):
 @pytest.mark.parametrize("distance_mm", [25, 400])
 def test_agrees_at_distances_that_need_a_convolution(distance_mm):
     config = small(simulation=EXACT, distances_mm=[44.7, distance_mm, 44.7, distance_mm])
-    hops = SimulatedOptics(config, Simulation.parse(config.simulation, ""))._hops
+    hops = SimulatedOptics(config, Simulation.parse(config.simulation, ""))._route.hops
     assert [type(hop).__name__[0] for hop in hops] == list("FCFC")
     amplitude, phases = scene(config)
     truth = brute_force(config, amplitude, shown_rad(config, phases), (0.3, 0.3))
@@ -172,7 +172,7 @@ def test_the_preset_has_the_stated_imperfections():
     config = load_bench("sim")
     simulation = Simulation.parse(config.simulation, "")
     assert (simulation.crosstalk_px, simulation.settling_ms, simulation.camera.bits) == ((0.3, 0.3), 40, 12)
-    assert all(hop.target.pitch_m <= 12e-6 for hop in SimulatedOptics(config, simulation)._hops)
+    assert all(hop.target.pitch_m <= 12e-6 for hop in SimulatedOptics(config, simulation)._route.hops)
     turns, strokes, shifts_px = np.arange(256) / 256, [], []
     for seed in range(20):
         drawn = simulation.changed(seed=seed)
