@@ -7,7 +7,13 @@ import pytest
 from labctl import LabctlError
 from labctl.devices.config import BenchConfig
 from labctl.devices.flatness import flatness_rad
-from labctl.devices.levels import blank_panels, displayed_phase, input_pattern, layer_pattern
+from labctl.devices.levels import (
+    blank_panels,
+    displayed_phase,
+    input_pattern,
+    input_phase_pattern,
+    layer_pattern,
+)
 from labctl.learning.roughness import displayed_roughness, roughness
 
 NEURONS = (12, 16)
@@ -220,3 +226,53 @@ def test_what_no_panel_can_show_is_refused():
         layer_pattern(bench(), 0, PHASE.T)
     with pytest.raises(LabctlError, match="stroke of π"):
         input_pattern(bench({"two_pi_level": 600}, input={"kind": "phase"}), np.zeros(NEURONS))
+
+
+def test_a_plane_with_its_own_neurons_shows_the_middle_of_the_array():
+    own = {"neurons": (8, 10), "neuron_pitch_um": 64}
+    config = bench(layer=own, input=own)
+    pattern = layer_pattern(config, 0, PHASE)
+    assert error_rad(pattern.levels * (math.tau / 256), np.kron(PHASE[2:-2, 3:-3], np.ones((2, 2)))) < 0.02
+    assert error_rad(displayed_phase(config, 0, pattern)[2:-2, 3:-3], PHASE[2:-2, 3:-3]) < 0.02
+    amplitude = np.abs(PHASE) / 9
+    shown = input_pattern(config, amplitude).levels[::2, ::2]
+    assert shown == pytest.approx(255 * amplitude[2:-2, 3:-3] ** 2, abs=0.501)
+
+
+@pytest.mark.parametrize("two_pi_level", [198, 256])
+def test_the_carrier_runs_across_the_whole_panel_and_is_no_part_of_the_mask(two_pi_level):
+    panel = {"driver": "none", "shape_px": PANEL, "pitch_um": 8, "two_pi_level": two_pi_level}
+    slms = {"panel": panel | {"carrier_period_px": (-7.5, 4)}, "other": panel}
+    config = bench(input={"slm": "other"}, slms=slms)
+    rows, columns = np.indices(PANEL)
+    carrier_rad = math.tau * (columns / 4 - rows / 7.5)
+    step = math.tau / two_pi_level
+    assert error_rad(step * blank_panels(config)[1].levels, carrier_rad) < step
+    pattern = layer_pattern(config, 0, PHASE)
+    wanted_rad = np.kron(PHASE, np.ones((4, 4))) + carrier_rad[5:53, 100:164]
+    assert error_rad(step * pattern.levels, wanted_rad) < 1.2 * step
+    assert error_rad(displayed_phase(config, 0, pattern), PHASE) < 0.6 * step
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("turns", [0, 1])
+@pytest.mark.parametrize(("bits", "used"), [(1, 2), (2, 2), (2, 3), (2, 4), (3, 8), (4, 5)])
+def test_a_mask_of_few_levels_lands_exactly_on_the_panels(bits, used, turns, sign):
+    random = np.random.default_rng(0)
+    step = math.tau / 2**bits
+    phase = (random.integers(used, size=NEURONS) + 0.5) * step - math.pi
+    phase += math.tau * random.integers(-turns, turns + 1, NEURONS)
+    levels = layer_pattern(bench({"bits": bits, "phase_sign": sign}), 0, phase.astype(np.float32)).levels
+    assert error_rad(sign * step * levels, phase) < 1e-4
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("two_pi_level", [198, 256])
+def test_a_phase_encoded_image_is_shown_without_a_jump(two_pi_level, sign):
+    config = bench({"phase_sign": sign, "two_pi_level": two_pi_level}, input={"kind": "phase"})
+    phase = np.linspace(0, math.tau, math.prod(NEURONS), dtype=np.float32).reshape(NEURONS)
+    levels = input_phase_pattern(config, phase).levels.astype(int)
+    assert error_rad(sign * math.tau / two_pi_level * levels, phase) < 0.03
+    assert (sign * np.diff(levels.ravel()) >= 0).all()
+    with pytest.raises(LabctlError, match='needs kind = "phase"'):
+        input_phase_pattern(bench(), phase)

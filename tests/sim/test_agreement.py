@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import labctl
+from labctl.service.hosting import serve_bench
 from tests.sim.tables import difference, faultless, lens
 
 IRIS = {"after_layer": 0, "distance_mm": 156, "diameter_mm": 0.8, "offset_mm": [0.05, 0]}
@@ -31,7 +32,10 @@ NETWORKS = {
     "differential head": (ONE_LAYER, {"head": "differential"}),
     "linear head": (ONE_LAYER, {"head": "linear"}),
     "passes": (ONE_LAYER | {"distances_mm": [0, 45]}, {"passes": 2, "head": "linear"}),
-    "phase input": (ONE_LAYER | {"input": {"kind": "phase"}}, {"input_encoding": "phase"}),
+    "phase input": (
+        ONE_LAYER | {"input": {"kind": "phase"}, "simulation": {"input_iris": False}},
+        {"input_encoding": "phase"},
+    ),
     "exponent and offset": (
         ONE_LAYER,
         {"input_exponent": 0.5, "input_shape": (20, 24), "input_offset": (-4, 3)},
@@ -45,7 +49,8 @@ def measured(kind, steps, images):
     bench, settings = NETWORKS[kind]
     config = faultless(**bench)
     labctl.train("demo", "accurate", name="network", bench=config, steps=steps, method="direct", **settings)
-    return labctl.measure("network", config, images=images)
+    with serve_bench(config):
+        return labctl.measure("network", config, images=images)
 
 
 def as_shares(readings):

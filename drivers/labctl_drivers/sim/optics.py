@@ -171,10 +171,10 @@ class SimulatedOptics:
         steps = _spread(lighting, repeats)
         if self._has_phase_input:
             steps.append(Screen())
+        if self._has_phase_input and self._simulation.input_iris:
+            steps += panels.iris(grid, highest_per_m=0.5 / route.system.input.pitch_m)
         if route.uses_model_grids:
             steps += [LineMatrix(axis, averaging_weights(grid, route.first_grid, axis)) for axis in (0, 1)]
-        else:
-            steps += panels.iris(grid, highest_per_m=0.5 / route.system.input.pitch_m)
         return steps + _spread(chirps, repeats=1)
 
     def _steps_after_input(self) -> list[PathStep]:

@@ -101,7 +101,11 @@ class BeamRoute:
             ray = hop.ray_matrix @ ray + hop.exit_ray
         down_m, across_m = ray[0].tolist()
         height_m, width_m = sides_m(self.system.output)
-        window_m = LIT_WIDTH * height_m, LIT_WIDTH * width_m
+        lit_width = LIT_WIDTH
+        if self.uses_model_grids and self._is_paraxial[-1]:
+            # For a wider plane, the kernel may sum the light in another way than the model's does.
+            lit_width = 1
+        window_m = lit_width * height_m, lit_width * width_m
         return self._hop(len(self._built) - 1, last, source, window_m, centre_m=(down_m, across_m))
 
     def _hop(

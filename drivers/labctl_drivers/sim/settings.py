@@ -81,6 +81,8 @@ class Simulation(Settings):
     # An amplitude input passes the level to this power, and never less than one part in `input_contrast`.
     input_gamma: PositiveFloat = 1
     input_contrast: float | None = Field(None, gt=1)
+    # Whether the relay of a phase input has the iris that it needs to show amplitudes.
+    input_iris: bool = True
     # Flips each plane on each axis, and reverses each panel's phase, at the toss of a coin.
     random_orientations: bool = False
     # The largest ripple of the phase at the top level.
