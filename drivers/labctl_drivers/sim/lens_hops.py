@@ -44,7 +44,7 @@ class BuiltHop:
     def drawn(cls, hop: Hop, simulation: Simulation, number: int, stretch: float) -> "BuiltHop":
         """Returns the hop `number` with the errors of its lenses, and `stretch` times as long as typed."""
         lengths_m = [stretch * element.length_m for element in hop.elements]
-        shifts_m = {}
+        shifts_m: dict[int, NDArray[np.float64]] = {}
         for place, element in enumerate(hop.elements):
             if isinstance(element, ThinLens):
                 random = simulation.random(f"lens {len(shifts_m) + 1} of hop {number}")
