@@ -71,10 +71,19 @@ RECIPES: dict[str, dict[str, Any]] = {
     "sparse-smooth": {"sparsity": "block", "roughness_weight": 0.3, "smoothness_weight": 0.1},
     "accurate": {
         "start": "flat",
-        "steps": 680,
+        "steps": 1100,
         "learning_rate": 0.3,
-        "basis_size": (40, 168),
-        "distortion": 0.02,
+        "basis_size": (60, 200),
+        "distortion": 0.03,
+        "warp": 0.02,
+        "input_noise": 0.25,
+        "efficiency_weight": 0,
+    },
+    "multipass": {
+        "steps": 10_000,
+        "learning_rate": 0.1,
+        "distortion": 0.03,
+        "warp": 0.02,
         "efficiency_weight": 0,
     },
     "smooth": {

@@ -27,11 +27,12 @@ FIRST_TEMPERATURE = 6
 # A linear head's own weights set how sharp it is.
 FIRST_TEMPERATURE_OF_LINEAR_HEAD = 2
 # The electronics' learning rate, as a share of the phases'.
-ELECTRONICS_RATE_SHARE = 0.1
+ELECTRONICS_RATE_SHARE = 0.05
 # Over this part of the training, ever more pixels are held at the nearest level, where there are few.
 SNAPPING = (0.25, 0.95)
 TEMPERATURE_LEARNING_RATE = 0.05
-ADAM_BETAS = (0.8, 0.95)
+# By method. A direct batch has few images, so its gradients are averaged for longer.
+ADAM_BETAS = {"basis": (0.8, 0.95), "direct": (0.9, 0.99)}
 ADAM_EPSILON = 1e-12
 # The learning rate falls to zero over this last share of the steps.
 DECAYING_SHARE = 0.6
@@ -92,10 +93,11 @@ class Trainer:
         temperature = FIRST_TEMPERATURE_OF_LINEAR_HEAD if self._head.size else FIRST_TEMPERATURE
         self._log_temperature = phase.new_tensor(math.log(temperature)).requires_grad_()
         self._roughness_weight = recipe.roughness_weight
-        self._phase_adam = Adam(self._phase, ADAM_BETAS, ADAM_EPSILON)
-        self._temperature_adam = Adam(self._log_temperature, ADAM_BETAS, ADAM_EPSILON)
+        betas = ADAM_BETAS[self.batches.method]
+        self._phase_adam = Adam(self._phase, betas, ADAM_EPSILON)
+        self._temperature_adam = Adam(self._log_temperature, betas, ADAM_EPSILON)
         self._electronics_adams = [
-            Adam(each, ADAM_BETAS, ADAM_EPSILON) for each in self.live_electronics.values()
+            Adam(each, betas, ADAM_EPSILON) for each in self.live_electronics.values()
         ]
 
     @property
