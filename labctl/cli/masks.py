@@ -64,7 +64,9 @@ def show(
             print(f"{error} Add --picture FILE to draw it elsewhere.", file=sys.stderr)
             picture = None
     if json:
-        print_json({**record, **mask.figures, "picture": str(picture) if picture else None})
+        layer_hashes = [mask.layer_hash(layer) for layer in range(len(mask.phase_rad))]
+        drawn_at = str(picture) if picture else None
+        print_json({**record, **mask.figures, "layer_hashes": layer_hashes, "picture": drawn_at})
         return
     versions = ", ".join(f"{package} {version}" for package, version in record["versions"].items())
     print_blocks([*facts.mask(mask), f"Made at {record['created']}, with {versions}"])

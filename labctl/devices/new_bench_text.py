@@ -13,6 +13,9 @@ PANEL_PX = (1080, 1920)
 FOLD_GAP_PX = 40
 DMD_MIRROR_UM = 7.56
 CAMERA_PIXEL_UM = 5.86
+CAMERA_ROWS = 1200
+# The detectors lie within this share of the output plane's width.
+DETECTED_SHARE = 0.8
 # A DMD's dither and a phase SLM's chequerboard need this many pixels along a neuron.
 PIXELS_PER_ENCODED_NEURON = 4
 SAMPLES_PER_NEURON = 3
@@ -282,14 +285,19 @@ def _camera_text(optics: NewOptics, simulated: bool) -> str:
         registration = f"{{ centre_px = [{centre_px}, {centre_px}], pixels_per_neuron = 1 }}"
         return f'[camera]\ndriver = "sim-camera"\n{remark}registration = {registration}\n'
     pitch_um = optics.output_pitch_um or optics.neuron_pitch_um
+    example = "This example has one pixel a neuron."
+    scale = 1.0
+    if DETECTED_SHARE * optics.neurons * pitch_um <= CAMERA_ROWS * CAMERA_PIXEL_UM:
+        example = f"This example is a bare sensor of {CAMERA_ROWS} x 1920 pixels of {CAMERA_PIXEL_UM} µm."
+        scale = pitch_um / CAMERA_PIXEL_UM
     return f"""\
 [camera]
 driver = "basler"               # Or "genicam", "opencv", "slmsuite-camera".
 options = {{ serial = "00000000" }}
 # discard_frames = 0            # For a camera that lags; `labctl doctor` gives the number.
 {remark}# It may also have rotation_deg, flip_rows and flip_columns.
-# This example is a bare sensor of 1200 x 1920 pixels of {CAMERA_PIXEL_UM} µm.
-# registration = {{ centre_px = [599.5, 959.5], pixels_per_neuron = {pitch_um / CAMERA_PIXEL_UM:.4g} }}
+# {example}
+# registration = {{ centre_px = [599.5, 959.5], pixels_per_neuron = {scale:.4g} }}
 """
 
 

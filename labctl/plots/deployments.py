@@ -7,14 +7,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Polygon
 
-from labctl.plots.masks import draw_phase
+from labctl.optics.heads.names import detector_names
+from labctl.plots.masks import draw_phase, layer_title
 from labctl.store.measurement import Deployment, Measurement
+
+# The heading needs this much room.
+LEAST_WIDTH_IN = 9
+MAX_NAMED_DETECTORS = 30
 
 
 def comparison_figure(rows: Sequence[tuple[Deployment, Measurement]]) -> Figure:
     """Draws each deployment's layers and camera frame in a row, headed by its measurement's figures."""
     layers = len(rows[0][0].displayed_phase_rad)
-    figure = Figure(figsize=(2.5 * (layers + 1), 3.1 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(max(LEAST_WIDTH_IN, 2.5 * (layers + 1)), 3.1 * len(rows)), layout="constrained")
     for band, (row, result) in zip(figure.subfigures(len(rows), squeeze=False).ravel(), rows, strict=True):
         bench = "the simulated bench" if result.simulated else "bench"
         band.suptitle(
@@ -25,7 +30,7 @@ def comparison_figure(rows: Sequence[tuple[Deployment, Measurement]]) -> Figure:
         )
         *for_layers, for_camera = band.subplots(1, layers + 1)
         for index, (axes, phase) in enumerate(zip(for_layers, row.displayed_phase_rad, strict=True)):
-            draw_phase(axes, phase, f"Layer {index + 1}")
+            draw_phase(axes, phase, layer_title(index, row.passes, layers))
         _draw_frame(for_camera, row)
     return figure
 
@@ -35,8 +40,16 @@ def _draw_frame(axes: Axes, row: Deployment) -> None:
     frame = row.example
     axes.set(xticks=[], yticks=[], title=f"Camera: class {names[frame.label]}".replace("$", r"\$"))
     axes.imshow(frame.counts, cmap="gray", vmax=np.percentile(frame.counts, 99.8))
-    for label, corners in enumerate(frame.detector_corners_px):
-        colour = "lime" if label == frame.label else "orange"
+    count = len(frame.detector_corners_px)
+    written = detector_names(row.head.name, names, count)
+    for index, corners in enumerate(frame.detector_corners_px):
+        if not written[index]:
+            axes.add_patch(Polygon(corners[:, ::-1], fill=False, edgecolor="orange", linewidth=0.3))
+            continue
+        is_right = index % len(names) == frame.label
+        colour = "lime" if is_right else "orange"
         axes.add_patch(Polygon(corners[:, ::-1], fill=False, edgecolor=colour, linewidth=0.9))
-        top, left = corners.min(axis=0)
-        axes.text(left, top - 2, names[label], color=colour, fontsize=8, parse_math=False)
+        if is_right or count <= MAX_NAMED_DETECTORS:
+            top, left = corners.min(axis=0)
+            size = 8 if count == len(names) else 6
+            axes.text(left, top, written[index], color=colour, fontsize=size, va="bottom", parse_math=False)

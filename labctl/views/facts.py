@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from labctl.bench_labels import bench_label
 from labctl.progress import duration
+from labctl.views.networks import electronics_lines, network_kind, optics_lines, plane_name, signal_place
 
 if TYPE_CHECKING:
     from labctl.api.adapting import Adapted
     from labctl.api.calibrating import Calibrated
     from labctl.api.training import Trained
     from labctl.campaign.status import CampaignStatus
-    from labctl.optics.geometry import Geometry
     from labctl.store.calibrations import StepResult
     from labctl.store.mask import Mask
     from labctl.store.measurement import Measurement, MeasurementSummary
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 # A wider confusion matrix does not fit a terminal.
 MAX_TABULATED_CLASSES = 12
 BALANCED = "with every class counted alike"
+# A listing leaves these columns out unless a row has something in them.
+OPTIONAL_COLUMNS = ("Balanced", "Network", "Head size", "Flat masks")
 # What a measurement's `sim` figures are called, by what the bench was compared with.
 MODEL_NAMES = {"model": "the model", "twin": "its twin", "parent": "its parent's model"}
 
@@ -51,17 +53,19 @@ def trained(result: "Trained") -> list[Block]:
     lines = {"Accuracy": f"{result.accuracy:.2%} of {result.test_images:,} test images, in the model"}
     if result.balanced_accuracy is not None:
         lines["Balanced accuracy"] = f"{result.balanced_accuracy:.2%}, {BALANCED}"
+    lines |= electronics_lines(result.head, result.head_size, result.flat_accuracy, result.passes)
+    if result.levels:
+        lines["Levels"] = str(result.levels)
     lines["Roughness"] = (
         f"{result.roughness:,.0f} ({result.roughness_before_two_pi:,.0f} before the 2π step, "
         f"{result.displayed_roughness:,.0f} as displayed)"
     )
-    lines["Efficiency"] = f"{result.efficiency:.2%} of the input light reaches the right detector"
+    lines["Efficiency"] = f"{result.efficiency:.2%} of the input light reaches {signal_place(result.head)}"
     return [heading, lines]
 
 
 def mask(mask: "Mask") -> list[Block]:
     """Returns what `labctl masks show` prints."""
-    geometry = mask.geometry
     origin = mask.origin.document()
     recipe = origin.get("recipe", "imported")
     if mask.adapted:
@@ -71,9 +75,8 @@ def mask(mask: "Mask") -> list[Block]:
         "Seed": str(origin.get("seed", "-")),
         "Dataset": mask.held_out.dataset if mask.held_out else "-",
         **mask_figures(mask),
-        "Layers": " x ".join(map(str, mask.phase_rad.shape)),
-        "Optics": _optics(geometry),
-        "Distances": ", ".join(f"{distance * 1e3:g}" for distance in geometry.distances_m) + " mm",
+        **optics_lines(mask),
+        "Layer hashes": ", ".join(map(mask.layer_hash, range(len(mask.phase_rad)))),
         "Content hash": mask.content_hash,
     }
     return [f"Mask {mask.name}", lines]
@@ -88,6 +91,8 @@ def mask_figures(mask: "Mask") -> dict[str, str]:
         lines["Balanced accuracy"] = f"{mask.balanced_accuracy:.2%}{where}, {BALANCED}"
     if mask.parent_accuracy is not None:
         lines["Parent's accuracy"] = f"{mask.parent_accuracy:.2%} in the model"
+    geometry = mask.geometry
+    lines |= electronics_lines(geometry.head, mask.electronics_size, mask.flat_accuracy, geometry.passes)
     lines["Roughness"] = f"{scores['roughness']:,.0f} ({scores['displayed_roughness']:,.0f} as displayed)"
     lines["Efficiency"] = _share(scores["efficiency"], 2, where)
     return lines
@@ -107,7 +112,10 @@ def mask_row(record: dict[str, Any]) -> dict[str, str]:
         "Recipe": recipe,
         "Dataset": record["data"]["dataset"] if record["data"] else "-",
         "Layers": "x".join(map(str, (len(geometry["distances_m"]) - 1, *geometry["shape"]))),
+        "Network": network_kind(geometry) or "-",
+        "Head size": f"{record['head_size']:,}" if record["head_size"] else "-",
         "Accuracy": _share(record["accuracy"], 2, where),
+        "Flat masks": _share(record["flat_accuracy"], 2),
         "Balanced": _share(record["balanced_accuracy"], 2, where),
         "Roughness": f"{record['roughness']:,.0f}",
         "Efficiency": _share(record["efficiency"], 1, where),
@@ -116,18 +124,20 @@ def mask_row(record: dict[str, Any]) -> dict[str, str]:
 
 
 def listing(rows: Sequence[dict[str, str]]) -> TextTable:
-    """Returns the table of masks' or measurements' rows, with balanced accuracies only if any has one."""
-    if any(row["Balanced"] != "-" for row in rows):
-        return TextTable.of(rows)
-    return TextTable.of([{heading: row[heading] for heading in row if heading != "Balanced"} for row in rows])
+    """Returns the table of one or more masks' or measurements' rows."""
+    return TextTable.of(without_empty_columns(rows))
+
+
+def without_empty_columns(rows: Sequence[dict[str, str]]) -> list[dict[str, str]]:
+    """Returns masks' or measurements' rows without the `OPTIONAL_COLUMNS` that say nothing of any of them."""
+    empty = {heading for heading in OPTIONAL_COLUMNS if all(row.get(heading) == "-" for row in rows)}
+    return [{heading: row[heading] for heading in row if heading not in empty} for row in rows]
 
 
 def measurement(result: "Measurement") -> list[Block]:
     """Returns what `labctl deploy` and `labctl measure` print above the confusion matrix."""
     model = MODEL_NAMES[result.compared_with]
-    corrections = result.corrections
-    if result.calibration:
-        corrections += f" (calibration {result.calibration})"
+    head = result.head.name
     title = f"Measurement {result.id}"
     images = f"{result.images:,} {result.split} images of the dataset {result.dataset}"
     if result.id is None:
@@ -136,13 +146,14 @@ def measurement(result: "Measurement") -> list[Block]:
     lines = {
         "Images": images,
         **_accuracies(result),
+        **electronics_lines(head, result.head_size, result.flat_accuracy, result.passes),
         "Same prediction": f"{result.agreement:.1%} of images",
         "Roughness": f"{result.roughness:,.0f} ({result.displayed_roughness:,.0f} as displayed)",
-        "Efficiency": f"{result.efficiency:.2%} of the input light reaches the right detector, in {model}",
-        "Contrast": f"{result.sim_contrast:.1%} in {model}, {result.bench_contrast:.1%} on the bench",
-        "Exposure": f"{result.exposure_s * 1e3:.3g} ms",
-        "Corrections": corrections,
+        "Efficiency": f"{result.efficiency:.2%} of the input light reaches {signal_place(head)}, in {model}",
     }
+    if result.sim_contrast is not None and result.bench_contrast is not None:
+        lines["Contrast"] = f"{result.sim_contrast:.1%} in {model}, {result.bench_contrast:.1%} on the bench"
+    lines |= _how_taken(result)
     if result.drift is not None:
         lines["Drift"] = f"reference frames have changed by {result.drift:.0%} since the calibration"
     counted = {
@@ -207,6 +218,9 @@ def calibrated(done: "Calibrated") -> list[Block]:
             TextTable.of(list(_planes(done))),
             f"The camera lags by {timing.discard_frames} frames.",
         ]
+    blocks += _prints(done)
+    if done.advice:
+        blocks += ["", *done.advice, f"Then run: {done.config.command('calibrate', '--refresh')}"]
     return blocks
 
 
@@ -230,7 +244,11 @@ def adapted(done: "Adapted") -> list[Block]:
     return [
         f"Mask {done.name}: {done.parent} adapted to bench {_bench(done)}, with {done.frames} frames in "
         f"{done.seconds:.0f} s",
-        {"The twin predicts": f"{done.predicted_accuracy:.1%}", "Calibration": done.calibration},
+        {
+            "The twin predicts": f"{done.predicted_accuracy:.1%}",
+            **electronics_lines(done.head, done.head_size, done.flat_accuracy),
+            "Calibration": done.calibration,
+        },
     ]
 
 
@@ -290,6 +308,15 @@ def _accuracies(result: "Measurement") -> dict[str, str]:
     return lines
 
 
+def _how_taken(result: "Measurement") -> dict[str, str]:
+    if result.exposure_s is None:
+        return {"Readings": f"imported from {result.provenance['imported']['file']}, not taken by labctl"}
+    corrections = result.corrections
+    if result.calibration:
+        corrections += f" (calibration {result.calibration})"
+    return {"Exposure": f"{result.exposure_s * 1e3:.3g} ms", "Corrections": corrections}
+
+
 def _with_unit(value: float, quality: str) -> str:
     """A step's figure is in counts if its description starts so, and is otherwise a fraction."""
     return f"{value:.3g} counts" if quality.startswith("counts") else f"{value:.2%}"
@@ -299,9 +326,8 @@ def _planes(done: "Calibrated") -> Iterable[dict[str, str]]:
     calibration = done.calibration
     assert calibration.timing
     for index, region in done.config.panel_planes.items():
-        name = f"layer {index}" if index else "input"
         row = {
-            "Plane": f"{name} on {region.slm}",
+            "Plane": f"{plane_name(index)} on {region.slm}",
             "Settles (ms)": f"{calibration.timing.settle_ms[region.slm]:g}",
         }
         if calibration.layout:
@@ -317,15 +343,23 @@ def _planes(done: "Calibrated") -> Iterable[dict[str, str]]:
         yield row
 
 
+def _prints(done: "Calibrated") -> list[Block]:
+    """Returns the table of where each print was found, or nothing if there is none."""
+    layout = done.calibration.layout
+    rows = []
+    for index, placement in enumerate(layout.planes if layout else ()):
+        if index not in done.config.panel_planes:
+            row = {
+                "Print": plane_name(index),
+                "Offset (neurons)": "{:+.2f}, {:+.2f}".format(*placement.position),
+                "Rotation": f"{placement.rotation_deg:+.2f}°",
+            }
+            rows.append(row)
+    return ["", TextTable.of(rows)] if rows else []
+
+
 def _bench(result: "Measurement | Calibrated | Adapted") -> str:
     return bench_label(result.bench, result.simulated, loud=True)
-
-
-def _optics(geometry: "Geometry") -> str:
-    return (
-        f"{geometry.wavelength_m * 1e9:g} nm, {geometry.pitch_m * 1e6:g} µm pitch, {geometry.propagation}, "
-        f"{geometry.classes} detectors"
-    )
 
 
 def _share(value: float | None, digits: int, remark: str = "") -> str:
