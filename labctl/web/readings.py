@@ -1,10 +1,13 @@
 """What one camera frame tells the person at the mirrors."""
 
 import math
+import re
+from dataclasses import dataclass
 from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from labctl.acquire.corrections import Corrections
 from labctl.devices.control import BenchStatus, Frame
@@ -12,15 +15,28 @@ from labctl.diagnostics.alignment import LABEL_PREFIX
 from labctl.errors import LabctlError
 from labctl.measuring.detectors import DetectorMap
 from labctl.optics.geometry import Geometry
-from labctl.optics.heads import DEFAULT_HEAD
+from labctl.optics.heads import DEFAULT_HEAD, Head
+from labctl.optics.heads.names import detector_names
 from labctl.store.calibration import Calibration
-from labctl.store.catalogue import mask_path, read_record
+from labctl.store.catalogue import mask_paths
+from labctl.store.masks import load_mask
 
 HISTOGRAM_BINS = 64
 # With no calibration, the dark level is taken to be that of the darkest pixels.
 DARKEST_SHARE = 0.05
 SPOT_SIDE_PX = 640
 MIN_SPOT_SHARE = 0.005
+
+
+@dataclass(frozen=True)
+class _ShownNetwork:
+    """The network whose frames the camera sees."""
+
+    geometry: Geometry
+    head: Head
+    class_names: list[str]
+    # Counted from 1.
+    shown_pass: int = 1
 
 
 class Scene:
@@ -33,33 +49,47 @@ class Scene:
         corrections = Corrections(status, calibration, "none" if status.calibration_set_aside else "all")
         self._registration = corrections.layout.camera
         self._detectors: DetectorMap | None = None
-        self.description: dict[str, Any] = {"axis": self._registration.centre_px, "detectors": []}
+        self._head: Head = DEFAULT_HEAD
+        self.description: dict[str, Any] = {
+            "axis": self._registration.centre_px,
+            "detectors": [],
+            "classes": [],
+            "head": DEFAULT_HEAD.name,
+        }
         try:
             if not corrections.knows_camera:
                 calibrate = status.config.command("calibrate")
                 raise LabctlError(f"The detectors' places are not known yet. Run `{calibrate}`.")
-            geometry, names = _network_on(status)
-            self._detectors = DetectorMap(geometry, self._registration, status.camera_shape)
+            self._place_detectors(_network_on(status), status.camera_shape)
         except LabctlError as error:
-            self._detectors = None
             self.description["note"] = str(error)
-        else:
-            corners = self._detectors.corners_px.round(2).tolist()
-            self.description["detectors"] = [
-                {"name": name, "corners": own} for name, own in zip(names, corners, strict=True)
-            ]
+
+    def _place_detectors(self, network: _ShownNetwork, camera_shape: tuple[int, int]) -> None:
+        geometry = network.geometry
+        if network.shown_pass < geometry.passes:
+            self.description["note"] = (
+                f"This is pass {network.shown_pass} of {geometry.passes}. Its frame becomes the next pass's "
+                "input, so it names no class."
+            )
+            return
+        detectors = DetectorMap(geometry, self._registration, camera_shape)
+        self._detectors = detectors
+        self._head = network.head
+        names = detector_names(geometry.head, network.class_names, len(geometry.detectors))
+        for name, corners in zip(names, detectors.corners_px.round(2).tolist(), strict=True):
+            self.description["detectors"].append({"name": name, "corners": corners})
+        self.description |= {"classes": network.class_names, "head": geometry.head}
 
     def read(self, frame: Frame) -> dict[str, Any]:
-        """Returns, as JSON, a whole frame's histogram, each detector's share and the brightest spot."""
+        """Returns, as JSON, a whole frame's histogram, the head's answer and the brightest spot."""
         top = frame.saturation_level
         tally = cv2.calcHist([frame.counts], [0], None, [top + 1], [0, top + 1]).ravel().astype(np.int64)
         darkest = int(np.searchsorted(tally.cumsum(), DARKEST_SHARE * tally.sum()))
         dark = round(self._camera.dark_level) if self._camera else darkest
-        shares: list[float] = []
+        answer: dict[str, Any] = {"shares": [], "bars": [], "winner": -1, "lead": None}
         if self._detectors:
             light = self._detectors.read(frame.counts[self._detectors.crop.slices])
-            light = (light - dark * self._detectors.areas_px).clip(0)
-            shares = (light / max(light.sum(), 1)).round(4).tolist()
+            answer = self._answer((light - dark * self._detectors.areas_px).clip(0))
         edges = np.arange(HISTOGRAM_BINS) * (top + 1) // HISTOGRAM_BINS
         return {
             "sequence": frame.sequence,
@@ -68,9 +98,21 @@ class Scene:
             "dark": dark,
             "saturated": int(tally[top] - np.count_nonzero(frame.counts[self._hot] >= top)),
             "histogram": np.add.reduceat(tally, edges).tolist(),
-            "shares": shares,
-            "winner": int(DEFAULT_HEAD.classify(np.array([shares]))[0]) if shares else -1,
+            **answer,
             **self._spot(frame, dark),
+        }
+
+    def _answer(self, light: NDArray[np.float64]) -> dict[str, Any]:
+        """Each detector's share, each class's bar from 0 to 1, the best class and its lead over the next."""
+        shares = light / max(light.sum(), 1)
+        (scores,) = self._head.scores(shares[None])
+        heights = scores if self._head.scores_are_powers else scores - scores.min()
+        next_best, best = np.sort(scores)[-2:]
+        return {
+            "shares": shares.round(4).tolist(),
+            "bars": (heights / (heights.max() or 1)).round(4).tolist(),
+            "winner": int(self._head.classify(shares[None])[0]),
+            "lead": float(best - next_best),
         }
 
     def _spot(self, frame: Frame, dark: int) -> dict[str, Any]:
@@ -86,21 +128,22 @@ class Scene:
             return {"white": frame.saturation_level, "peak_per_ms": None, "spot": None, "off_axis_um": None}
         moments = cv2.moments((smooth.astype(np.float32) - (dark + peak / 2)).clip(0))
         spot = [(moments[axis] / moments["m00"] + 0.5) * step - 0.5 for axis in ("m01", "m10")]
-        off_px = math.dist(spot, self._registration.centre_px)
+        off_neurons = math.dist(spot, self._registration.centre_px) / self._registration.pixels_per_neuron
         return {
             "white": dark + peak,
             "peak_per_ms": peak / (frame.exposure_s * 1e3),
             "spot": spot,
-            "off_axis_um": off_px / self._registration.pixels_per_neuron * self._config.neuron_pitch_um,
+            "off_axis_um": off_neurons * self._config.pitch_um_of(self._config.output),
         }
 
 
-def _network_on(status: BenchStatus) -> tuple[Geometry, list[str]]:
-    """The geometry and class names of the mask that is up, if this workspace has it. Else the default."""
-    try:
-        record = read_record(mask_path((status.label or "").removeprefix(LABEL_PREFIX)))
-    except LabctlError:
-        record = None
-    geometry = Geometry.parse(record["geometry"], "the mask") if record else status.config.geometry()
-    data = record["data"] if record else None
-    return geometry, data["class_names"] if data else [str(label) for label in range(geometry.classes)]
+def _network_on(status: BenchStatus) -> _ShownNetwork:
+    """The mask that is up, if this workspace has it. Else the bench's own network, with ten detectors."""
+    name, _, which_pass = (status.label or "").removeprefix(LABEL_PREFIX).partition(", pass ")
+    if name.casefold() not in mask_paths():
+        geometry = status.config.geometry()
+        return _ShownNetwork(geometry, DEFAULT_HEAD, [str(label) for label in range(geometry.classes)])
+    mask = load_mask(name)
+    names = mask.held_out.class_names if mask.held_out else map(str, range(mask.geometry.classes))
+    shown_pass = re.match(r"\d+", which_pass)
+    return _ShownNetwork(mask.geometry, mask.head, list(names), int(shown_pass[0]) if shown_pass else 1)

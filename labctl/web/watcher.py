@@ -15,6 +15,7 @@ from labctl.service.connection import observe
 from labctl.store.calibration import Calibration
 from labctl.store.calibrations import StepResult, load_result
 from labctl.web.pictures import View, panel_picture, shades
+from labctl.web.planes import plane_rows
 from labctl.web.readings import Scene
 
 FRAMES_PER_S = 30
@@ -120,6 +121,7 @@ class Watcher:
                 for name, identity in status.identities.items()
             ],
             "panels": self._panels[1],
+            "planes": plane_rows(status.config),
             "scene": self._scene.description,
             "calibration": self._calibration,
             "calibration_set_aside": status.calibration_set_aside,

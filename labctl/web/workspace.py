@@ -7,7 +7,8 @@ from labctl.campaign.links import campaigns_by_measurement
 from labctl.campaign.status import list_campaigns
 from labctl.store.catalogue import list_masks, masks_folder
 from labctl.store.measurements import list_measurements
-from labctl.views.facts import campaign_row, mask_row, measurement_row
+from labctl.views.facts import campaign_row, mask_row, measurement_row, without_empty_columns
+from labctl.views.networks import network_kind
 
 LISTED = 50
 PLOTTED = 2000
@@ -20,6 +21,7 @@ class Workspace:
     def __init__(self) -> None:
         self._masks_changed_ns: int | None = None
         self._mask_rows: list[dict[str, str]] = []
+        self._kinds_by_hash: dict[str, str] = {}
 
     def contents(self, known_version: str | None) -> dict[str, Any]:
         """Returns, as JSON, the campaigns' progress, and the rest unless the page has that version of it."""
@@ -39,13 +41,15 @@ class Workspace:
             return contents
         if masks_changed_ns != self._masks_changed_ns:
             readable = [record for record in list_masks() if "error" not in record]
-            self._mask_rows = [mask_row(record) for record in reversed(readable[-LISTED:])]
+            rows = [mask_row(record) for record in reversed(readable[-LISTED:])]
+            self._mask_rows = without_empty_columns(rows)
+            self._kinds_by_hash = {each["content_hash"]: network_kind(each["geometry"]) for each in readable}
             self._masks_changed_ns = masks_changed_ns
         contents["masks"] = self._mask_rows
-        return contents | _measurements([status.name for status in listing.campaigns])
+        return contents | _measurements([status.name for status in listing.campaigns], self._kinds_by_hash)
 
 
-def _measurements(campaigns: list[str]) -> dict[str, Any]:
+def _measurements(campaigns: list[str], kinds_by_hash: dict[str, str]) -> dict[str, Any]:
     """Returns the rows of the newest measurements, and the points of the plot of gap against roughness."""
     measurements = list_measurements(last=PLOTTED)
     owners = campaigns_by_measurement(campaigns)
@@ -54,14 +58,17 @@ def _measurements(campaigns: list[str]) -> dict[str, Any]:
         if measurement.split != "test" or measurement.adapted:
             continue
         bench = bench_label(measurement.bench, measurement.simulated)
+        group = f"{bench}, {measurement.dataset}, corrections: {measurement.corrections}"
+        if kind := kinds_by_hash.get(measurement.mask_hash, "masks that are no longer stored"):
+            group += f", {kind}"
         point = {
             "mask": measurement.mask,
             "campaign": owners.get(measurement.id),
-            "group": f"{bench}, {measurement.dataset}, corrections: {measurement.corrections}",
+            "group": group,
             "roughness": measurement.roughness,
             "gap": measurement.gap,
             "interval": measurement.gap_interval,
         }
         points.append(point)
     rows = [measurement_row(measurement) for measurement in reversed(measurements[-LISTED:])]
-    return {"measurements": rows, "points": points}
+    return {"measurements": without_empty_columns(rows), "points": points}

@@ -10,6 +10,7 @@ from labctl.devices.protocols import DeviceError
 from labctl.service.hosting import serve_bench
 from labctl_drivers.sim.devices import SimCamera
 from tests.campaign.rig import campaign_file, store_masks
+from tests.cli.small_tables import train_briefly
 
 PIXELS = "document.getElementById('frame').getContext('2d').getImageData(0, 0, 48, 48).data"
 MEAN_SHADE = f"{PIXELS}.filter((_, i) => i % 4 == 1).reduce((sum, shade) => sum + shade) / 48 ** 2"
@@ -89,3 +90,25 @@ def test_a_campaign_fills_the_plot_and_its_name_stays_text(page, config, tmp_pat
     expect(page.locator("#gaps .point")).to_have_count(3)
     expect(page.locator("#masks td:first-child")).to_have_text(masks[::-1])
     expect(page.locator("#legend")).to_have_text("table (simulated), demo, corrections: none")
+
+
+def test_other_heads_have_a_bar_for_each_class_and_answer_as_the_model_does(page, config, aligning):
+    for head, detectors in (("differential", 20), ("linear", 64)):
+        train_briefly(head, config, head=head)
+        mask = labctl.load_mask(head)
+        (expected,) = mask.head.classify(mask.readings["validation"][:1])
+        with aligning(mask=head):
+            expect(page.locator("#bars-title")).to_contain_text(f"{head} head")
+            expect(page.locator("#detectors polygon")).to_have_count(detectors)
+            expect(page.locator("#bars > div")).to_have_count(10)
+            expect(page.locator("#bars .winner")).to_have_text(str(expected))
+            page.select_option("#quantity", "winner")
+            expect(page.locator("#unit")).to_contain_text(f"lead of {expected} ")
+    expect(page.locator("#masks")).to_contain_text("linear head650")
+
+    train_briefly("twice", config, passes=2)
+    with aligning(mask="twice"):
+        expect(page.locator("#scene-note")).to_contain_text("pass 1 of 2")
+        expect(page.locator("#detectors polygon")).to_have_count(0)
+        expect(page.locator("#bars > div")).to_have_count(0)
+        expect(page.locator("#planes tr").last).to_have_text("outputcamera40 x 40 of 36 µm")

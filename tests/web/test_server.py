@@ -9,11 +9,15 @@ import pytest
 import labctl
 from labctl.devices.bench import Bench
 from labctl.devices.control import Frame
+from labctl.devices.prints import mount_prints
+from labctl.optics.printing import layer_hash
 from labctl.store.calibration import Calibration
 from labctl.web.app import serve_page
 from labctl.web.pictures import MAX_SIDE_PX, shades
+from labctl.web.planes import plane_rows
 from labctl.web.readings import Scene
 from tests.campaign.rig import campaign_file, store_masks, table
+from tests.cli.small_tables import small_table, train_briefly
 
 
 def ask(address, path, method="GET", **headers):
@@ -111,3 +115,22 @@ def test_the_page_survives_a_bad_calibration_file_and_a_bad_journal(address, con
         state = json.loads(ask(address, "/api/bench")[1])
     assert [step["step"] for step in state["calibration"]["steps"]] == ["camera"]
     assert state["commands"]["clear-interlock"].endswith(("table.toml", 'table.toml"', "table.toml'"))
+
+
+def test_planes_are_listed_with_their_own_size_and_their_prints(tmp_path):
+    fourier = plane_rows(small_table(tmp_path, "fourier-layer", focal_length_mm=100))
+    assert [row["Neurons"] for row in fourier] == [f"32 x 32 of {pitch} µm" for pitch in (32, 48, 32)]
+    assert fourier[0]["Then"] == "200 mm, a lens of f = 100 mm at 100 mm"
+    config = small_table(tmp_path, "printed", layers=1)
+    assert plane_rows(config)[1]["On"] == "an empty holder"
+    phase_rad = np.ones((1, 32, 32), np.float32)
+    mount_prints(config, phase_rad)
+    assert plane_rows(config)[1]["On"] == f"print {layer_hash(phase_rad[0])}"
+
+
+def test_the_plot_keeps_kinds_of_network_apart(address, config):
+    for head in ("max", "linear"):
+        train_briefly(head, config, head=head)
+        labctl.measure(head, config, images=10)
+    groups = [point["group"] for point in json.loads(ask(address, "/api/workspace")[1])["points"]]
+    assert groups == [groups[0], f"{groups[0]}, linear head"]

@@ -1,4 +1,4 @@
-// The holder, the SLMs, the devices and the calibration.
+// The holder, the SLMs, the planes, the devices and the calibration.
 
 import { setScene } from "./camera.js";
 import { age, byId, html, redraw, setNotice, setTable, setText, threeDigits } from "./dom.js";
@@ -21,6 +21,7 @@ export function showBench(bench) {
   label = bench.label;
   setText("label", bench.label ? `– ${bench.label}` : "");
   redraw("panels", bench.panels ?? [], (panels) => (panels.length ? panels.map(panel) : [html("p", { class: "note" }, "Not known.")]));
+  setTable("planes", bench.planes ?? []);
   const devices = (bench.devices ?? []).map(({ name, model, fault }) => ({ Device: name, Model: model, Health: fault ?? "ok" }));
   setTable("devices", devices, "Not known.", (row) => (row.Health === "ok" ? "" : "fault"));
   showCalibration(bench);

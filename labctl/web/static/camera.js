@@ -9,7 +9,7 @@ const [stage, canvas] = [byId("stage"), byId("frame")];
 // Greys, with red for a saturated pixel.
 const palette = new Uint32Array(new Uint8Array([...Array(256).keys()].flatMap((i) => (i < 255 ? [i, i, i, 255] : [255, 40, 40, 255]))).buffer);
 
-let scene = { detectors: [], axis: null };
+let scene = { detectors: [], classes: [], axis: null };
 let shown = null;
 let image = null;
 let request = null;
@@ -19,7 +19,7 @@ let arrivals = 0;
 
 export function setScene(next, throttled) {
   scene = next;
-  setClasses(scene.detectors.map((detector) => detector.name));
+  setClasses(scene.classes, scene.head);
   const slowed = "This simulated bench shares the processor with the page, so the view is slowed while it measures.";
   setText("scene-note", [scene.note, throttled && slowed].filter(Boolean).join(" "));
   if (shown) drawOverlay();
@@ -76,8 +76,8 @@ function drawOverlay() {
     detectors.flatMap(({ name, corners }) => {
       const [row, column] = [0, 1].map((axis) => Math.min(...corners.map((corner) => corner[axis])));
       return [
-        svg("polygon", { points: corners.map(([down, across]) => `${across},${down}`).join(" ") }),
-        svg("text", { x: column, y: row - size / 4, "font-size": size }, name),
+        svg("polygon", { class: name ? "" : "bin", points: corners.map(([down, across]) => `${across},${down}`).join(" ") }),
+        svg("text", { x: column, y: row - size / 4, "font-size": detectors.length > scene.classes.length ? 0.75 * size : size }, name),
       ];
     }),
   );

@@ -5,6 +5,7 @@ import { byId, html, redraw, setText, threeDigits } from "./dom.js";
 const ARROWS = "→↘↓↙←↖↑↗";
 const MAX_NAMED_BARS = 50;
 let names = [];
+let head = "max";
 let best = null;
 let last = null;
 
@@ -20,15 +21,22 @@ const QUANTITIES = {
   peak: { better: Math.max, read: ({ peak_per_ms: value }) => [value, value === null ? "no light" : "counts/ms"] },
   winner: {
     better: Math.max,
-    read: (frame) => (winnerOf(frame) < 0 ? [null, "no reading"] : [100 * frame.shares[winnerOf(frame)], `% on ${names[winnerOf(frame)]}`]),
+    read(frame) {
+      const winner = winnerOf(frame);
+      if (winner < 0) return [null, "no reading"];
+      if (head === "max") return [100 * frame.shares[winner], `% on ${names[winner]}`];
+      return [frame.lead, `lead of ${names[winner]} over the next class`, 2];
+    },
   },
 };
 
 const winnerOf = ({ winner, spot }) => (spot ? winner : -1);
-const large = (value) => (value < 1e5 ? value.toFixed(value < 100 ? 1 : 0) : `${threeDigits(value / 1e3)}k`);
+const large = (value, decimals) => (value < 1e5 ? value.toFixed(value < 100 ? decimals : 0) : `${threeDigits(value / 1e3)}k`);
 
-export function setClasses(classNames) {
+export function setClasses(classNames, headName) {
   names = classNames;
+  head = headName;
+  setText("bars-title", head === "max" ? "Light on each detector" : `Each class's score, from the ${head} head`);
   const bar = (name) => html("div", { title: name }, html("i"), html("span", {}, names.length > MAX_NAMED_BARS ? "" : name));
   redraw("bars", names, () => names.map(bar));
 }
@@ -36,17 +44,17 @@ export function setClasses(classNames) {
 export function showMeters(frame, axis) {
   last = [frame, axis];
   const quantity = QUANTITIES[byId("quantity").value];
-  const [value, unit] = axis ? quantity.read(frame, axis) : [null, ""];
+  const [value, unit, decimals = 1] = axis ? quantity.read(frame, axis) : [null, ""];
   // A clipped peak would set a false best.
   if (value !== null && !frame.saturated) best = quantity.better(best ?? value, value);
-  setText("figure", value === null ? "–" : large(value));
+  setText("figure", value === null ? "–" : large(value, decimals));
   setText("unit", unit);
-  setText("best", best === null ? "" : `· best ${large(best)}`);
+  setText("best", best === null ? "" : `· best ${large(best, decimals)}`);
 
-  const [winner, highest] = [winnerOf(frame), Math.max(...frame.shares)];
+  const winner = winnerOf(frame);
   [...byId("bars").children].forEach((bar, index) => {
     bar.classList.toggle("winner", index === winner);
-    bar.firstChild.style.transform = `scaleY(${winner < 0 ? 0 : (frame.shares[index] ?? 0) / highest})`;
+    bar.firstChild.style.transform = `scaleY(${winner < 0 ? 0 : (frame.bars[index] ?? 0)})`;
   });
 
   const tallest = Math.log1p(Math.max(...frame.histogram));

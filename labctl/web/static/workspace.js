@@ -36,7 +36,7 @@ function plot() {
   const { clientWidth: width, clientHeight: height } = byId("gaps");
   const campaign = byId("plotted").value;
   const plotted = points.filter((point) => !campaign || point.campaign === campaign);
-  // Gaps of another bench, dataset or level of correction are another quantity.
+  // Gaps of another bench, dataset, level of correction or kind of network are another quantity.
   const groups = [...new Set(plotted.map((point) => point.group))].sort();
   const colour = (group) => COLOURS[groups.indexOf(group) % COLOURS.length];
   const across = ticks(plotted.map((point) => point.roughness), 1000);
