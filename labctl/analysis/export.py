@@ -15,6 +15,7 @@ from labctl.analysis.results import PointResult, results_of, with_readings
 from labctl.campaign.journal import Journal
 from labctl.errors import LabctlError
 from labctl.files import require_free_path, write_atomically
+from labctl.store.identity import stored_geometry
 from labctl.store.measurement import Measurement
 from labctl.version import __version__
 
@@ -24,7 +25,9 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 OPTIONAL_NUMBERS = (
     *("drift", "parent_accuracy", "sim_balanced_accuracy", "bench_balanced_accuracy"),
     *("twin_gap", "seed", "roughness_before_two_pi", "model_accuracy"),
+    *("sim_contrast", "bench_contrast", "flat_accuracy", "levels"),
 )
+NETWORK_KEYS = {"levels", "input_encoding", "input_exponent"}
 CONFUSIONS = ("sim_confusion", "bench_confusion")
 PER_IMAGE = ("image_indices", "labels", "sim_predictions", "bench_predictions")
 DIMENSIONS = {
@@ -72,7 +75,9 @@ def _rows(campaign: str, results: list[PointResult]) -> Iterator[ExportRow]:
             "retakes": point.retakes,
             "table": point.steadiness,
         }
-        yield measurement.report() | place | point.facts, measurement
+        geometry = stored_geometry(measurement.provenance["geometry"], f"measurement {measurement.id}")
+        network = geometry.model_dump(include=NETWORK_KEYS)
+        yield measurement.report() | network | place | point.facts, measurement
 
 
 def _write_csv(rows: Iterable[ExportRow], output: BinaryIO) -> None:

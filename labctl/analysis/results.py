@@ -2,9 +2,9 @@
 
 import json
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, NamedTuple, TypeVar
 
@@ -26,6 +26,11 @@ Key = TypeVar("Key", bound=Hashable)
 # way from guessing to 100 %. The second decides where there are many images.
 CHANCE_STANDARD_ERRORS = 3
 CHANCE_MARGIN = 0.1
+# The settings of a geometry that are short enough for a title.
+NAMED_SETTINGS = (
+    *("head", "passes", "levels"),
+    *("input_encoding", "input_phase_rad", "input_exponent", "input_offset"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +100,8 @@ class ResultGroup:
     # An adapted mask has made up for its bench's faults, so its roughness says nothing of its gap.
     adapted: list[MaskResult]
     unsteady: list[PointResult]
+    # A sentence on what the head could do alone, or "" for the plainest head.
+    electronics: str = ""
 
     @property
     def rankable(self) -> list[MaskResult]:
@@ -122,19 +129,22 @@ def with_readings(results: Iterable[PointResult]) -> Iterable[Measurement]:
 def groups_of(results: list[PointResult]) -> list[ResultGroup]:
     """Returns `results` split by bench, geometry, dataset and level of correction."""
     conditions = {}
+    electronics: dict[Conditions, str] = {}
     at_chance = set()
     for result, measurement in zip(results, with_readings(results), strict=True):
         conditions[result] = _conditions(measurement)
+        electronics[conditions[result]] = electronics.get(conditions[result]) or _electronics(measurement)
         if is_at_chance(measurement):
             at_chance.add(result)
     by_conditions = grouped(results, conditions.__getitem__)
-    geometries = Counter(_title(each) for each in by_conditions)
+    namesakes = grouped(by_conditions, _title)
     groups = []
     for shared, members in sorted(by_conditions.items(), key=lambda item: item[0]):
         title = _title(shared)
-        if geometries[title] > 1:
-            title += f", geometry of {min(result.measurement.mask for result in members)}"
-        groups.append(_group(title, members, at_chance))
+        if len(namesakes[title]) > 1:
+            first_mask = min(result.measurement.mask for result in members)
+            title += f", {_own_settings(shared, namesakes[title]) or f'geometry of {first_mask}'}"
+        groups.append(replace(_group(title, members, at_chance), electronics=electronics[shared]))
     return groups
 
 
@@ -177,6 +187,16 @@ def _group(title: str, results: list[PointResult], at_chance: set[PointResult]) 
     return ResultGroup(title, results, masks, adapted, unsteady)
 
 
+def _electronics(measurement: Measurement) -> str:
+    if measurement.flat_accuracy is None:
+        return ""
+    return (
+        f"The head is {measurement.head.name}, and {measurement.head_size:,} trained numbers act behind the "
+        f"camera. With flat masks, that kind of head reaches {measurement.flat_accuracy:.1%} in the model "
+        f"(for mask {measurement.mask})."
+    )
+
+
 def _conditions(measurement: Measurement) -> Conditions:
     # Parsed, so that a setting that a newer labctl has added is no difference.
     geometry = Geometry.parse(measurement.provenance["geometry"], f"measurement {measurement.id}")
@@ -189,6 +209,17 @@ def _conditions(measurement: Measurement) -> Conditions:
         simulated=measurement.simulated,
         geometry=json.dumps(rounded),
     )
+
+
+def _own_settings(conditions: Conditions, namesakes: list[Conditions]) -> str:
+    """Returns the `NAMED_SETTINGS` that tell a geometry from all its namesakes', or "" if they cannot."""
+    geometries = [json.loads(each.geometry) for each in namesakes]
+    keys = [key for key in NAMED_SETTINGS if any(each[key] != geometries[0][key] for each in geometries)]
+    own = json.loads(conditions.geometry)
+    alike = [each for each in geometries if all(each[key] == own[key] for key in keys)]
+    if len(alike) > 1:
+        return ""
+    return ", ".join(f"{key} = {'any' if own[key] is None else own[key]}" for key in keys)
 
 
 def _title(conditions: Conditions) -> str:

@@ -9,9 +9,10 @@ from typing import Any
 
 from labctl.campaign.context import RunContext
 from labctl.campaign.plan import PlannedTraining
-from labctl.campaign.training import POLL_S, LearnedParts, RemoteTrainer, SchedulerLost, train_on_worker
+from labctl.campaign.training import POLL_S, GivenLayers, RemoteTrainer, SchedulerLost, train_on_worker
 from labctl.errors import LabctlError
 from labctl.learning.datasets import Dataset
+from labctl.store.mask import Mask
 from labctl.version import __version__
 
 MAX_TRAININGS_AT_ONCE = 256
@@ -38,19 +39,19 @@ def scheduler_at(address: str, context: RunContext, device: str) -> Iterator[Rem
     sent: dict[str, Any] = {}
     sending = threading.Lock()
 
-    def train_remotely(training: PlannedTraining, data: Dataset) -> LearnedParts:
+    def train_remotely(training: PlannedTraining, data: Dataset, given_rad: GivenLayers) -> Mask:
         try:
             with sending:
                 if training.dataset not in sent:
                     # As a task, which the scheduler can run again. Scattered data would die with its worker.
                     sent[training.dataset] = client.submit(_itself, data, key=f"dataset-{uuid.uuid4().hex}")
-                arguments = (training, sent[training.dataset], device, __version__)
+                arguments = (training, sent[training.dataset], given_rad, device, __version__)
                 task = client.submit(train_on_worker, *arguments, key=f"{training.mask}-{uuid.uuid4().hex}")
             while not task.done() and client.status == "running":
                 context.sleep(POLL_S)
             with suppress(CancelledError):
                 if task.done():
-                    learned: LearnedParts = task.result()
+                    learned: Mask = task.result()
                     return learned
         except Exception:
             if client.status == "running":

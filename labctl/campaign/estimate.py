@@ -9,6 +9,7 @@ from labctl.campaign.entries import CampaignPoint
 from labctl.campaign.plan import CampaignPlan, PlannedTraining
 from labctl.devices.config import BenchConfig
 from labctl.files import home
+from labctl.optics.geometry import Geometry
 from labctl.store.measurements import list_measurements
 
 # The checks and the exposure search before the first image, and each batch's dark frames and repeats.
@@ -65,17 +66,19 @@ class CostModel:
 
     def point_seconds(self, point: CampaignPoint) -> float:
         """Returns the seconds for which `point` occupies its bench."""
-        seconds = self._frames(self._images(point)) * self._frame_s[point.bench]
+        seconds = self._frames(self._images(point), point) * self._frame_s[point.bench]
         if point.adapt:
-            seconds += ADAPTATION_S * self._options.effort * _relative_size(self._plan.benches[point.bench])
+            size = math.prod(self._geometry(point).phase_shape) / DEFAULT_NEURONS
+            seconds += ADAPTATION_S * self._options.effort * size
         return seconds
 
     @staticmethod
     def training_seconds(training: PlannedTraining) -> float:
         """Returns the seconds that `training` takes on one core."""
         recipe = training.recipe
-        fields = (recipe.batch_size or 64) if recipe.method == "direct" else sum(recipe.basis_size) / 2
-        size = training.geometry.layers * math.prod(training.geometry.shape) / DEFAULT_NEURONS
+        is_direct = recipe.method == "direct" or training.geometry.passes > 1
+        fields = (recipe.batch_size or 64) if is_direct else sum(recipe.basis_size) / 2
+        size = math.prod(training.geometry.phase_shape) / DEFAULT_NEURONS
         return (recipe.steps * fields * BASIS_IMAGE_S + SCORING_S) * size
 
     def estimate(self) -> CampaignEstimate:
@@ -87,7 +90,9 @@ class CostModel:
         bench_seconds = {}
         for name, points in Counter(point.bench for point in plan.points).items():
             own_references = 2 + math.ceil(points / options.reference.every)
-            own_frames = own_references * self._frames(options.reference.images)
+            own_frames = own_references * self._frames(
+                options.reference.images, plan.reference_candidates[name][0]
+            )
             fitting_s = 0.0
             if options.calibrate:
                 own_frames += CALIBRATION_FRAMES
@@ -96,7 +101,7 @@ class CostModel:
             frames += own_frames
             bench_seconds[name] = own_frames * self._frame_s[name] + fitting_s
         for point in plan.points:
-            frames += self._frames(self._images(point))
+            frames += self._frames(self._images(point), point)
             bench_seconds[point.bench] += self.point_seconds(point)
         disk_bytes = self._mask_bytes() + self._measurement_bytes(references)
         return CampaignEstimate(
@@ -118,25 +123,29 @@ class CostModel:
         available = self._plan.datasets_by_mask[point.mask].test_images
         return available if self._options.images == "all" else min(available, self._options.images)
 
-    def _frames(self, images: int) -> int:
+    def _geometry(self, point: CampaignPoint) -> Geometry:
+        return self._plan.geometries_by_mask[point.mask]
+
+    def _frames(self, images: int, point: CampaignPoint) -> int:
         batches = math.ceil(images / self._options.batch_images)
-        return SETUP_FRAMES + images + images // IMAGES_PER_REFERENCE_FRAME + BATCH_FRAMES * batches
+        of_one_pass = SETUP_FRAMES + images + images // IMAGES_PER_REFERENCE_FRAME + BATCH_FRAMES * batches
+        return self._geometry(point).passes * of_one_pass
 
     def _mask_bytes(self) -> int:
         plan = self._plan
         new_masks = [(name, each.geometry) for name, each in plan.trainings.items()]
-        new_masks += [(each.mask, plan.benches[each.bench].geometry()) for each in plan.points if each.adapt]
+        new_masks += [(each.mask, self._geometry(each)) for each in plan.points if each.adapt]
         datasets = {plan.datasets_by_mask[name] for name in plan.trainings}
         total = sum(data.held_out_bytes for data in datasets)
         for name, geometry in new_masks:
             # With the model's readings of the test images, and of about half as many for validation.
             data = plan.datasets_by_mask[name]
-            total += 4 * geometry.layers * math.prod(geometry.shape) + 6 * data.test_images * data.classes
+            total += 4 * math.prod(geometry.phase_shape) + 6 * data.test_images * len(geometry.detectors)
         return total
 
     def _measurement_bytes(self, references: int) -> int:
         def record_bytes(images: int, point: CampaignPoint) -> int:
-            return RECORD_BYTES + 8 * images * (self._plan.datasets_by_mask[point.mask].classes + 1)
+            return RECORD_BYTES + 8 * images * (len(self._geometry(point).detectors) + 1)
 
         points = self._plan.points
         total = references * record_bytes(self._options.reference.images, points[0])
@@ -148,8 +157,10 @@ def _relative_size(config: BenchConfig) -> float:
 
 
 def _frame_seconds(config: BenchConfig) -> float:
-    if past := list_measurements(bench=config.name, last=10):
-        return sum(each.seconds for each in past) / max(1, sum(each.frames for each in past))
+    # Readings that were imported from a file have no frames.
+    past = [each for each in list_measurements(bench=config.name, last=10) if each.frames]
+    if past:
+        return sum(each.seconds for each in past) / sum(each.frames for each in past)
     if config.simulated:
         return max(LEAST_FRAME_S, SIMULATED_FRAME_S * _relative_size(config))
     settle_s = config.slms[config.input.slm].settle_ms / 1e3

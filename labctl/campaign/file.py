@@ -13,12 +13,22 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, StrictBo
 from labctl.api.calibrating import MAX_EFFORT
 from labctl.errors import LabctlError, did_you_mean
 from labctl.learning.recipes import Recipe
+from labctl.optics.geometry import Geometry
 from labctl.settings import Settings, read_toml
 
 MAX_POINTS = 20_000
 RECIPE_SETTINGS = tuple(key for key in Recipe.model_fields if key != "name")
-TRAINING_KEYS = ("recipe", "seed", *RECIPE_SETTINGS)
+GEOMETRY_SETTINGS = tuple(Geometry.model_fields)
+TRAINING_KEYS = ("recipe", "seed", *RECIPE_SETTINGS, *GEOMETRY_SETTINGS)
 AXES = ("bench", "corrections", "dataset", "mask", "adapt", *TRAINING_KEYS)
+# One value of each of these axes is itself a list, nested this deeply.
+LIST_DEPTHS = {
+    **dict.fromkeys(("basis_size", "frozen_layers", "shape", "input_shape", "input_offset"), 1),
+    **dict.fromkeys(("distances_m", "plane_pitches_m", "prints", "lenses", "irises"), 1),
+    **dict.fromkeys(("detectors", "plane_shapes", "incidence_deg", "carrier_periods_m"), 2),
+}
+# TOML has no None, so a sweep of `levels` says this for a layer that may take any phase.
+ANY_LEVEL = "any"
 
 # The values on each axis. A sweep is every combination of them.
 SweepAxes = dict[str, list[Any]]
@@ -54,7 +64,7 @@ class CampaignOptions(Settings):
 
 
 class AxisValues(Settings):
-    """One value on each axis of a sweep, apart from the recipe's settings."""
+    """One value on each axis of a sweep, apart from the settings of the recipe and the geometry."""
 
     # None is the bench that the user has chosen, as for any other command.
     bench: str | None = None
@@ -64,6 +74,18 @@ class AxisValues(Settings):
     adapt: StrictBool = False
     recipe: str = "robust"
     seed: NonNegativeInt = 0
+
+
+@dataclass(frozen=True)
+class Combination:
+    """One value on every axis of a sweep."""
+
+    # The place in the file, for a message.
+    where: str
+    values: AxisValues
+    recipe_settings: dict[str, Any]
+    # Changes to the bench's geometry, as `geometry_for` takes them.
+    geometry_settings: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -83,17 +105,17 @@ class CampaignFile:
         """Returns the path that was `typed` in the file. A relative one starts at the file's folder."""
         return self.path.absolute().parent / Path(typed).expanduser()
 
-    def combinations(self) -> Iterator[tuple[str, AxisValues, dict[str, Any]]]:
-        """Yields each combination: where it is written, for a message; its values; its recipe's settings.
-
-        Raises LabctlError for a value of the wrong type.
-        """
+    def combinations(self) -> Iterator[Combination]:
+        """Yields each combination of each sweep. Raises LabctlError for a value of the wrong type."""
         for number, sweep in enumerate(self.sweeps, 1):
             where = f"{self.path}: sweep {number}" if len(self.sweeps) > 1 else str(self.path)
             for values in product(*sweep.values()):
                 point = dict(zip(sweep, values, strict=True))
                 settings = {key: _lowered(point.pop(key)) for key in RECIPE_SETTINGS if key in point}
-                yield where, AxisValues.parse(point, where), settings
+                geometry = {key: _lowered(point.pop(key)) for key in GEOMETRY_SETTINGS if key in point}
+                if geometry.get("levels") == ANY_LEVEL:
+                    geometry["levels"] = None
+                yield Combination(where, AxisValues.parse(point, where), settings, geometry)
 
 
 def read_campaign(path: Path) -> CampaignFile:
@@ -156,10 +178,12 @@ def _values(key: str, value: Any, where: str) -> list[Any]:
         raise LabctlError(f"{where}: {key} is empty. Give it a value, or leave it out.")
     if not isinstance(value, list):
         return [value]
-    # One value of this axis is itself a list.
-    if key == "basis_size" and not isinstance(value[0], list):
-        return [value]
-    return value
+    return [value] if _depth(value) <= LIST_DEPTHS.get(key, 0) else value
+
+
+def _depth(value: Any) -> int:
+    """Returns how deeply lists are nested in `value`."""
+    return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
 
 
 def _require_known(table: dict[str, Any], known: tuple[str, ...], where: str) -> None:

@@ -1,17 +1,17 @@
 """From a checked file to the masks to train and the points to measure, without touching a bench."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any
 
 import numpy as np
 
-from labctl.acquire.corrections import level_called, no_twin_error
-from labctl.api.training import geometry_for
+from labctl.acquire.corrections import level_called
+from labctl.api.training import geometry_for, given_layers
 from labctl.campaign.benches import load_benches
 from labctl.campaign.entries import CampaignPoint
-from labctl.campaign.file import AxisValues, CampaignFile, blaming, require_few_enough
+from labctl.campaign.file import CampaignFile, Combination, blaming, require_few_enough
 from labctl.devices.config import BenchConfig
 from labctl.errors import LabctlError
 from labctl.learning.datasets import load_dataset
@@ -19,7 +19,7 @@ from labctl.learning.datasets.catalogue import RELEASES, SELECTIONS
 from labctl.learning.datasets.download import DownloadError
 from labctl.learning.datasets.public import is_public
 from labctl.learning.recipes import Recipe, get_recipe
-from labctl.measuring.deploy import require_fit
+from labctl.measuring.deploy import require_fit, why_geometry_does_not_fit
 from labctl.measuring.images import draw_sample
 from labctl.optics.feasibility import require_working_geometry
 from labctl.optics.geometry import Geometry
@@ -73,6 +73,7 @@ class CampaignPlan:
     reference_candidates: dict[str, list[CampaignPoint]] = field(default_factory=dict)
     reused_masks: set[str] = field(default_factory=set)
     datasets_by_mask: dict[str, DatasetOutline] = field(default_factory=dict)
+    geometries_by_mask: dict[str, Geometry] = field(default_factory=dict)
     # Why each public dataset that is not on this PC could not be fetched. A dry run goes on without it.
     missing: list[str] = field(default_factory=list)
 
@@ -107,9 +108,9 @@ class _Planner:
         plan = self._plan
         options = self._file.options
         points: list[CampaignPoint] = []
-        for where, values, settings in self._file.combinations():
-            with blaming(where):
-                points += self._points(values, settings)
+        for combination in self._file.combinations():
+            with blaming(combination.where):
+                points += self._points(combination)
         points = list(dict.fromkeys(points))
         with blaming(f"{self._file.path}: reference"):
             for bench in plan.benches:
@@ -123,13 +124,16 @@ class _Planner:
         plan.trainings = {mask: plan.trainings[mask] for mask in needed if mask in plan.trainings}
         return plan
 
-    def _points(self, values: AxisValues, settings: dict[str, Any]) -> Iterator[CampaignPoint]:
+    def _points(self, combination: Combination) -> Iterator[CampaignPoint]:
+        values = combination.values
         bench = self._benches[values.bench].name
         level = level_called(values.corrections)
         source = None if values.dataset is None else self._source(values.dataset)
         if values.mask is None:
             source = source or "mnist"
-            name = self._mask_to_train(source, get_recipe(values.recipe, **settings), values.seed, bench)
+            recipe = get_recipe(values.recipe, **combination.recipe_settings)
+            geometry = self._geometry(bench, source, json.dumps(combination.geometry_settings, default=str))
+            name = self._mask_to_train(source, recipe, geometry, values.seed)
             point = CampaignPoint(bench, name, level, training_data=source)
         else:
             name, adapted = self._existing_mask(values.mask, bench, source)
@@ -148,12 +152,13 @@ class _Planner:
             return typed.lower()
         return str(self._file.beside(typed))
 
-    def _mask_to_train(self, source: str, recipe: Recipe, seed: int, bench: str) -> str:
+    def _mask_to_train(self, source: str, recipe: Recipe, geometry: Geometry, seed: int) -> str:
         """Returns the name of the mask with these settings, and plans its training if it does not exist."""
-        geometry = self._geometry(bench, source)
         outline = self._outline(source)
         key = training_key(outline.content_hash, recipe, geometry, seed)
         if key not in self._masks_by_key:
+            # It refuses a print that the workspace lacks, and a network with nothing left to train.
+            given_layers(geometry, recipe)
             name = free_name(f"{_name_stem(outline.name)}-{recipe.name}-{key[:8]}", self._mask_paths)
             self._masks_by_key[key] = name
             self._plan.trainings[name] = PlannedTraining(
@@ -163,15 +168,21 @@ class _Planner:
         if name not in self._plan.trainings:
             self._plan.reused_masks.add(name)
         self._plan.datasets_by_mask[name] = outline
+        self._plan.geometries_by_mask[name] = geometry
         return name
 
-    def _make_geometry(self, bench: str, source: str) -> Geometry:
+    def _make_geometry(self, bench: str, source: str, settings_json: str) -> Geometry:
         config = self._plan.benches[bench]
-        if config.has_print:
-            raise LabctlError(f"Bench {bench} has a printed layer, so it can only measure that mask.")
         outline = self._outline(source)
-        geometry = geometry_for(outline.classes, config, image_shape=outline.image_shape)
+        settings = json.loads(settings_json)
+        geometry = geometry_for(outline.classes, config, image_shape=outline.image_shape, **settings)
         require_working_geometry(geometry)
+        if geometry.classes != outline.classes:
+            raise LabctlError(
+                f"The detectors are for {geometry.classes} classes, but {outline.name} has {outline.classes}."
+            )
+        if cause := why_geometry_does_not_fit(geometry, config):
+            raise LabctlError(f"A network with these settings does not fit bench {bench}: {cause}.")
         return geometry
 
     def _load_outline(self, source: str) -> DatasetOutline:
@@ -204,12 +215,11 @@ class _Planner:
         sample = draw_sample(mask, source, "test", count=1, seed=0)
         outline = DatasetOutline(sample.dataset, mask.geometry.classes, sample.available)
         self._plan.datasets_by_mask.setdefault(mask.name, outline)
+        self._plan.geometries_by_mask[mask.name] = mask.geometry
         return mask.name, mask.adapted
 
     def _check_calibration(self, bench: str, step: str, purpose: str) -> None:
         config = self._plan.benches[bench]
-        if config.has_print:
-            raise no_twin_error(config, lacking=step)
         # A service at an address may have been calibrated from another workspace.
         if self._file.options.calibrate or config.service.address:
             return

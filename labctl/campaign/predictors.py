@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labctl.measuring.images import Sample
+from labctl.optics.heads import DEFAULT_HEAD, Head
 from labctl.store.mask import Mask
 
 PREDICTORS = {
@@ -35,7 +36,7 @@ def mask_facts(
     sim_accuracy = mask.head.accuracy(sample.sim_readings, labels)
     return {
         "two_pi_jumps": jump_share(displayed_rad),
-        "margin": decision_margin(sample.sim_readings, labels),
+        "margin": decision_margin(sample.sim_readings, labels, mask.head),
         "twin_gap": None if twin_accuracy is None else sim_accuracy - twin_accuracy,
         "recipe": origin.get("recipe"),
         "seed": origin.get("seed"),
@@ -52,12 +53,22 @@ def jump_share(displayed_rad: NDArray[np.float32]) -> float:
     return float(np.mean(np.abs(steps) > math.pi)) if steps.size else 0.0
 
 
-def decision_margin(readings: NDArray[np.float32], labels: NDArray[np.int64]) -> float:
-    """Returns the right detector's mean lead over the best wrong one, as a share of the light on both.
+def decision_margin(
+    readings: NDArray[np.float32], labels: NDArray[np.int64], head: Head = DEFAULT_HEAD
+) -> float:
+    """Returns the mean lead of the right class's score over the best wrong one.
 
-    `readings` has the shape (images, classes), and `labels` holds each image's class.
+    Where the scores are powers of light, the lead is a share of the light on both detectors. Otherwise it is
+    a share of the span of that image's scores, so it too lies between -1 and 1, whatever their scale.
+
+    Args:
+        readings: Of the shape (images, detectors).
+        labels: Each image's class.
+        head: What turns readings into scores.
     """
-    is_right = np.arange(readings.shape[1]) == labels[:, None]
-    right = readings[is_right]
-    wrong = np.where(is_right, 0, readings).max(axis=1)
-    return float(np.mean((right - wrong) / np.maximum(right + wrong, np.finfo(np.float32).tiny)))
+    scores = head.scores(readings)
+    is_right = np.arange(scores.shape[1]) == labels[:, None]
+    right = scores[is_right]
+    wrong = np.where(is_right, -np.inf, scores).max(axis=1)
+    scale = right + wrong if head.scores_are_powers else np.ptp(scores, axis=1)
+    return float(np.mean((right - wrong) / np.maximum(scale, np.finfo(np.float32).tiny)))

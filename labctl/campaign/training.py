@@ -4,13 +4,14 @@ import platform
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.api.training import trained_mask
+from labctl.api.training import given_layers, trained_mask
 from labctl.campaign.context import JOURNAL, RunContext, raise_if_storage_failed
 from labctl.campaign.plan import PlannedTraining
 from labctl.errors import LabctlError, one_line
@@ -21,12 +22,12 @@ from labctl.store.catalogue import mask_paths, read_record
 from labctl.store.identity import training_key
 from labctl.store.mask import HeldOut, Mask
 from labctl.store.masks import save_mask
-from labctl.store.origin import Origin
 from labctl.version import __version__
 
-# Phases, origin and readings: all of a mask that the runner does not have already.
-LearnedParts = tuple[NDArray[np.float32], Origin, dict[str, NDArray[np.float32]]]
-RemoteTrainer = Callable[[PlannedTraining, Dataset], LearnedParts]
+# The phases of each mounted print, by its layer. A worker has no workspace to find them in.
+GivenLayers = dict[int, NDArray[np.float32]]
+# It returns the mask without its held-out images, which the runner has already.
+RemoteTrainer = Callable[[PlannedTraining, Dataset, GivenLayers], Mask]
 
 POLL_S = 0.1
 
@@ -104,8 +105,8 @@ class TrainingQueue:
             return
         data = self._dataset_of(training)
         if self._remote:
-            phase_rad, origin, readings = self._remote(training, data)
-            save_mask(Mask(training.mask, phase_rad, training.geometry, origin, HeldOut.of(data), readings))
+            learned = self._remote(training, data, given_layers(training.geometry, training.recipe))
+            save_mask(replace(learned, held_out=HeldOut.of(data)))
             return
         arguments = (training.mask, data, training.recipe, training.geometry, training.seed)
         with trained_mask(*arguments, self._device, self._context.raise_if_stopping) as mask:
@@ -127,15 +128,16 @@ def _with_hash(loader: Callable[[str], Dataset], source: str) -> tuple[Dataset, 
 
 
 def train_on_worker(
-    training: PlannedTraining, data: Dataset, device: str, runner_version: str
-) -> LearnedParts:
+    training: PlannedTraining, data: Dataset, given_rad: GivenLayers, device: str, runner_version: str
+) -> Mask:
     """Runs `training` on `data`, on the `device` of a Dask worker. Only a checkpoint touches its disk.
 
-    Raises LabctlError if the worker's labctl is not of the `runner_version`.
+    Returns the mask without its held-out images. Raises LabctlError if the worker's labctl is not of the
+    `runner_version`.
     """
     if runner_version != __version__:
         raise LabctlError(f"A worker has labctl {__version__}, but the runner has {runner_version}.")
     arguments = (training.mask, data, training.recipe, training.geometry, training.seed)
-    with trained_mask(*arguments, device, no_progress) as mask:
+    with trained_mask(*arguments, device, no_progress, given_rad=given_rad) as mask:
         origin = mask.origin.changed(worker={"host": platform.node(), "torch": version("torch")})
-    return mask.phase_rad, origin, mask.readings
+    return replace(mask, origin=origin, held_out=None)

@@ -17,9 +17,8 @@ LOOPBACK_ONLY = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address",
 
 
 def test_a_worker_killed_in_mid_task_costs_no_mask(tmp_path, served):
-    file = campaign_file(
-        tmp_path, dataset="demo", recipe="baseline", seed=[0, 1, 2], steps=10, basis_size=[8, 8]
-    )
+    settings = {"steps": 10, "basis_size": [8, 8], "head": "linear"}
+    file = campaign_file(tmp_path, dataset="demo", recipe="baseline", seed=[0, 1, 2], **settings)
     about = tmp_path / "scheduler.json"
     with ThreadPoolExecutor(1) as background, ExitStack() as stack:
         launch(stack, "dask", "scheduler", "--port", 0, "--scheduler-file", about, *LOOPBACK_ONLY)
@@ -44,9 +43,11 @@ def test_a_worker_killed_in_mid_task_costs_no_mask(tmp_path, served):
     records = {record["origin"]["seed"]: record for record in labctl.list_masks()}
     assert all("worker" in record["origin"] for record in records.values())
     assert not (tmp_path / "second" / "masks").exists()
-    labctl.train("demo", "baseline", name="here", seed=1, bench=served, steps=10, basis_size=(8, 8))
+    labctl.train("demo", "baseline", name="here", seed=1, bench=served, **settings)
     there, here = labctl.load_mask(records[1]["name"]), labctl.load_mask("here")
     assert there.readings["test"] == pytest.approx(here.readings["test"], abs=1e-4)
+    assert there.electronics["head_weights"] == pytest.approx(here.electronics["head_weights"], abs=0.01)
+    assert there.flat_accuracy == pytest.approx(here.flat_accuracy, abs=0.01)
 
 
 def test_a_scheduler_that_is_not_there_is_one_line(tmp_path, config, monkeypatch):
