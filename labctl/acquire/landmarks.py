@@ -196,7 +196,7 @@ def _side(config: BenchConfig, plane: int) -> float:
 
 
 def _centres(config: BenchConfig, plane: int) -> NDArray[np.float64]:
-    return PLATE_CENTRES * _side(config, plane)
+    return np.asarray(PLATE_CENTRES * _side(config, plane))
 
 
 def _step_between_centres(config: BenchConfig, plane: int) -> NDArray[np.float64]:

@@ -24,7 +24,7 @@ def brightest_spot(smooth: NDArray[np.float32]) -> NDArray[np.float64]:
     above_half = smooth - smooth.max() / 2
     blobs, _ = ndimage.label(above_half > 0)
     if not blobs.any():
-        return (np.array(smooth.shape) - 1) / 2
+        return np.asarray((np.array(smooth.shape) - 1) / 2)
     return np.array(ndimage.center_of_mass(above_half * (blobs == blobs.flat[smooth.argmax()])))
 
 

@@ -1,5 +1,7 @@
 """Heads, passes, encodings, levels and prints, measured on tables that have no faults."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +15,7 @@ from labctl.devices.bench import Bench
 from labctl.measuring.images import draw_sample
 from labctl.measuring.loop import LoopOptions, measure_sample
 from labctl.measuring.pass_reader import PassReader
+from labctl.store.masks import save_mask
 from labctl_drivers.sim.devices import SimSlm
 from tests.acquire.silent_faults import fresh_schedule, with_faulty_devices
 from tests.measuring.kinds import network_for, share_error, table
@@ -57,6 +60,17 @@ def test_bins_are_read_through_a_turned_camera(tmp_path):
     config = table(tmp_path, "single", camera={"registration": TURNED})
     with Bench(config) as bench:
         assert share_error(labctl.measure(network(config, **PASSES), bench, images=10)) < 0.12
+
+
+@pytest.mark.parametrize(("head", "sets_exposure"), [("max", False), ("linear", True)])
+def test_a_zero_order_sets_the_exposure_only_if_it_falls_on_a_detector(tmp_path, head, sets_exposure):
+    exposures_s = []
+    for unmodulated in (0, 0.5):
+        config = table(tmp_path, "2f", simulation={"unmodulated": unmodulated})
+        with Bench(config) as bench:
+            check = labctl.deploy(network(config, head=head), bench, images=1)
+        exposures_s.append(check.exposure_s)
+    assert (exposures_s[1] < exposures_s[0] / 2) == sets_exposure
 
 
 def test_each_pass_goes_up_once_however_many_images_there_are(tmp_path, monkeypatch):
@@ -174,6 +188,15 @@ def test_images_are_read_through_other_phases_than_those_that_set_the_exposure(t
     assert [frames.shape for frames in taken.frames] == [(10, 20, 20)] * 2
     assert taken.sound.sum() >= 8
     assert np.array_equal(mask.head.classify(taken.counts)[taken.sound], test.labels[:10][taken.sound])
+
+
+def test_passes_are_measured_without_torch(tmp_path):
+    config = table(tmp_path, "2f")
+    save_mask(network(config, **PASSES))
+    script = "import labctl, sys; labctl.measure('probe', sys.argv[1], images=5); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script, config.file], text=True).split()
+    assert "labctl.measuring.between_passes" in modules
+    assert "torch" not in modules
 
 
 def test_a_network_that_the_table_cannot_run_is_refused_by_name(tmp_path):
