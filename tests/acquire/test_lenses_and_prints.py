@@ -9,7 +9,10 @@ from labctl.acquire.beam import PlainBeam
 from labctl.acquire.beam_shape import focus_scale, is_focused, zone_area
 from labctl.acquire.imager import Imager
 from labctl.acquire.patterns import plain_beam, zone_plate
+from labctl.acquire.proof import prove_table
+from labctl.acquire.watch import TableWatch
 from labctl.devices.bench import Bench
+from labctl.devices.prints import mount_prints
 from labctl_drivers.sim.devices import SimCamera, SimSlm
 from tests.acquire.silent_faults import Fault, fresh_schedule, with_faulty_devices
 from tests.measuring.kinds import FOCAL_MM, KINDS, lens, network_for, share_error, table
@@ -85,6 +88,19 @@ def test_a_lagging_camera_and_slow_panels_are_waited_for(tmp_path, kind):
     assert timing["discard_frames"] == 3
     assert min(timing["settle_ms"]["input"], timing["settle_ms"]["slm1"]) >= 100
     assert share_error(result) < 0.03
+
+
+def test_another_print_in_a_holder_is_not_taken_for_a_fault_of_the_table(tmp_path):
+    config = table(tmp_path, "printed", simulation=NOISY)
+    watch = TableWatch()
+    areas_px = []
+    with Bench(config) as bench, plain_beam(bench):
+        for depth in (0, 3):
+            mount_prints(config, depth * network_for(config.geometry()).phase_rad)
+            proof = prove_table(Imager(bench, None))
+            watch.require_same_table(proof)
+            areas_px.append(proof.beam.area_px)
+    assert areas_px[1] < 0.8 * areas_px[0]
 
 
 class WithGamma(SimCamera):

@@ -123,7 +123,7 @@ def test_uneven_classes_are_shown_with_their_balanced_accuracy(lab):
     assert {"all", f"{result.bench_balanced_accuracy:.1%}"} <= set(row.split())
 
 
-def test_only_a_bench_that_can_have_a_twin_is_told_to_calibrate(lab):
+def test_a_bench_without_a_twin_is_told_to_calibrate_even_with_a_print(lab):
     table = (lab / BENCH).read_text("utf-8")
     (lab / "new.toml").write_text(table, "utf-8")
     with pytest.raises(labctl.LabctlError, match=r"Run: labctl calibrate --bench .*new\.toml"):
@@ -131,6 +131,5 @@ def test_only_a_bench_that_can_have_a_twin_is_told_to_calibrate(lab):
     printed_layer = f'{{ fixed = "{labctl.load_mask("trained").layer_hash(1)}" }}'
     table = table.replace('{ slm = "slm2" }', printed_layer)
     (lab / "printed.toml").write_text(table + 'printed_phases = "trained.npz"\n', "utf-8")
-    with pytest.raises(labctl.LabctlError, match="can have no twin") as refusal:
+    with pytest.raises(labctl.LabctlError, match=r"Run: labctl calibrate --bench .*printed\.toml"):
         labctl.adapt("trained", "printed.toml", name="never")
-    assert "labctl calibrate" not in str(refusal.value)
