@@ -96,9 +96,7 @@ class Trainer:
         betas = ADAM_BETAS[self.batches.method]
         self._phase_adam = Adam(self._phase, betas, ADAM_EPSILON)
         self._temperature_adam = Adam(self._log_temperature, betas, ADAM_EPSILON)
-        self._electronics_adams = [
-            Adam(each, betas, ADAM_EPSILON) for each in self.live_electronics.values()
-        ]
+        self._electronics_adams = [Adam(each, betas, ADAM_EPSILON) for each in self.live_electronics.values()]
 
     @property
     def phase_rad(self) -> NDArray[np.float32]:

@@ -169,7 +169,7 @@ class Geometry(Settings):
     @classmethod
     def _read_prints(cls, prints: Any) -> Any:
         """TOML has no None, so "slm" stands for it."""
-        names = [prints] if isinstance(prints, str) else prints
+        names = prints.replace(",", " ").split() if isinstance(prints, str) else prints
         if not isinstance(names, list | tuple):
             return names
         names = [name.lower() if isinstance(name, str) else name for name in names]
