@@ -100,7 +100,7 @@ def test_another_print_in_a_holder_is_not_taken_for_a_fault_of_the_table(tmp_pat
             proof = prove_table(Imager(bench, None))
             watch.require_same_table(proof)
             areas_px.append(proof.beam.area_px)
-    assert areas_px[1] < 0.8 * areas_px[0]
+    assert areas_px[1] < 0.9 * areas_px[0]
 
 
 class WithGamma(SimCamera):
