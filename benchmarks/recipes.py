@@ -1,6 +1,6 @@
 """The tables of docs/results.md. Stop it at any time: masks and measurements already made are reused.
 
-    python benchmarks/recipes.py [paper] [frontier] [robust] [quick] [--home FOLDER]
+    python benchmarks/recipes.py [paper] [smooth] [robust] [quick] [--home FOLDER]
 
 Each mask is trained by the `labctl train` command, on one thread. Its processor time and peak memory are
 recorded; on two cores the command takes a little over half that time.
@@ -68,21 +68,19 @@ def paper():
             )
 
 
-def frontier():
-    """Prints `accurate` and `smooth` on each dataset, over three seeds."""
-    row("Recipe", "Dataset", "Median accuracy", "Each seed", "Median roughness", "Longest run", "Peak memory")
-    for recipe in ("accurate", "smooth"):
-        for dataset in DATASETS:
-            runs = [trained(dataset, recipe, seed) for seed in SEEDS]
-            row(
-                recipe,
-                dataset,
-                f"{median(run['accuracy'] for run in runs):.2%}",
-                ", ".join(f"{run['accuracy']:.2%}" for run in runs),
-                f"{median(run['roughness'] for run in runs):,.0f}",
-                f"{max(run['cpu_s'] for run in runs):.0f} s",
-                f"{max(run['peak_gb'] for run in runs):.2f} GB",
-            )
+def smooth():
+    """Prints `smooth` on each dataset, over three seeds. records.py has `accurate`."""
+    row("Dataset", "Median accuracy", "Each seed", "Median roughness", "Longest run", "Peak memory")
+    for dataset in DATASETS:
+        runs = [trained(dataset, "smooth", seed) for seed in SEEDS]
+        row(
+            dataset,
+            f"{median(run['accuracy'] for run in runs):.2%}",
+            ", ".join(f"{run['accuracy']:.2%}" for run in runs),
+            f"{median(run['roughness'] for run in runs):,.0f}",
+            f"{max(run['cpu_s'] for run in runs):.0f} s",
+            f"{max(run['peak_gb'] for run in runs):.2f} GB",
+        )
 
 
 def robust():
@@ -127,7 +125,7 @@ def quick():
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (paper, frontier, robust, quick)}
+    tables = {table.__name__: table for table in (paper, smooth, robust, quick)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tables", nargs="*", default=list(tables))
     parser.add_argument("--home", default=".soak/recipes", help="the workspace; delete it to start afresh")

@@ -45,7 +45,6 @@ class Row:
 ROWS = {
     "max-mnist": Row("mnist", "accurate"),
     "max-fashion": Row("fashion-mnist", "accurate", FASHION),
-    "plain-fashion": Row("fashion-mnist", "accurate"),
     "head-mnist": Row("mnist", "accurate", "head=differential distortion=0.04 warp=0.03"),
     "head-fashion": Row(
         "fashion-mnist", "accurate", f"head=differential input_encoding=phase {FASHION} input_noise=0.3"

@@ -88,9 +88,9 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
     "smooth": {
         "start": "flat",
-        "steps": 400,
+        "steps": 800,
         "learning_rate": 0.2,
-        "basis_size": (24, 112),
+        "basis_size": (32, 144),
         "efficiency_weight": 0,
         "roughness_weight": 0.1,
         "roughness_limit": 0.42,
