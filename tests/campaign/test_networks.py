@@ -12,8 +12,9 @@ from labctl.campaign.plan import make_plan
 from labctl.campaign.predictors import decision_margin
 from labctl.campaign.training import train_on_worker
 from labctl.optics.heads import head_with
-from tests.campaign.rig import campaign_file, results
+from tests.campaign.rig import campaign_file, results, table
 from tests.cli.small_tables import few_digits, small_table, train_briefly
+from tests.measuring.tables import misfit
 
 BRIEF = {"dataset": "demo", "recipe": "quick", "steps": 3, "basis_size": [8, 8], "batch_size": 32}
 # A bench that pauses fails the test, and does not hold it up.
@@ -88,12 +89,13 @@ def test_heads_and_passes_are_measured_and_never_pooled(tmp_path):
 
 
 def test_each_mask_is_printed_in_its_turn(tmp_path):
-    small_table(tmp_path, "printed", layers=2)
-    values = BRIEF | {"recipe": "robust", "steps": 20, "head": ["max", "differential"]}
-    labctl.run_campaign(campaign_file(tmp_path, bench="printed.toml", **values))
+    table(tmp_path, layers=[{"fixed": "any"}, {"slm": "slm2"}, {"fixed": "any"}])
+    labctl.run_campaign(campaign_file(tmp_path, seed=[0, 1], **BRIEF))
     assert [result.point.steadiness for result in results()] == ["steady", "steady"]
     for result in results():
-        assert labctl.load_measurement(result.measurement.id).agreement > 0.5
+        measured = labctl.load_measurement(result.measurement.id)
+        # Through the other mask's prints, the two would be unrelated.
+        assert misfit(measured, labctl.load_mask(measured.mask)) < 0.2
 
 
 def test_a_worker_without_the_workspace_returns_prints_and_electronics(tmp_path, monkeypatch):
