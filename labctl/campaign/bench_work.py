@@ -31,6 +31,7 @@ from labctl.campaign.stability import BenchWatch, reference_change
 from labctl.campaign.status import status_of
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
+from labctl.devices.prints import mount_prints
 from labctl.errors import LabctlError
 from labctl.measuring.images import Sample, draw_sample
 from labctl.measuring.loop import LoopOptions, measure_sample
@@ -80,13 +81,15 @@ class BenchWork:
         self._options = context.options
         self._watch = watch
 
-    def complete_calibration(self, bench: BenchControl) -> None:
-        """Runs the calibration steps that the bench lacks."""
+    def complete_calibration(self, bench: BenchControl, printed_mask: str | None = None) -> None:
+        """Runs the calibration steps that the bench lacks, with prints of `printed_mask` in its holders."""
         known = Calibration.from_document(bench.calibration()).results
         missing = [step for step in STEPS if step not in known]
         if not missing:
             return
         self._context.log_event(f"{self.title}: calibrating.")
+        if printed_mask is not None:
+            mount_prints(self.config, load_mask(printed_mask).phase_rad)
         calibrate(
             bench,
             missing,

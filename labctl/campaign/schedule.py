@@ -9,6 +9,7 @@ from labctl.campaign.context import RunContext
 from labctl.campaign.entries import CampaignPoint, reference_batch_key
 from labctl.campaign.training import TrainingQueue
 from labctl.devices.control import BenchControl
+from labctl.devices.prints import print_holders
 from labctl.errors import LabctlError
 
 
@@ -86,7 +87,9 @@ class BenchSchedule:
         return None
 
     def _calibrate(self, bench: BenchControl) -> None:
-        self._work.complete_calibration(bench)
+        # An empty holder has no position to find.
+        reference = self._reference() if print_holders(self._work.config) else None
+        self._work.complete_calibration(bench, reference.mask if reference else None)
         self._may_need_calibrating = False
 
     def _reference_task(self, reference: CampaignPoint) -> BenchTask:

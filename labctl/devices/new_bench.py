@@ -69,4 +69,5 @@ def _simulated_copy_text(name: str, original: BenchConfig) -> str:
         if layer.get("fixed", "").lower() == NEW_PRINT:
             layer["fixed"] = ANY_PRINT
     most_px = max(map(original.pixels_per_neuron, original.regions()))
-    return f"# The bench {original.name}, simulated.\n{tomlkit.dumps(values)}{simulation_text(most_px)}"
+    simulation = simulation_text(most_px, original.has_print)
+    return f"# The bench {original.name}, simulated.\n{tomlkit.dumps(values)}{simulation}"

@@ -39,6 +39,11 @@ samples_per_pixel = {samples}
 crosstalk_px = 0.3              # Or [between rows, between columns].
 crosstalk_form = "gaussian"     # Or "exponential".
 """
+PRINT_SIMULATION = """\
+print_shift_neurons = 0.5       # Each print is off by up to this.
+# Prints absorb and scatter most of the light, so the source is brighter than the default.
+light = { photons_per_pixel_s = 1e6 }
+"""
 
 # Each with its use, a real driver and that driver's options.
 OPTIONAL_DEVICES = {
@@ -96,13 +101,14 @@ def bench_text(name: str, options: NewBenchOptions, optics: NewOptics) -> str:
     text += _camera_text(optics, options.simulated) + _optional_devices_text(options.simulated)
     if options.simulated:
         shown_on = input_panel if options.layout == "printed" else layer_panel
-        text += simulation_text(shown_on.pixels_per_neuron)
+        text += simulation_text(shown_on.pixels_per_neuron, has_print=options.layout == "printed")
     return text
 
 
-def simulation_text(pixels_per_neuron: float) -> str:
+def simulation_text(pixels_per_neuron: float, has_print: bool) -> str:
     """Returns a `[simulation]` table that samples neurons of this many pixels a side finely enough."""
-    return SIMULATION.format(samples=math.ceil(SAMPLES_PER_NEURON / max(1, pixels_per_neuron) - 1e-9))
+    text = SIMULATION.format(samples=math.ceil(SAMPLES_PER_NEURON / max(1, pixels_per_neuron) - 1e-9))
+    return text + PRINT_SIMULATION if has_print else text
 
 
 def _layer_panel(options: NewBenchOptions, optics: NewOptics) -> _Panel:

@@ -25,14 +25,14 @@ def test_presets_open_with_their_detectors_on_the_sensor(name):
         assert check_registration(bench).verdict == "ok"
 
 
-@pytest.mark.parametrize("name", ["three-slms", "folded-slm"])
+@pytest.mark.parametrize("name", ["three-slms", "folded-slm", "one-slm", "2f", "4f", "printed"])
 def test_examples_name_real_drivers_and_can_be_simulated(name, tmp_path):
     real = load_bench(ROOT / "config" / f"{name}.toml")
     assert not real.simulated
     assert all(driver_for(real, device) for device in real.devices())
     copy = write_bench_file(tmp_path / f"{name}.toml", like=real.file)
     assert copy.name != real.name
-    assert (copy.geometry(), copy.input, copy.layers) == (real.geometry(), real.input, real.layers)
+    assert (copy.geometry(), copy.panel_planes) == (real.geometry(), real.panel_planes)
     with Bench(load_bench(tmp_path / f"{name}.toml")) as bench:
         assert check_registration(bench).verdict == "ok"
 
