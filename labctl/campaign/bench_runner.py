@@ -4,11 +4,12 @@ import time
 from collections import Counter
 from contextlib import suppress
 
+from labctl.acquire.watch import TableWatch
 from labctl.bench_labels import bench_label
 from labctl.campaign.bench_work import BenchWork
 from labctl.campaign.context import RunContext, raise_if_storage_failed
 from labctl.campaign.schedule import BenchSchedule, BenchTask
-from labctl.campaign.stability import BenchWatch, require_light
+from labctl.campaign.stability import require_light
 from labctl.campaign.training import TrainingQueue
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
@@ -36,7 +37,7 @@ class BenchRunner:
         self._context = context
         self._config = config
         self._title = bench_label(config.name, config.simulated)
-        self._watch = BenchWatch(config)
+        self._watch = TableWatch()
         self._schedule = BenchSchedule(context, BenchWork(context, config, self._watch), trainings)
         self._failures: Counter[str] = Counter()
         self._paused_at_s: float | None = None

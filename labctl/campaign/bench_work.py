@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labctl.acquire.corrections import Corrections, level_called
+from labctl.acquire.watch import TableWatch
 from labctl.api.adapting import adapt, twin_accuracy, twin_corrections
 from labctl.api.calibrating import calibrate
 from labctl.api.twin_model import model_sample
@@ -27,7 +28,7 @@ from labctl.campaign.entries import (
 from labctl.campaign.journal import Journal
 from labctl.campaign.links import linked_measurements
 from labctl.campaign.predictors import mask_facts
-from labctl.campaign.stability import BenchWatch, reference_change
+from labctl.campaign.stability import reference_change
 from labctl.campaign.status import status_of
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
@@ -73,7 +74,7 @@ class BenchWork:
     bench or the mask cannot be used, and may then be called again.
     """
 
-    def __init__(self, context: RunContext, config: BenchConfig, watch: BenchWatch) -> None:
+    def __init__(self, context: RunContext, config: BenchConfig, watch: TableWatch) -> None:
         self.config = config
         self.title = bench_label(config.name, config.simulated)
         self._context = context

@@ -6,37 +6,13 @@ from labctl.acquire.beam import PlainBeam
 from labctl.acquire.imager import Imager
 from labctl.acquire.light import require_laser_on
 from labctl.acquire.patterns import plain_beam
-from labctl.acquire.proof import TableProof
 from labctl.acquire.watch import TableWatch
-from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
-from labctl.devices.prints import mounted_prints
 from labctl.devices.protocols import InterlockTripped
-from labctl.optics.printing import layer_hash
 from labctl.store.measurement import Measurement
 
 
-class BenchWatch:
-    """Watches the bench of `config` through each set of prints apart, since a new print changes its beam."""
-
-    def __init__(self, config: BenchConfig) -> None:
-        self._config = config
-        self._watches: dict[tuple[str, ...], TableWatch] = {}
-
-    def require_same_beam(self, beam: PlainBeam) -> None:
-        """Does what `TableWatch.require_same_beam` does, for the prints that are mounted now."""
-        self._watch().require_same_beam(beam)
-
-    def require_same_table(self, proof: TableProof) -> None:
-        """Does what `TableWatch.require_same_table` does, for the prints that are mounted now."""
-        self._watch().require_same_table(proof)
-
-    def _watch(self) -> TableWatch:
-        prints = tuple(map(layer_hash, mounted_prints(self._config).values()))
-        return self._watches.setdefault(prints, TableWatch())
-
-
-def require_light(bench: BenchControl, watch: BenchWatch) -> None:
+def require_light(bench: BenchControl, watch: TableWatch) -> None:
     """Looks at the plain beam, and raises LabctlError if the bench cannot be measured on."""
     status = bench.status()
     if status.interlock:
