@@ -65,9 +65,9 @@ def test_a_prints_hash_is_shown_as_the_bench_file_takes_it(tmp_path):
     assert (len(camera.patches), right) == (20, [f"{deployed.example.label}+", f"{deployed.example.label}−"])
 
 
-@pytest.mark.parametrize("layout", ["row", "folded", "single", "4f", "fourier-layer"])
+@pytest.mark.parametrize("layout", ["folded", "4f"])
 def test_a_simulated_table_from_init_trains_and_deploys(tmp_path, layout):
-    """The tests above do the same for the other two layouts."""
+    """tests/manual/test_tables.py measures on the other layouts, with no tilt."""
     config = small_table(tmp_path, layout, incidence_deg=6)
     labctl.train(few_digits(), "robust", name="m", bench=config, steps=20, basis_size=(16, 16))
     deployed = labctl.deploy("m", config, images=20)
