@@ -11,6 +11,7 @@ from labctl.devices.bench_file import load_bench
 from labctl.measuring.deploy import require_fit
 from labctl.plots.deployments import comparison_figure
 from labctl.plots.masks import mask_figure
+from labctl.service.hosting import serve_bench
 from labctl.views import facts
 from tests.cli.small_tables import few_digits, small_table, train_briefly
 
@@ -19,13 +20,18 @@ def printed(*words):
     return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout
 
 
+def deploy(mask, config, images=10):
+    with serve_bench(config):
+        return labctl.deploy(mask, config, images=images)
+
+
 def test_electronics_are_named_wherever_an_accuracy_is(tmp_path):
     config = small_table(tmp_path, "2f")
     trained = train_briefly("twice", config, head="linear", passes=2, levels=16)
     # Ten classes have a weight for each of 64 bins and a bias. A gain and a threshold act between the passes.
     size = 10 * 64 + 10 + 2
     flat = f"{trained.flat_accuracy:.2%}"
-    deployed = labctl.deploy("twice", config, images=10)
+    deployed = deploy("twice", config)
     for result in (trained, labctl.load_mask("twice"), deployed):
         text = result._repr_html_()
         assert f"linear, with {size} trained numbers" in text
@@ -58,7 +64,7 @@ def test_a_prints_hash_is_shown_as_the_bench_file_takes_it(tmp_path):
         text = text.replace('fixed = "any"', f'fixed = "{layer_hash}"', 1)
     (tmp_path / "mounted.toml").write_text(text, "utf-8")
     require_fit(labctl.load_mask("pair"), load_bench(tmp_path / "mounted.toml"))
-    deployed = labctl.deploy("pair", config, images=10)
+    deployed = deploy("pair", config)
     assert facts.measurement(deployed)[1]["Head"].startswith("differential, with no trained numbers")
     camera = comparison_figure([(deployed, deployed)]).axes[-1]
     right = [text.get_text() for text in camera.texts if text.get_color() == "lime"]
@@ -70,6 +76,6 @@ def test_a_simulated_table_from_init_trains_and_deploys(tmp_path, layout):
     """tests/manual/test_tables.py measures on the other layouts, with no tilt."""
     config = small_table(tmp_path, layout, incidence_deg=6)
     labctl.train(few_digits(), "robust", name="m", bench=config, steps=20, basis_size=(16, 16))
-    deployed = labctl.deploy("m", config, images=20)
+    deployed = deploy("m", config, images=20)
     # Guessing would agree on a tenth of the images.
     assert deployed.agreement >= 0.4

@@ -4,11 +4,14 @@ Fitting a twin takes too long here, so tests/soak/soak_table_pages.py calibrates
 """
 
 import re
+from contextlib import ExitStack
 
 import pytest
 
 import labctl
+from labctl.devices.bench_file import load_bench
 from labctl.errors import LabctlError
+from labctl.service.hosting import serve_bench
 from tests.manual.table_pages import PAGES, commands, run
 
 SMALLER = {
@@ -22,12 +25,16 @@ SMALLER = {
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_commands_lead_to_a_gap(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for words in commands(page):
-        if words[0] == "adapt":
-            with pytest.raises(LabctlError, match="twin"):
+    with ExitStack() as services:
+        for words in commands(page):
+            if words[0] == "adapt":
+                with pytest.raises(LabctlError, match="twin"):
+                    run(words, SMALLER)
+            elif not any(word.endswith("-adapted") for word in words):
                 run(words, SMALLER)
-        elif not any(word.endswith("-adapted") for word in words):
-            run(words, SMALLER)
+            if words[0] == "init":
+                # Otherwise each command would start a process of its own for the table.
+                services.enter_context(serve_bench(load_bench(words[1])))
     assert labctl.list_measurements()
 
 

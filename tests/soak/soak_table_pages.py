@@ -13,9 +13,7 @@ def test_the_commands_close_the_gap(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for words in commands(page):
         run(words, SHORTER)
-    for measurement in labctl.list_measurements():
-        print(
-            f"{measurement.mask}: {measurement.sim_accuracy:.1%}, and {measurement.bench_accuracy:.1%} on the bench"
-        )
-        if measurement.adapted:
-            assert abs(measurement.gap) < 0.05
+    for measured in labctl.list_measurements():
+        print(f"{measured.mask}: {measured.sim_accuracy:.1%}, and {measured.bench_accuracy:.1%} measured")
+        if measured.adapted:
+            assert abs(measured.gap) < 0.05

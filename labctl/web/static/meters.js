@@ -25,7 +25,7 @@ const QUANTITIES = {
       const winner = winnerOf(frame);
       if (winner < 0) return [null, "no reading"];
       if (head === "max") return [100 * frame.shares[winner], `% on ${names[winner]}`];
-      return [frame.lead, `lead of ${names[winner]} over the next class`, 2];
+      return [frame.lead, `lead of class ${names[winner]}`, 2];
     },
   },
 };
