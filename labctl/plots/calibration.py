@@ -64,6 +64,10 @@ def _timing(axes: Any, calibration: Calibration, arrays: Arrays) -> None:
 
 
 def _registration(axes: Any, calibration: Calibration, arrays: Arrays) -> None:
+    _pair(axes[1:], arrays)
+    if not len(arrays["spots"]):
+        _positions(axes[0], calibration)
+        return
     for index, spots in enumerate(arrays["spots"]):
         axes[0].plot(spots[:, 1], spots[:, 0], ".-", lw=0.8, label=f"Layer {index}" if index else "Input")
     axes[0].invert_yaxis()
@@ -71,17 +75,31 @@ def _registration(axes: Any, calibration: Calibration, arrays: Arrays) -> None:
         title="The same five foci from each plane", xlabel="Sensor column", ylabel="Sensor row", aspect=1
     )
     axes[0].legend(fontsize=8)
-    _pair(axes[1:], arrays)
+
+
+def _positions(axes: Axes, calibration: Calibration) -> None:
+    assert calibration.layout
+    for index, placement in enumerate(calibration.layout.planes):
+        row, column = placement.position
+        axes.plot(column, row, "o", label=f"Layer {index}" if index else "Input")
+    axes.invert_yaxis()
+    axes.set_aspect(1, adjustable="datalim")
+    axes.set(title="Each plane from the axis", xlabel="Columns (neurons)", ylabel="Rows (neurons)")
+    axes.legend(fontsize=8)
 
 
 def _response(axes: Any, calibration: Calibration, arrays: Arrays) -> None:
     assert calibration.input_response
     drive = np.linspace(0, 1, len(calibration.input_response.amplitude))
-    for name, curve in calibration.responses.items():
+    curves = dict(calibration.responses)
+    if calibration.input_phase:
+        curves["The input, as a phase"] = calibration.input_phase
+    for name, curve in curves.items():
         axes[0].plot(drive, np.divide(curve.phase_rad, math.pi), label=name)
         axes[1].plot(drive, curve.amplitude)
     axes[0].set(title="Phase", xlabel="Grey level, as a share of the top", ylabel="π rad")
-    axes[0].legend()
+    if curves:
+        axes[0].legend()
     axes[1].set(title="Amplitude", xlabel="Grey level, as a share of the top", ylim=(0, 1.05))
     axes[2].axline((0, 0), slope=1, color="grey", lw=1)
     axes[2].plot(drive, calibration.input_response.amplitude, color="black")

@@ -36,8 +36,6 @@ QUALITY = "relative error of frames that it was not fitted to"
 MAX_ERROR = 0.3
 # A lab's own table is compared with what this many steps make of it.
 COMPARING_STEPS = 80
-# A fit from the bench file that leaves more than this may have missed a plane.
-SEARCH_ABOVE_ERROR = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,13 +121,15 @@ class OpticalSteps:
     def _from_bench_file(self, imager: Imager, old: Calibration) -> "_Registered":
         layout = Layout.typed(imager.status)
         probes = self._take(imager, old, layout, schedules.REGISTRATION)
-        no_spots = np.empty((0, 0, 2))
-        found = self._registered(self._first_twin(layout, old), probes, old, no_spots)
-        if found.error < SEARCH_ABOVE_ERROR:
-            return found
         twin = self._first_twin(layout, old)
-        search_shifts(twin, probes, self._coarsest)
-        return min(found, self._registered(twin, probes, old, no_spots), key=lambda each: each.error)
+        self._search(twin, probes, old)
+        return self._registered(twin, probes, old, spots=np.empty((0, 0, 2)))
+
+    def _search(self, twin: Twin, probes: Probes, old: Calibration) -> None:
+        """A panel whose response is unknown has no effect in the twin yet, so it cannot be searched for."""
+        planes = range(len(self._config.planes))
+        unknown = [] if "response" in old.results else list(self._config.panel_planes)[1:]
+        search_shifts(twin, probes, self._coarsest, [plane for plane in planes if plane not in unknown])
 
     def _first_twin(self, layout: Layout, old: Calibration) -> Twin:
         twin = self._twin(layout)
@@ -217,6 +217,9 @@ class OpticalSteps:
         twin = self._twin(old.layout.at_offsets_of(taken_under.layout, self._config), old.model)
         twin.read_through(taken_under.layout.camera)
         before = _held_out_frames(twin, probes, FINE).error()
+        if self._config.has_print and not before < MAX_ERROR:
+            # A print has been moved by hand, perhaps by several neurons.
+            self._search(twin, probes, old)
         own_tables = self._fit_around_tables(twin, probes, schedule, old.own_tables)
         new = _with_twin(old, twin, ProbeComparison(twin, probes[:1], FINE).counts_per_intensity())
         layout = twin.layout().with_axis_on_prints(self._config)
