@@ -44,6 +44,8 @@ MAX_SCALE_ERROR = 0.05
 SMALLEST_ZONE_AREA = 2
 # As a share of a plate's distance from the middle.
 LENS_MOVE = 0.8
+# Of the radius of the disc that `PlainBeam` leaves out.
+CORE_SHARE = 0.45
 TYPED_START_ADVICE = (
     "On this table the fit starts from the bench file, so each plane must face the way that is typed, and "
     "[camera.registration] and each plane's position must be right to about 3 neurons."
@@ -138,10 +140,14 @@ class _SpotSearch:
         self._config = config = imager.config
         self.has_lens = needs_spreading(config)
         self.optics = spread_bench(config, phase_sign) if self.has_lens else config
+        # The zero order's spot with its rings, and its core, which alone could outshine a focus.
         self._zero_order = np.zeros(imager.status.camera_shape, bool)
+        self._core = self._zero_order
         self._under: list[Pattern] = []
         if self.has_lens:
             self._zero_order = PlainBeam(imager, LONGEST_PROBE_S).spot
+            depths_px = ndimage.distance_transform_edt(self._zero_order)
+            self._core = depths_px > (1 - CORE_SHARE) * depths_px.max()
             self._under = [self._lens(np.zeros(config.neurons))]
         lit = self._footprint()
         row, column = np.argwhere(lit).mean(axis=0).tolist()
@@ -188,7 +194,7 @@ class _SpotSearch:
         imager.show([even_input(self._config, 1), *self._under])
         spots = []
         for counts, _ in imager.pictures(plates, self._camera, exposure_s):
-            smooth = ndimage.gaussian_filter(counts * ~self._zero_order, 0.7 * self._neuron_px)
+            smooth = ndimage.gaussian_filter(counts * ~self._core, 0.7 * self._neuron_px)
             spots.append(brightest_spot(smooth))
         return np.array(spots)
 
