@@ -23,7 +23,7 @@ Bytes = NDArray[np.uint8]
 # Bright ones show the layers best. Darker ones show the input itself, and its leak.
 INPUT_KINDS = ((0.85, 0.2, 3), (0.5, 0.6, 4))
 # A print never changes, so only the inputs can light it in new ways.
-INPUT_KINDS_FOR_PRINTS = ((0.5, 0.6, 2), (0.2, 0.8, 5))
+INPUT_KINDS_FOR_PRINTS = ((0.5, 0.6, 2), (0.5, 0.8, 5))
 
 
 @dataclass(frozen=True)

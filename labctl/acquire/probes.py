@@ -35,6 +35,9 @@ MAX_SATURATED_SHARE = 0.2
 MIN_SCENES_TO_CHECK = 4
 # Two frames are alike if they differ by less than this share of what frames in a row usually do.
 LIKENESS = 0.4
+# A frozen frame differs from the one before by at most this many times what a repeat does, as a share.
+FROZEN_FACTOR = 4
+LEAST_NOISE = 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,13 +134,15 @@ def _require_live(probes: Probes, first_again: NDArray[np.float32]) -> None:
     frames = probes.frames.reshape(-1, *first_again.shape)
     changes = [_change(before, after) for before, after in pairwise(frames)]
     usual = float(np.median(changes))
-    if not _change(frames[0], first_again) < LIKENESS * usual:
+    repeated = _change(frames[0], first_again)
+    if not repeated < LIKENESS * usual:
         raise TableFault(
             "A probe gave another frame when it was shown again, so the table changed during the "
             "calibration. Check that every SLM and the camera follow their patterns, and that the beam is "
             "not partly blocked."
         )
-    if min(changes) < LIKENESS * usual:
+    # On a small plane two random inputs can be much alike, but never as alike as a frame and its repeat.
+    if min(changes) < min(LIKENESS * usual, FROZEN_FACTOR * max(repeated, LEAST_NOISE)):
         raise TableFault(
             "Two different probes gave the same frame, so the input SLM or the camera froze during the "
             "calibration. Check both, and calibrate again."

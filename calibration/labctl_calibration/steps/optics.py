@@ -129,7 +129,7 @@ class OpticalSteps:
         """A panel whose response is unknown has no effect in the twin yet, so it cannot be searched for."""
         planes = range(len(self._config.planes))
         unknown = [] if "response" in old.results else list(self._config.panel_planes)[1:]
-        search_shifts(twin, probes, self._coarsest, [plane for plane in planes if plane not in unknown])
+        search_shifts(twin, probes, [plane for plane in planes if plane not in unknown])
 
     def _first_twin(self, layout: Layout, old: Calibration) -> Twin:
         twin = self._twin(layout)
@@ -163,6 +163,10 @@ class OpticalSteps:
         for slm, phase_rad in tables.items():
             twin.responses.take_table(slm, torch.tensor(phase_rad))
         own_tables = self._fit_around_tables(twin, probes, schedules.RESPONSE, {*old.own_tables, *tables})
+        is_first = "response" not in old.results and not own_tables
+        if is_first and before < _held_out_frames(twin, probes, self._coarsest).error():
+            # The bench file is right already, to within what these probes can tell.
+            twin = self._twin(old.layout, in_use)
         new = _with_twin(_without_twin(old), twin).changed(own_tables=own_tables)
         if self._config.input.kind == "phase":
             new = new.changed(input_phase=self._input_phase(imager, new))

@@ -17,6 +17,8 @@ HELD_OUT = 2
 SMOOTH = Resolution(square_pixels=False)
 PIXELS = Resolution()
 FINE = Resolution(samples=2)
+# Near a focus the light has detail as fine as the neurons, so it needs this many more samples a neuron.
+FOCUS_SAMPLES = 0.5
 
 GEOMETRY = ("shift", "rotation_rad", "scale", "distance_error", "wavefront", "stop")
 PHASE_CURVES = ("responses.stroke_rad", "responses.bends")
@@ -50,6 +52,8 @@ class FitSchedule:
         for stage in self.stages:
             if stage.resolution == SMOOTH:
                 stage = replace(stage, resolution=coarsest_resolution(config))
+            elif needs_texture(config):
+                stage = replace(stage, resolution=Resolution(stage.resolution.samples + FOCUS_SAMPLES))
             # At the focus, no move of the planes can stand in for a move of the camera.
             if "shift" in stage.free and is_focused(config, camera_plane(config)):
                 stage = replace(stage, free=(*stage.free, "camera_shift"))
@@ -58,9 +62,11 @@ class FitSchedule:
 
 
 def coarsest_resolution(config: BenchConfig) -> Resolution:
-    """Returns the resolution for smooth probes. Prints, blazed lenses and few levels all leave jumps."""
+    """Returns the resolution for smooth probes. Prints and few levels leave jumps even in those."""
+    if needs_texture(config):
+        return Resolution(samples=1 + FOCUS_SAMPLES)
     has_few_levels = any(config.slms[region.slm].has_few_levels for region in config.regions()[1:])
-    return PIXELS if config.has_print or needs_texture(config) or has_few_levels else SMOOTH
+    return PIXELS if config.has_print or has_few_levels else SMOOTH
 
 
 REGISTRATION = FitSchedule(

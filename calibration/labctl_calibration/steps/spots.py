@@ -19,12 +19,14 @@ from labctl.acquire.imager import Imager
 from labctl.acquire.patterns import MARK_RAD, even_input, marked_plane, why_no_zone_plate, zones
 from labctl.acquire.pictures import brightest_spot
 from labctl.acquire.spreading import last_panel, needs_spreading, spread_bench, with_lens
+from labctl.devices.bench_optics import bench_system
 from labctl.devices.config import BenchConfig, Region, Registration
 from labctl.devices.control import Pattern
 from labctl.devices.layout import Layout, Placement, moved_region, rotation_matrix, within_panel
 from labctl.devices.levels import drive_pattern, typed_response
 from labctl.devices.registration import sensor_matrix
 from labctl.errors import LabctlError
+from labctl.optics.feasibility import require_working_geometry
 from labctl.store.calibration import CameraFacts
 from labctl_calibration.steps.camera import LONGEST_PROBE_S
 
@@ -60,13 +62,15 @@ def has_spots(config: BenchConfig) -> bool:
 
 
 def require_locatable(config: BenchConfig) -> None:
-    """Raises LabctlError if the planes of a bench cannot be found from its frames."""
+    """Raises LabctlError if the planes of a bench cannot be found from its frames, or cannot be modelled."""
     last = len(config.layers)
     if is_imaged(config, last):
         raise LabctlError(
             f"Layer {last} of bench {config.name} is imaged onto the camera, where no phase can be seen, so "
             "it cannot be calibrated. Move the camera away from that image."
         )
+    if any(bench_system(config).paraxial_hops()):
+        require_working_geometry(config.geometry(classes=2))
     if not has_spots(config) and not config.camera.registration:
         raise LabctlError(
             f"Zone plates cannot locate a print or a layer at the beam's focus, so the calibration of bench "

@@ -11,8 +11,9 @@ from scipy import optimize
 from labctl.acquire.beam import PlainBeam
 from labctl.acquire.imager import Imager, Picture
 from labctl.acquire.lag import measure_lag
-from labctl.acquire.patterns import even_input, smooth_noise
+from labctl.acquire.patterns import beam_texture, smooth_noise
 from labctl.acquire.settling import SETTLED_SHARE, PatternTrace
+from labctl.acquire.spreading import needs_spreading
 from labctl.devices.control import Pattern, Timing
 from labctl.devices.levels import drive_pattern, input_pattern
 from labctl.errors import LabctlError
@@ -116,19 +117,21 @@ def _trial(
 ) -> Trial:
     config = imager.config
     marks = np.sign(smooth_noise(np.random.default_rng(0), config.neurons, 2))
+    # A layer at the focus is lit only by a textured input. At a focused camera the marks spread the light.
+    lit = np.ones(config.neurons) if needs_spreading(config) else beam_texture(config)
     if index:
         marked, flat = (drive_pattern(config, index - 1, 0.5 + depth * marks) for depth in (0.1, 0))
     elif config.input.kind == "dmd":
-        marked = input_pattern(config, (marks + 1) / 2)
-        flat = even_input(config, 1)
+        marked = input_pattern(config, lit * (marks + 1) / 2)
+        flat = input_pattern(config, lit)
     else:
-        marked, flat = (input_pattern(config, 0.75 + depth * marks) for depth in (0.25, 0))
+        marked, flat = (input_pattern(config, lit * (0.75 + depth * marks)) for depth in (0.25, 0))
 
     def picture(pattern: Pattern, timing: Timing) -> Picture:
         ((counts, _),) = imager.pictures([pattern], camera, exposure_s, timing)
         return counts
 
-    imager.show([even_input(config, 1)])
+    imager.show([input_pattern(config, lit)])
     scenes = (flat, marked, flat, marked)
     rounds = [[picture(scene, patient) for scene in scenes]]
     first_uncertainty = _mean_trace(rounds).uncertainty

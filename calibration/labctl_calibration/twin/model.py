@@ -206,12 +206,8 @@ class Twin(nn.Module):
         samples = resolution.samples
         shape = self.grid_shape(samples)
         turn = turning(self.rotation_rad[0], self.window, drawn=shape, wanted=shape)
-        fields = turn(self._input_fields(amplitudes, samples))
-        beam, *optics = self.fixed_optics(samples)
-        screens = [beam]
-        panels = self.panels(resolution, optics)
-        for panel, cells in zip(panels, self.responses.layer_cells(drives), strict=True):
-            screens.append(panel.transmission(cells))
+        fields = turn(self.input_fields(amplitudes, samples))
+        screens = self.screens(drives, resolution)
         lengthening_m = self._errors_m() - self.shift.new_tensor(self._first_errors_m)
         kind = (samples, self.device, lengthening_m.requires_grad)
         if kind not in self._hops:
@@ -220,7 +216,17 @@ class Twin(nn.Module):
         fields = self._hops[kind](fields, screens, lengthening_m)
         return (fields * fields.conj()).real
 
-    def _input_fields(self, amplitudes: Tensor, samples: float) -> Tensor:
+    def screens(self, drives: Tensor, resolution: Resolution) -> list[Tensor]:
+        """Returns the beam, and then each layer's transmission under `drives`, on the light's grid."""
+        beam, *optics = self.fixed_optics(resolution.samples)
+        screens = [beam]
+        panels = self.panels(resolution, optics)
+        for panel, cells in zip(panels, self.responses.layer_cells(drives), strict=True):
+            screens.append(panel.transmission(cells))
+        return screens
+
+    def input_fields(self, amplitudes: Tensor, samples: float) -> Tensor:
+        """Returns what the input shows for (inputs, rows, columns) `amplitudes`, before it is turned."""
         shown = self.responses.input_amplitudes(functional.pad(amplitudes, (1, 1, 1, 1)))
         return blended(shown, *self.input_bands(samples))
 

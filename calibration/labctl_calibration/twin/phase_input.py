@@ -39,7 +39,8 @@ class PhaseInputTwin(Twin):
         phases_rad = self.responses.bent_phases_rad(self.input_stroke_rad, self.input_phase_bends)
         return torch.cat([phases_rad, self.responses.lossy_amplitudes(self.input_losses)])
 
-    def _input_fields(self, amplitudes: Tensor, samples: float) -> Tensor:
+    def input_fields(self, amplitudes: Tensor, samples: float) -> Tensor:
+        """Returns the complex fields of (inputs, rows, columns) drives, which stand in for `amplitudes`."""
         bands = self.input_bands(samples)
         fields = []
         for drives in amplitudes:
