@@ -14,8 +14,9 @@ from labctl.acquire.lag import measure_lag
 from labctl.acquire.patterns import beam_texture, smooth_noise
 from labctl.acquire.settling import SETTLED_SHARE, PatternTrace
 from labctl.acquire.spreading import needs_spreading
+from labctl.devices.config import BenchConfig
 from labctl.devices.control import Pattern, Timing
-from labctl.devices.levels import drive_pattern, input_pattern
+from labctl.devices.levels import drive_pattern, input_pattern, on_layer_pixels
 from labctl.errors import LabctlError
 from labctl.store.calibration import Calibration, CameraFacts
 from labctl_calibration.steps.proposal import StepProposal
@@ -30,6 +31,8 @@ MAX_UNCERTAINTY = 0.015
 # Frames are repeated until the share is known this well, which finds a settling time to about 3 %.
 WANTED_UNCERTAINTY = 0.0025
 MAX_REPEATS = 6
+# A mark's depth on a layer, as a share of the grey levels.
+MARK_DRIVE = 0.1
 
 # What is left of the pattern in a frame taken with this timing.
 Trial = Callable[[Timing], float]
@@ -120,7 +123,7 @@ def _trial(
     # A layer at the focus is lit only by a textured input. At a focused camera the marks spread the light.
     lit = np.ones(config.neurons) if needs_spreading(config) else beam_texture(config)
     if index:
-        marked, flat = (drive_pattern(config, index - 1, 0.5 + depth * marks) for depth in (0.1, 0))
+        marked, flat = _marked_and_flat(config, index, marks)
     elif config.input.kind == "dmd":
         marked = input_pattern(config, lit * (marks + 1) / 2)
         flat = input_pattern(config, lit)
@@ -157,6 +160,18 @@ def _trial(
         return float(np.mean(shares))
 
     return trial
+
+
+def _marked_and_flat(config: BenchConfig, plane: int, marks: NDArray[Any]) -> tuple[Pattern, Pattern]:
+    """Returns a layer's patterns with and without faint `marks`, which are each 1 or -1."""
+    flat = drive_pattern(config, plane - 1, np.full(config.neurons, 0.5))
+    slm = config.slms[flat.slm]
+    if not any(slm.carrier_period_px):
+        return drive_pattern(config, plane - 1, 0.5 + MARK_DRIVE * marks), flat
+    # A mark must not wrap the carrier, or its pixels would pass through a whole turn as they settle.
+    steps = on_layer_pixels(config, plane - 1, marks) * math.ceil(MARK_DRIVE * slm.top_level)
+    levels = np.clip(flat.levels + steps, 0, slm.top_level).astype(flat.levels.dtype)
+    return Pattern(flat.slm, levels, flat.top, flat.left), flat
 
 
 def _mean_trace(rounds: list[list[Picture]]) -> PatternTrace:
