@@ -171,7 +171,7 @@ def _marked_and_flat(config: BenchConfig, plane: int, marks: NDArray[Any]) -> tu
     # A mark must not wrap the carrier, or its pixels would pass through a whole turn as they settle.
     steps = on_layer_pixels(config, plane - 1, marks) * math.ceil(MARK_DRIVE * slm.top_level)
     levels = np.clip(flat.levels + steps, 0, slm.top_level).astype(flat.levels.dtype)
-    return Pattern(flat.slm, levels, flat.top, flat.left), flat
+    return Pattern(flat.slm, levels, flat.top_px, flat.left_px), flat
 
 
 def _mean_trace(rounds: list[list[Picture]]) -> PatternTrace:
