@@ -7,7 +7,8 @@ from statistics import fmean
 from typing import Any
 
 from labctl.analysis.results import MaskResult, ResultGroup, grouped
-from labctl.learning.recipes import RECIPES, get_recipe
+from labctl.learning.recipes import RECIPES, Recipe, get_recipe
+from labctl.store.identity import LATER_RECIPE
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +37,10 @@ class RecipeVariant:
 
 def variants_of(group: ResultGroup) -> list[RecipeVariant]:
     """Returns the variants of `group`, in the order of the recipes and then of their settings."""
-    varying = _varying_keys([mask.facts["settings"] for mask in group.masks if mask.facts["settings"]])
+    varying = _varying_keys([_settings_of(mask) for mask in group.masks if mask.facts["settings"]])
     variants = []
     for (recipe, _), masks in grouped(group.masks, _recipe_and_settings).items():
-        settings = masks[0].facts["settings"] or {}
+        settings = _settings_of(masks[0])
         changes = {}
         for key, value in settings.items():
             if key in varying and value != _own_settings(recipe).get(key):
@@ -55,10 +56,20 @@ def sweeps_of(variants: list[RecipeVariant], key: str) -> list[list[RecipeVarian
     return [sorted(run, key=lambda variant: variant.settings[key]) for run in runs.values() if len(run) > 1]
 
 
+def _settings_of(mask: MaskResult) -> dict[str, Any]:
+    """A mask that is older than a setting was trained at its neutral value, and joins the masks that were."""
+    if not mask.facts["settings"]:
+        return {}
+    stored = {**LATER_RECIPE, **mask.facts["settings"]}
+    return Recipe.parse({"name": mask.facts["recipe"], **stored}, f"mask {mask.name}").model_dump(
+        mode="json", exclude={"name"}
+    )
+
+
 def _recipe_and_settings(mask: MaskResult) -> tuple[str, str]:
     if not mask.facts["settings"]:
         return mask.name, ""
-    return mask.facts["recipe"], json.dumps(mask.facts["settings"])
+    return mask.facts["recipe"], json.dumps(_settings_of(mask))
 
 
 def _varying_keys(all_settings: list[dict[str, Any]]) -> set[str]:
