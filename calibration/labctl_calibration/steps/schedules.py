@@ -24,7 +24,8 @@ GEOMETRY = ("shift", "rotation_rad", "scale", "distance_error", "wavefront", "st
 PHASE_CURVES = ("responses.stroke_rad", "responses.bends")
 CURVES = (*PHASE_CURVES, "responses.losses", "responses.input_leak", "responses.input_bends")
 WITHOUT_PIXELS = (*GEOMETRY, *CURVES, "profile")
-EVERYTHING = (*WITHOUT_PIXELS, "crosstalk", "camera_blur", "responses.unmodulated")
+OF_PIXELS = ("crosstalk", "camera_blur", "responses.unmodulated")
+EVERYTHING = (*WITHOUT_PIXELS, *OF_PIXELS)
 # The distances are found early, and their gradient is the dearest.
 ALL_BUT_DISTANCES = tuple(name for name in EVERYTHING if name != "distance_error")
 
@@ -52,6 +53,9 @@ class FitSchedule:
         for stage in self.stages:
             if stage.resolution == SMOOTH:
                 stage = replace(stage, resolution=coarsest_resolution(config))
+                # Where even these probes have jumps, the curves would be bent to make up for the crosstalk.
+                if stage.resolution.square_pixels and "wavefront" in stage.free:
+                    stage = replace(stage, free=(*stage.free, *OF_PIXELS))
             elif needs_texture(config):
                 stage = replace(stage, resolution=Resolution(stage.resolution.samples + FOCUS_SAMPLES))
             # At the focus, no move of the planes can stand in for a move of the camera.
