@@ -43,7 +43,9 @@ def with_lens(config: BenchConfig, drive: NDArray[np.floating], centre: ArrayLik
     """
     system = bench_system(config)
     slm = last_panel(config)
-    offsets_m = (neuron_offsets(config) - centre) * [line.pitch_m for line in system.layers[-1].lines]
+    offsets_m = (neuron_offsets(config) - np.asarray(centre)) * [
+        line.pitch_m for line in system.layers[-1].lines
+    ]
     turns = slm.phase_sign * _dioptres(config) * np.square(offsets_m).sum(axis=-1) / (2 * system.wavelength_m)
     turn = (slm.two_pi_level or slm.top_level + 1) / slm.top_level
     added = drive + turn * (turns % 1)

@@ -49,7 +49,7 @@ class TwinParameters(Settings):
     """
 
     version: Literal[1] = 1
-    # As a share of the distance that follows each plane. `error_scales_m` says what stands in for 0.
+    # As a share of the distance that follows each plane. `error_scales_m` has the exceptions.
     distance_error: Vector
     # Coefficients of Legendre polynomials: the phase, and the log of the amplitude.
     wavefront: tuple[Matrix, ...]
@@ -103,12 +103,15 @@ class TwinParameters(Settings):
 def error_scales_m(typed: OpticalSystem) -> list[float]:
     """Returns the length of which each hop's error is a share.
 
-    That is the hop's own. A relay that joins two planes can be out of focus too, so it gets the distance
-    over which one neuron's light would spread across the plane.
+    In free space that is the hop's own length. A relay can be out of focus whatever its length, so a hop with
+    parts in it, or of length 0, gets the distance over which a neuron's light spreads across the plane.
     """
     scales_m = []
     for hop, plane in zip(typed.hops, typed.planes, strict=False):
-        scales_m.append(hop.length_m or min(plane.shape) * plane.pitch_m**2 / typed.wavelength_m)
+        if hop.is_free_space and hop.length_m:
+            scales_m.append(hop.length_m)
+        else:
+            scales_m.append(min(plane.shape) * plane.pitch_m**2 / typed.wavelength_m)
     return scales_m
 
 

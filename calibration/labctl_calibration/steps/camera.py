@@ -10,8 +10,9 @@ from labctl.acquire.imager import Imager
 from labctl.acquire.linearity import BRIGHT_SHARE, require_linear
 from labctl.acquire.patterns import even_input
 from labctl.acquire.pictures import unexplained
+from labctl.acquire.probe_scenes import Texture, random_amplitudes, random_drives
 from labctl.acquire.spreading import needs_spreading, with_lens
-from labctl.devices.levels import drive_pattern
+from labctl.devices.levels import drive_pattern, input_pattern
 from labctl.store.calibration import Calibration, CameraFacts
 from labctl_calibration.steps.proposal import StepProposal
 
@@ -22,6 +23,7 @@ MIN_SIGNAL_TO_NOISE = 15
 HOT_SIGMAS = 8
 # What rounding to whole counts adds.
 MIN_NOISE_COUNTS = 0.3
+TYPICAL_PROBE = Texture(width=2, span=0.7)
 
 
 def calibrate_camera(imager: Imager, calibration: Calibration) -> StepProposal:
@@ -70,13 +72,23 @@ def calibrate_camera(imager: Imager, calibration: Calibration) -> StepProposal:
 
 
 def _probe_exposure_s(beam: PlainBeam) -> float:
-    """Probes that carry a lens are brighter than the plain beam is around its focus."""
+    """The plain beam is no guide where a lens or a print gathers it into spots, and probes spread it out."""
     config = beam.config
-    if not needs_spreading(config):
+    if needs_spreading(config):
+        drives = np.zeros((len(config.layers), *config.neurons))
+        drives[-1] = with_lens(config, drives[-1])
+        inputs = [even_input(config, 1)]
+    elif config.has_print:
+        rng = np.random.default_rng(0)
+        drives = random_drives(config, rng, [TYPICAL_PROBE])[0] / 255
+        inputs = [
+            input_pattern(config, each / 255) for each in random_amplitudes(config, rng, 1, inputs=2)[0]
+        ]
+    else:
         return beam.exposure_s
-    lens = drive_pattern(config, len(config.layers) - 1, with_lens(config, np.zeros(config.neurons)))
-    beam.imager.show([lens])
+    layers = list(config.panel_planes)[1:]
+    beam.imager.show([drive_pattern(config, layer - 1, drives[layer - 1]) for layer in layers])
     found = beam.imager.find_exposure(
-        [even_input(config, 1)], TARGET_FILL, beam.exposure_s, inside=~beam.spot, longest_s=LONGEST_PROBE_S
+        inputs, TARGET_FILL, beam.exposure_s, inside=~beam.spot, longest_s=LONGEST_PROBE_S
     )
     return found.exposure_s

@@ -57,7 +57,7 @@ def sampled_system(
     for plane in typed.planes:
         planes.append(Plane(shape, plane.pitch_m / samples, incidence_deg=plane.incidence_deg))
     first, *layers, last = planes
-    sampled = OpticalSystem(
+    sampled = SampledSystem(
         wavelength_m=typed.wavelength_m,
         input=InputPlane(shape, first.pitch_m, incidence_deg=first.incidence_deg),
         layers=tuple(LayerPlane(shape, each.pitch_m, incidence_deg=each.incidence_deg) for each in layers),
@@ -71,7 +71,7 @@ def sampled_system(
         if paraxial is None:
             hops[index] = Hop((_free_space(typed, index, errors_m[index], planes[index]),))
             defocus_m[index] = None
-    return SampledSystem(**vars(sampled) | {"hops": tuple(hops), "defocus_m": tuple(defocus_m)})
+    return replace(sampled, hops=tuple(hops), defocus_m=tuple(defocus_m))
 
 
 def _free_space(typed: OpticalSystem, index: int, error_m: float, grid: Plane) -> FreeSpace:

@@ -91,6 +91,7 @@ class Twin(nn.Module):
         self.window = window_of(config.neurons)
         self._layout = layout
         self._typed = bench_system(config)
+        self._blends_fields = [each.print_name or any(each.carrier_periods_m) for each in self._typed.layers]
         planes = len(layout.planes)
         constants = {
             "_error_scales_m": error_scales_m(self._typed),
@@ -239,7 +240,8 @@ class Twin(nn.Module):
         panels = []
         for layer, optics in enumerate(fixed_optics):
             turn = turning(self.rotation_rad[layer + 1], self.window, drawn=drawn, wanted=wanted)
-            panels.append(PanelModel(rows[layer], columns[layer], turn, optics, unmodulated[layer]))
+            kind = _FieldPanel if self._blends_fields[layer] else PanelModel
+            panels.append(kind(rows[layer], columns[layer], turn, optics, unmodulated[layer]))
         return panels
 
     def _drawn_shape(self, resolution: Resolution) -> GridShape:
@@ -291,6 +293,18 @@ def load_twin_loops(device: str, progress: Progress) -> None:
     if device == "cpu":
         load_kernel(progress)
         load_panel_loops(progress)
+
+
+class _FieldPanel(PanelModel):
+    """A print, or a panel with a carrier. A jump of 2π between its cells passes through no other phase."""
+
+    def transmission(self, cells: Tensor) -> Tensor:
+        """Returns what `PanelModel.transmission` does, but blurs the cells' fields and not their phases."""
+        phase_rad, amplitude = cells
+        parts = amplitude * torch.stack([phase_rad.cos(), phase_rad.sin()])
+        drawn = torch.complex(*blended(parts, self.rows, self.columns))
+        assert self.unmodulated is not None
+        return (self.to_light_grid(drawn[None])[0] + self.unmodulated) * self.fixed_optics
 
 
 class _TwoGaussians:

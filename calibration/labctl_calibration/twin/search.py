@@ -43,7 +43,7 @@ def search_shifts(twin: Twin, probes: Probes, planes: Sequence[int]) -> None:
             guesses = sorted(sorted(found), key=likeness.known.__getitem__, reverse=True)[:GUESSES]
         if guesses[0] == best_before:
             break
-    twin.shift += twin.shift.new_tensor(guesses[0])
+    twin.shift.add_(twin.shift.new_tensor(guesses[0]))
 
 
 def _peaks_around(guess: Guess, run: Sequence[int], likeness: "_Likeness") -> list[Guess]:
