@@ -10,6 +10,7 @@ from itertools import cycle
 import numpy as np
 from numpy.typing import NDArray
 
+from labctl.devices.bench_optics import bench_system
 from labctl.devices.config import BenchConfig, Region
 from labctl.devices.layout import Placement, resampled
 from labctl.errors import LabctlError
@@ -17,7 +18,7 @@ from labctl.store.calibration import Calibration, Curve
 from labctl.store.calibrations import load_calibration, load_result
 from labctl.store.mask import Mask
 from labctl.store.origin import AdaptedOrigin
-from labctl.store.twin_parameters import TwinParameters
+from labctl.store.twin_parameters import TwinParameters, error_scales_m
 
 # On small simulated tables, calibrating again moved a twin by about 0.1, and 0.4 cost 2 to 11 points.
 MAX_CHANGE_RAD = 0.3
@@ -109,9 +110,10 @@ def _aberrations(then: TwinParameters, now: TwinParameters, planes: list[int]) -
 
 
 def _distances(then: TwinParameters, now: TwinParameters, config: BenchConfig) -> float:
-    changes_m = np.subtract(now.distance_error, then.distance_error) * config.distances_mm / 1e3
-    frequency_per_m = TYPICAL_FREQUENCY / (config.neuron_pitch_um / 1e6)
-    return float(math.pi * config.wavelength_nm / 1e9 * frequency_per_m**2 * np.linalg.norm(changes_m))
+    system = bench_system(config)
+    changes_m = np.subtract(now.distance_error, then.distance_error) * error_scales_m(system)
+    frequencies_per_m = TYPICAL_FREQUENCY / np.array([plane.pitch_m for plane in system.planes[:-1]])
+    return float(math.pi * system.wavelength_m * np.linalg.norm(frequencies_per_m**2 * changes_m))
 
 
 def _crosstalk(widenings: NDArray[np.float64], phase_rad: NDArray[np.float32]) -> float:

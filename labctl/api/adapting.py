@@ -97,7 +97,7 @@ def adapt(
     parent, config = fitting_bench(mask, bench)
     require_something_to_adapt(parent, config, in_loop=in_loop, next_print=next_print)
     with opened(bench, config) as control:
-        corrections = twin_corrections(control, config)
+        corrections = _corrections_for(parent, control, config)
         status = control.status()
     shown_rad = corrections.layers(parent)[1]
     parent, train = with_training_images(parent, dataset)
@@ -218,7 +218,7 @@ def predict(
         raise LabctlError(f"The number of images must be 1 or more, not {images}.")
     mask, config = fitting_bench(mask, bench)
     with opened(bench, config) as control:
-        corrections = twin_corrections(control, config)
+        corrections = _corrections_for(mask, control, config)
     return twin_accuracy(corrections, mask, draw_sample(mask, dataset, "test", images, seed).split)
 
 
@@ -237,7 +237,7 @@ def measure_and_explain(
     if level_called(options["corrections"]) != "all":
         raise LabctlError("Only a measurement with all corrections can be explained.")
     with opened(bench, config) as control:
-        twin_corrections(control, config)
+        _corrections_for(mask, control, config)
         measurement = measure(mask, control, dataset, progress=progress, **options)
         return measurement, explain(measurement, control, dataset, progress)
 
@@ -262,7 +262,7 @@ def explain(
     if mask.content_hash != measurement.mask_hash:
         raise LabctlError(f"Measurement {measurement.id} was of another mask that was called {mask.name}.")
     with opened(bench, config) as control:
-        corrections = twin_corrections(control, config)
+        corrections = _corrections_for(mask, control, config)
     if (measurement.corrections, measurement.calibration) != ("all", corrections.calibration.id):
         raise LabctlError("Only a measurement with all of the bench's current calibration can be explained.")
     seed = measurement.provenance["sample_seed"]
@@ -277,6 +277,16 @@ def twin_corrections(bench: BenchControl, config: BenchConfig) -> Corrections:
     corrections = Corrections.of(bench)
     if corrections.level != "all":
         raise no_twin_error(config)
+    return corrections
+
+
+def _corrections_for(mask: Mask, bench: BenchControl, config: BenchConfig) -> Corrections:
+    corrections = twin_corrections(bench, config)
+    if mask.geometry.input_encoding == "phase" and corrections.calibration.input_phase is None:
+        raise LabctlError(
+            f"Mask {mask.name} has input_encoding=phase, and the calibration of bench {config.name} has not "
+            f"measured the input's phase. Run: {config.command('calibrate')}"
+        )
     return corrections
 
 

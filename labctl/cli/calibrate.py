@@ -140,10 +140,9 @@ def _print_how_to_mount(done: "Adapted", bench: str | None) -> None:
     config = chosen_bench(bench)
     for number, print_name in done.new_prints.items():
         print(f'Layer {number}: fixed = "{print_name}"')
-    export = ["masks", "export", done.name, f"{done.name}.stl", *bench_words(bench)]
-    if config.material is None:
-        export += ["--refractive-index", "INDEX"]
-    print(f"To print them: {labctl_command(*export)}")
+    index = f"{config.material.refractive_index:g}" if config.material else "INDEX"
+    export = labctl_command("masks", "export", done.name, f"{done.name}.stl", "--refractive-index", index)
+    print(f"To print them: {export}")
     if any(isinstance(layer, FixedLayer) and not layer.takes_any_print for layer in config.layers):
         calibrate_again = labctl_command("calibrate", *bench_words(bench))
         print(f"Mount them, put those lines in the bench file, and run: {calibrate_again}")

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from labctl.measuring.pass_reader import PassReader
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -19,6 +18,7 @@ from labctl.learning.fitting import fit
 from labctl.learning.network_path import NetworkPath
 from labctl.learning.recipes import Recipe
 from labctl.learning.trainer import Trainer
+from labctl.measuring.pass_reader import PassReader
 from labctl.optics.geometry import Geometry
 from labctl.optics.printing import NEW_PRINT, relief_rad
 from labctl.progress import Progress
@@ -80,8 +80,10 @@ class Adaptation:
                 phase_rad[layer] = relief_rad(phase_rad[layer]) - math.pi
         weights = Weights(phase_rad, weights.electronics)
         changing_rad = np.delete(phase_rad, mounted_layers(geometry), axis=0)
-        has_few_levels = bool(geometry.levels and len(changing_rad))
-        for stage in twin_stages(geometry, changing_rad, has_few_levels):
+        fitted_twin = self.corrections.calibration.model
+        assert fitted_twin
+        crosstalk = float(fitted_twin.crosstalk_widths().max())
+        for stage in twin_stages(geometry, changing_rad, crosstalk):
             model = self._model(weights, stage)
             checkpoint = checkpoints / f"{stage.samples}.pt"
             recipe = self._recipe(stage)

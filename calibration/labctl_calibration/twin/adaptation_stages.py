@@ -20,13 +20,35 @@ COARSE = Recipe(
 )
 FINE = COARSE.changed(name="through the twin, finely", steps=45, learning_rate=0.06, basis_size=(72, 90))
 FINE_SAMPLES = 2
-# Pixels need time to make up for those that are already held on a level.
-FINE_ONTO_LEVELS = FINE.changed(steps=140, learning_rate=0.1, basis_size=(56, 90))
-# Passes propagate each image, so a step sees far fewer of them.
-COARSE_PASSES = COARSE.changed(steps=1200, learning_rate=0.05, batch_size=64, roughness_weight=0.02)
-FINE_PASSES = COARSE_PASSES.changed(name=FINE.name, steps=120, learning_rate=0.012)
 IN_LOOP = FINE.changed(name="in the loop", steps=20, learning_rate=0.015, basis_size=(90, 90))
+
+# Where crosstalk is slight, a linear head gains from a rougher mask, which takes longer to find.
+COARSE_SHARP = COARSE.changed(
+    steps=500,
+    learning_rate=0.3,
+    basis_size=(40, 128),
+    roughness_weight=0.025,
+    efficiency_weight=0,
+    reading_noise=0.06,
+)
+FINE_SHARP = COARSE_SHARP.changed(name=FINE.name, steps=150, learning_rate=0.12, basis_size=(110, 128))
+# Crosstalk is slight up to this width, in neurons.
+SHARP_CROSSTALK = 0.2
+
+# Passes propagate each image, so a step sees far fewer of them.
+COARSE_PASSES = COARSE.changed(
+    steps=1500,
+    learning_rate=0.1,
+    batch_size=64,
+    roughness_weight=0.06,
+    efficiency_weight=0,
+    reading_noise=0.02,
+)
+FINE_PASSES = COARSE_PASSES.changed(name=FINE.name, steps=300, learning_rate=0.025)
 IN_LOOP_PASSES = FINE_PASSES.changed(name=IN_LOOP.name, steps=20, learning_rate=0.004, batch_size=256)
+
+# On few levels, pixels need time to make up for those that are already held on one.
+FINE_ONTO_LEVELS = FINE.changed(steps=140, learning_rate=0.1, basis_size=(56, 90))
 # Without it, a head would learn to rely on differences between readings that the twin has slightly wrong.
 READING_NOISE = 0.03
 # In radians a pixel. A rougher mask has to be smoothed before crosstalk lets it learn anything.
@@ -48,21 +70,26 @@ class Stage:
     onto_levels: bool
 
 
-def twin_stages(geometry: Geometry, changing_rad: NDArray[np.float32], has_few_levels: bool) -> list[Stage]:
+def twin_stages(geometry: Geometry, changing_rad: NDArray[np.float32], crosstalk: float) -> list[Stage]:
     """Returns the stages that need no frames.
 
     Args:
-        geometry: The network's.
+        geometry: The adapted network's.
         changing_rad: The (layers, rows, columns) phases of those layers that can change, if any.
-        has_few_levels: Whether one of those layers has few levels.
+        crosstalk: The width of the table's widest blur between cells, in neurons.
     """
     coarse = COARSE
-    fine = FINE_ONTO_LEVELS if has_few_levels else FINE
+    fine = FINE
+    if geometry.levels and len(changing_rad):
+        fine = FINE_ONTO_LEVELS
     if geometry.passes > 1:
         coarse = COARSE_PASSES
         fine = FINE_PASSES
-        if has_few_levels:
-            fine = fine.changed(steps=3 * fine.steps, learning_rate=coarse.learning_rate)
+        if geometry.levels:
+            fine = fine.changed(learning_rate=FINE_ONTO_LEVELS.learning_rate)
+    elif geometry.head == "linear" and len(changing_rad) and crosstalk < SHARP_CROSSTALK:
+        coarse = COARSE_SHARP
+        fine = FINE_SHARP
     elif _is_too_rough(changing_rad):
         coarse = COARSE.changed(start="random", learning_rate=0.3)
     return [
@@ -78,7 +105,7 @@ def in_loop_stage(geometry: Geometry) -> Stage:
 
 
 def _for_head(recipe: Recipe, geometry: Geometry) -> Recipe:
-    if geometry.head == "max" and geometry.passes == 1:
+    if geometry.head == "max" or recipe.reading_noise:
         return recipe
     return recipe.changed(reading_noise=READING_NOISE)
 

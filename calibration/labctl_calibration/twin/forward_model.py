@@ -55,7 +55,7 @@ class TwinSource(ImageSource):
             from_cells = band.matrix(len(to_cells) + 2)[:, 1:-1].numpy()
             matrices.append(from_cells @ to_cells)
         if self.is_complex:
-            # Around its region, the panel gives the phase of a black pixel.
+            # The little light that passes around the input's region is taken as a black pixel's.
             self.matrices = [np.column_stack([matrix, 1 - matrix.sum(axis=1)]) for matrix in matrices]
             return
         self.matrices = [np.pad(matrix, ((0, 0), (0, 1)), constant_values=1) for matrix in matrices]
@@ -155,9 +155,8 @@ class TwinForwardModel:
         onto_levels: bool = True,
     ) -> None:
         self._optics = TwinOptics(twin_in_use(corrections), geometry, image_shape, samples, device)
-        self._ranges = LayerRanges(
-            corrections, device, geometry.levels if NEW_PRINT in (geometry.prints or ()) else None
-        )
+        has_new_print = NEW_PRINT in (geometry.prints or ())
+        self._ranges = LayerRanges(corrections, device, geometry.levels if has_new_print else None)
         self._first_phase_rad = torch.tensor(phase_rad, device=device)
         self._snaps = onto_levels and self._ranges.has_few_levels
         self._jitter = np.full((geometry.layers, 1), JITTER)
