@@ -30,6 +30,7 @@ from labctl_calibration.steps.spots import TYPED_START_ADVICE, has_spots, requir
 from labctl_calibration.steps.timing import calibrate_timing
 
 if TYPE_CHECKING:
+    from labctl_calibration.steps.fitter import TwinFitter
     from labctl_calibration.steps.optics import OpticalSteps
 
 OPTICAL_STEPS = STEPS[2:]
@@ -71,12 +72,23 @@ class CalibrationRun:
         self._in_use = self.current
 
     @cached_property
-    def _optics(self) -> "OpticalSteps":
-        """Made when first needed, since the steps before these need no torch."""
+    def _fitter(self) -> "TwinFitter":
+        """Made when first needed, since the steps before the optical ones need no torch."""
         from labctl.learning.fitting import choose_device
+        from labctl_calibration.steps.fitter import TwinFitter
+
+        return TwinFitter(self._status.config, self._effort, self._progress, choose_device(self._device))
+
+    @property
+    def _optics(self) -> "OpticalSteps":
         from labctl_calibration.steps.optics import OpticalSteps
 
-        return OpticalSteps(self._status.config, self._effort, self._progress, choose_device(self._device))
+        return OpticalSteps(self._fitter)
+
+    def _register(self, imager: Imager, old: Calibration) -> StepProposal:
+        from labctl_calibration.steps.registration import RegistrationStep
+
+        return RegistrationStep(self._fitter).run(imager, old)
 
     @property
     def has_located_planes(self) -> bool:
@@ -102,7 +114,7 @@ class CalibrationRun:
         actions: dict[Step, Callable[[Imager, Calibration], StepProposal]] = {
             "camera": calibrate_camera,
             "timing": calibrate_timing,
-            "registration": lambda imager, old: self._optics.registration(imager, old),
+            "registration": self._register,
             "response": lambda imager, old: self._optics.response(imager, old, tables),
             "twin": lambda imager, old: self._optics.twin(imager, old),
         }
