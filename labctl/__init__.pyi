@@ -10,13 +10,13 @@ from .api.calibrating import check_drift as check_drift
 from .api.demo import demo as demo
 from .api.exchange import export_mask as export_mask
 from .api.exchange import import_mask as import_mask
+from .api.geometries import geometry_for as geometry_for
 from .api.measuring import deploy as deploy
 from .api.measuring import measure as measure
 from .api.readings import import_readings as import_readings
 from .api.readings import readings_template as readings_template
 from .api.table import doctor as doctor
 from .api.table import focus as focus
-from .api.training import geometry_for as geometry_for
 from .api.training import save_network as save_network
 from .api.training import train as train
 from .campaign.runner import plan_campaign as plan_campaign

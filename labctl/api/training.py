@@ -1,24 +1,22 @@
 """Training a network and storing it."""
 
 import hashlib
-import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.api.benches import BenchLike, config_of
+from labctl.api.benches import BenchLike
+from labctl.api.geometries import geometry_for, training_bench, without_distortion
 from labctl.api.scoring import scored_mask, with_flat_accuracy
-from labctl.devices.choice import named_bench
-from labctl.devices.config import BenchConfig
+from labctl.api.trained_layers import finished_layers, given_layers
 from labctl.displayed import Displayed
-from labctl.errors import LabctlError, did_you_mean, reporting_memory
+from labctl.errors import LabctlError, reporting_memory
 from labctl.files import home
 from labctl.learning.datasets import Dataset
 from labctl.learning.datasets.loading import DEMO, as_dataset
@@ -26,16 +24,12 @@ from labctl.learning.recipes import Recipe, get_recipe
 from labctl.learning.roughness import roughness
 from labctl.measuring.matching import require_detectors
 from labctl.optics.feasibility import require_working_geometry
-from labctl.optics.geometry import Geometry, default_detectors
-from labctl.optics.heads import HEADS
-from labctl.optics.levels import nearest_level_rad
-from labctl.optics.printing import NEW_PRINT, relief_rad
-from labctl.optics.system import OpticalSystem
+from labctl.optics.geometry import Geometry
 from labctl.progress import Progress, no_progress
 from labctl.store.catalogue import require_free_name
 from labctl.store.identity import training_key
 from labctl.store.mask import HeldOut, Mask
-from labctl.store.masks import find_print, load_mask, save_mask
+from labctl.store.masks import load_mask, save_mask
 from labctl.store.origin import Origin, TrainedOrigin
 from labctl.version import __version__
 
@@ -153,9 +147,9 @@ def train(
         raise LabctlError("Give a bench or a geometry, not both.")
     config = None
     if geometry is None:
-        config = _bench_config(bench)
+        config = training_bench(bench)
         geometry = geometry_for(len(data.class_names), config, **of_geometry)
-    geometry = _without_distortion(geometry, data.train.images.shape[1:])
+    geometry = without_distortion(geometry, data.train.images.shape[1:])
     start = load_mask(start_from) if isinstance(start_from, str) else start_from
     with trained_mask(name, data, recipe, geometry, seed, device, progress, start) as mask:
         save_mask(mask)
@@ -219,7 +213,7 @@ def trained_mask(
         electronics = start.electronics if start and has_same_electronics else None
         fitted = fit(optics, data.train, recipe, seed, checkpoint, progress, electronics)
         progress(finishing, 0, 2)
-        wrapped_rad, phase_rad = _finished(fitted.phase_rad, geometry, recipe, seed)
+        wrapped_rad, phase_rad = finished_layers(fitted.phase_rad, geometry, recipe, seed)
         for layer in {*optics.frozen_layers, *(number - 1 for number in recipe.frozen_layers)}:
             # To the last bit, since a print is known by its hash.
             phase_rad[layer] = given_rad.get(layer, fitted.phase_rad[layer])
@@ -240,61 +234,6 @@ def trained_mask(
     progress(finishing, 2, 2)
     yield mask
     checkpoint.unlink(missing_ok=True)
-
-
-def given_layers(
-    geometry: Geometry, recipe: Recipe, start: Mask | None = None
-) -> dict[int, NDArray[np.float32]]:
-    """Returns the phases that layers start from, by their index: another mask's, or a mounted print's.
-
-    Raises:
-        LabctlError: `start` has another size, a print is not in the workspace, or nothing is left to train.
-    """
-    layers = geometry.phase_shape[0]
-    if max(recipe.frozen_layers, default=0) > layers:
-        raise LabctlError(
-            f"frozen_layers has layer {max(recipe.frozen_layers)}, but there are only {layers}."
-        )
-    given_rad = {}
-    if start is not None:
-        if start.phase_rad.shape != geometry.phase_shape:
-            raise LabctlError(
-                f"Mask {start.name} has phases of {start.phase_rad.shape}, and this network needs "
-                f"{geometry.phase_shape}, so it cannot start from them."
-            )
-        given_rad = dict(enumerate(start.phase_rad))
-    frozen = {number - 1 for number in recipe.frozen_layers}
-    for layer, print_name in enumerate(geometry.prints or ()):
-        if print_name not in (None, NEW_PRINT):
-            given_rad[layer] = find_print(str(print_name), geometry.shape)
-            frozen.add(layer)
-    if len(frozen) == layers and not geometry.electronics_shapes:
-        raise LabctlError(
-            "Every layer is frozen or is a mounted print, so nothing is left to train. Add --set head=linear "
-            'to train a head, or train new prints with --set prints, such as ["new", "new"].'
-        )
-    return given_rad
-
-
-def _finished(
-    phase_rad: NDArray[np.float32], geometry: Geometry, recipe: Recipe, seed: int
-) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Returns trained phases before the 2π step and after it. Outside its opening, a layer is flat."""
-    from labctl.learning.two_pi import two_pi_step, wrap_where_smoother
-
-    phase_rad = phase_rad.copy()
-    for layer, plane in zip(phase_rad, cycle(OpticalSystem.of(geometry).layers), strict=False):
-        margins = [((side - own) // 2,) * 2 for side, own in zip(plane.shape, plane.own_shape, strict=True)]
-        layer[np.pad(np.zeros(plane.own_shape, bool), margins, constant_values=True)] = 0
-    if geometry.levels:
-        # A panel of few levels has no second turn to use.
-        in_one_turn = nearest_level_rad(relief_rad(phase_rad) - math.pi, geometry.levels)
-        return in_one_turn, in_one_turn.copy()
-    wrapped_rad = wrap_where_smoother(phase_rad, recipe.neighbours)
-    smoothed_rad = two_pi_step(wrapped_rad, recipe.two_pi, recipe.neighbours, seed).copy()
-    # A whole turn more of a print would absorb more.
-    smoothed_rad[geometry.printed_layers] = phase_rad[geometry.printed_layers]
-    return wrapped_rad, smoothed_rad
 
 
 def save_network(network: "Network", name: str, dataset: str | Path | Dataset | None = None) -> Mask:
@@ -327,59 +266,3 @@ def save_network(network: "Network", name: str, dataset: str | Path | Dataset | 
         mask = with_flat_accuracy(mask, data.train)
     save_mask(mask)
     return mask
-
-
-def geometry_for(
-    classes: int, bench: BenchLike = None, *, image_shape: tuple[int, ...] | None = None, **changes: Any
-) -> Geometry:
-    """Returns a geometry whose detectors suit its head and the number of classes.
-
-    Args:
-        classes: The number of classes.
-        bench: The bench whose optics are used: a preset's name, a file, its settings or an open bench. None
-            is the bench chosen by LABCTL_BENCH or `labctl bench use`, or else the default `Geometry()`.
-        image_shape: The (height, width) of the images in pixels. If it is given and `input_shape` is not,
-            the images are shown as large as fits without distortion.
-        **changes: Fields of `Geometry` to change, such as `shape=(64, 64)` or `distances_m=(0.09, 0.09)`.
-            The detectors are scaled to the shape unless they are given. A phase-encoded image is resized
-            to the nearest pixel unless `resize` is given, which trains far sooner.
-
-    Raises:
-        LabctlError: The bench cannot be read, or a field is unknown or out of range.
-    """
-    config = _bench_config(bench)
-    base = config.geometry() if config else Geometry()
-    # Two detectors that fit almost any plane stand in, until the plane's shape has been checked.
-    placeholders = {"detectors": ((0, 0, 1, 1), (0, 1, 1, 1)), "head": "max", "class_count": None}
-    shape = base.changed("geometry", **(changes | placeholders)).shape
-    head = changes.get("head", base.head)
-    if head not in HEADS:
-        raise LabctlError(f"No head is called {head!r}.{did_you_mean(str(head), HEADS)}")
-    defaults: dict[str, Any] = {"detectors": default_detectors(shape, classes, head)}
-    if HEADS[head].detectors_a_class is None:
-        defaults["class_count"] = classes
-    if changes.get("input_encoding") == "phase":
-        defaults["resize"] = "nearest"
-    geometry = base.changed("geometry", **(defaults | changes))
-    if image_shape is None:
-        return geometry
-    return _without_distortion(geometry, image_shape)
-
-
-def _bench_config(bench: BenchLike) -> BenchConfig | None:
-    if bench is None:
-        return named_bench(None)
-    return config_of(bench)
-
-
-def _without_distortion(geometry: Geometry, image_shape: tuple[int, ...]) -> Geometry:
-    """Returns the geometry with an `input_shape` in the images' proportions, unless it states one."""
-    if geometry.input_shape is not None:
-        return geometry
-    height, width = image_shape
-    plane = OpticalSystem.of(geometry).input.own_shape
-    scale = min(plane[0] / height, plane[1] / width)
-    input_shape = (max(1, round(height * scale)), max(1, round(width * scale)))
-    if input_shape == plane:
-        return geometry
-    return geometry.changed(input_shape=input_shape)

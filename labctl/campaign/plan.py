@@ -8,7 +8,8 @@ from functools import cache
 import numpy as np
 
 from labctl.acquire.corrections import level_called
-from labctl.api.training import geometry_for, given_layers
+from labctl.api.geometries import geometry_for
+from labctl.api.trained_layers import given_layers
 from labctl.campaign.benches import load_benches
 from labctl.campaign.entries import CampaignPoint
 from labctl.campaign.file import CampaignFile, Combination, blaming, require_few_enough

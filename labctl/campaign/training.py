@@ -11,7 +11,8 @@ from importlib.metadata import version
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.api.training import given_layers, trained_mask
+from labctl.api.trained_layers import given_layers
+from labctl.api.training import trained_mask
 from labctl.campaign.context import JOURNAL, RunContext, raise_if_storage_failed
 from labctl.campaign.plan import PlannedTraining
 from labctl.errors import LabctlError, one_line

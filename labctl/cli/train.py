@@ -68,6 +68,7 @@ def train(
 ) -> None:
     """Train a network and store it as a mask. After an interruption, the same command resumes."""
     from labctl.api import training
+    from labctl.api.geometries import geometry_for
     from labctl.devices.choice import named_bench
     from labctl.learning.datasets import load_dataset
     from labctl.learning.recipes import get_recipe
@@ -87,7 +88,7 @@ def train(
     chosen = get_recipe(recipe, **values)
     data = load_dataset(dataset)
     config = named_bench(bench)
-    geometry = training.geometry_for(len(data.class_names), config, **of_geometry)
+    geometry = geometry_for(len(data.class_names), config, **of_geometry)
     for note in data.notes:
         print(note, file=sys.stderr)
     with progress_bar() as progress:

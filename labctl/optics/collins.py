@@ -11,9 +11,9 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
+from labctl.optics.kernels import Complex
 from labctl.optics.rays import RayMatrix, SampledLine
 
-Complex = NDArray[np.complex128]
 # A sum of plane waves repeats. Its period is this many times what the rays span, and these samples more.
 PERIOD_FACTOR = 2
 SPARE_SAMPLES = 64

@@ -10,8 +10,8 @@ from PIL import Image
 from scipy.io import savemat
 
 from labctl.api.exchange import export_mask, import_mask
+from labctl.api.geometries import geometry_for
 from labctl.api.scoring import scored_mask
-from labctl.api.training import geometry_for
 from labctl.devices.bench_file import load_bench
 from labctl.errors import LabctlError
 from labctl.learning.datasets import load_dataset

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from labctl.api.training import scored_mask
+from labctl.api.scoring import scored_mask
 from labctl.devices.bench_file import load_bench
 from labctl.learning.datasets import Split, load_dataset
 from labctl.optics.encoding import input_amplitude

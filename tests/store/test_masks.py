@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from labctl import LabctlError, geometry_for, list_masks, load_dataset, load_mask
-from labctl.api.training import scored_mask
+from labctl.api.scoring import scored_mask
 from labctl.store.mask import HeldOut, Mask
 from labctl.store.masks import save_mask
 from labctl.store.origin import Origin
