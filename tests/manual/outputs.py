@@ -28,8 +28,14 @@ PATTERNS = {
     "masks list": [r"run42 +robust +demo +2x48x48", r"run43 +robust"],
     "masks show": [r"Mask run43", r"Recipe +robust"],
     "measure": [r"mask {--mask} on bench small \(SIMULATED\)", r"\b100 test images"],
+    "measurements import": [
+        r"mask run42 on bench thz-scanner",
+        r"imported from readings\.csv",
+        r"Gap +0\.0 ",
+    ],
     "measurements list": [r"run42 .* 10 demo validation", r"run42 .* 100 demo test"],
     "measurements show": [r"Measurement 2: mask run42"],
+    "measurements template": [r"Wrote the images to show", r"Fill in readings\.csv"],
     "recipes": [r"\nbaseline +steps=", r"\nrobust "],
     "status": [r"small \(simulated\) at tcp://127\.0\.0\.1", r"Showing +run42"],
     "train": [r"Mask {--name}: \w+ on (demo|cells)"],
@@ -68,5 +74,7 @@ def _check_accuracy(name, printed):
     if mask.held_out is None:
         assert "Accuracy" not in printed
         return
-    accuracy = np.mean(mask.readings["test"].argmax(axis=1) == mask.held_out.test.labels)
+    readings = mask.readings["test"]
+    scores = readings if mask.geometry.head == "max" else mask.head.scores(readings)
+    accuracy = np.mean(scores.argmax(axis=1) == mask.held_out.test.labels)
     assert re.search(rf"Accuracy:? +{accuracy:.2%}", printed), printed

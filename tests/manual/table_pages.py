@@ -25,6 +25,7 @@ PATTERNS = {
 
 
 def fill_in_as_the_model_reads(path, mask):
+    """Does the reader's part between `measurements template` and `measurements import`."""
     title, header, *rows = path.read_text("utf-8-sig").splitlines()
     images = [int(row.split(",")[0]) for row in rows]
     rows = [",".join(map(str, [image, *mask.readings["test"][image]])) for image in images]

@@ -22,6 +22,7 @@ from labctl.store.masks import mask_path
 from tests.calibration.conftest import calibrated, calibrated_home  # noqa: F401
 from tests.calibration.tables import true_response
 from tests.manual.outputs import check_output
+from tests.manual.table_pages import fill_in_as_the_model_reads
 from tests.measuring.tables import toml_text
 
 ROOT = Path(__file__).parents[2]
@@ -96,6 +97,8 @@ def test_the_commands_of_a_page(page, lab):
                 continue
             if words[:2] == ["init", "table.toml"]:
                 Path("table.toml").unlink()
+            if words[:2] == ["measurements", "import"]:
+                fill_in_as_the_model_reads(Path(words[2]), labctl.load_mask("run42"))
             result = CliRunner().invoke(app, smaller(words), catch_exceptions=False)
             assert result.exit_code == 0, f"{words}\n{result.output}"
             check_output(words, result.stdout)
