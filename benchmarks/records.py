@@ -1,4 +1,4 @@
-"""The tables of docs/results.md for heads, passes, lenses, prints and few levels. It can be stopped and resumed.
+"""The tables of docs/results.md for heads, passes, lenses, prints and few levels. It can be resumed.
 
     python benchmarks/records.py [ROW ...] [--home FOLDER]
 

@@ -54,7 +54,7 @@ def default_detectors(shape: tuple[int, int], classes: int, head: str = "max") -
     if detectors_a_class is None:
         return bin_grid(shape, DEFAULT_BINS_A_SIDE)
     spots = _spots(shape, detectors_a_class * classes)
-    # A class's detectors are neighbours, so that a table's slow variations affect them alike.
+    # A class's detectors follow one another on the grid, so that most pairs see the same beam.
     return tuple(box for first in range(detectors_a_class) for box in spots[first::detectors_a_class])
 
 
