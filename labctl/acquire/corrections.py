@@ -85,6 +85,7 @@ class Corrections:
         self.level = known if asked == "all" else asked
         self.calibration = calibration
         self.table = table_hash(status)
+        self.saturation_level = status.saturation_level
         self.layout = Layout.typed(status)
         self.knows_camera = bool(config.simulated or config.camera.registration or calibration.layout)
         if calibration.layout and self.level != "none":

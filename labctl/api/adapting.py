@@ -185,7 +185,7 @@ def _require_ready_for_loop(bench: BenchControl, corrections: Corrections) -> No
 
 def _held_out_predictions(corrections: Corrections, mask: Mask, device: str) -> tuple[dict[str, Any], float]:
     """Returns the twin's readings of each held-out split, and its test accuracy with the camera's noise."""
-    from labctl_calibration.twin.prediction import CameraNoise, TwinNetwork
+    from labctl_calibration.twin.prediction import TwinNetwork
 
     assert mask.held_out
     validation = mask.held_out.validation
@@ -194,7 +194,8 @@ def _held_out_predictions(corrections: Corrections, mask: Mask, device: str) -> 
     # Many images cost hardly more than a few, so both splits go through together.
     readings = network.read(np.concatenate([validation.images, test.images]))
     first_test = len(validation)
-    noisy = network.noisy_counts(test.images, CameraNoise(corrections), readings.intensities[first_test:])
+    noise = network.expected_noise(corrections, validation)
+    noisy = network.noisy_counts(test.images, noise, readings.intensities[first_test:])
     by_split = {"validation": readings.shares[:first_test], "test": readings.shares[first_test:]}
     return by_split, mask.head.accuracy(noisy, test.labels)
 
@@ -292,7 +293,8 @@ def _corrections_for(mask: Mask, bench: BenchControl, config: BenchConfig) -> Co
 
 def twin_accuracy(corrections: Corrections, mask: Mask, split: Split) -> float:
     """Returns the accuracy that the twin expects of a mask on `split`, with the camera's noise."""
-    from labctl_calibration.twin.prediction import CameraNoise, TwinNetwork
+    from labctl_calibration.twin.prediction import TwinNetwork
 
     network = TwinNetwork.deployed(corrections, mask, split.images.shape[1:])
-    return mask.head.accuracy(network.noisy_counts(split.images, CameraNoise(corrections)), split.labels)
+    noisy = network.noisy_counts(split.images, network.expected_noise(corrections, split))
+    return mask.head.accuracy(noisy, split.labels)

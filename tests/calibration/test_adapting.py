@@ -11,10 +11,11 @@ from labctl import LabctlError
 from labctl.acquire.corrections import Corrections
 from labctl.acquire.twin_change import changes_rad
 from labctl.devices.bench import Bench
-from labctl.devices.layout import Placement
+from labctl.devices.layout import Layout, Placement
 from labctl.learning.electronics import first_electronics
 from labctl.learning.scoring import read_detectors
 from labctl.store.mask import Mask
+from labctl_calibration.twin.explanation import _perfect_print
 from labctl_calibration.twin.forward_model import TwinOptics
 from labctl_calibration.twin.model import Twin
 from labctl_calibration.twin.prediction import CameraNoise, TwinNetwork
@@ -97,6 +98,23 @@ def test_the_cameras_noise_reaches_the_result_from_an_earlier_pass(calibrated):
     assert errors[1] < 0.01
 
 
+def test_a_focus_on_a_detector_shortens_the_exposure_that_predictions_assume(calibrated):
+    geometry = labctl.geometry_for(10, calibrated, head="linear")
+    split = labctl.load_mask("m").held_out.validation
+    with Bench(calibrated) as bench:
+        corrections = Corrections.of(bench)
+    places_m = (np.arange(48) - 23.5) * geometry.pitch_m
+    lens_rad = -np.pi * np.add.outer(places_m**2, places_m**2) / (geometry.wavelength_m * 0.067)
+    counts = []
+    for last_rad in (0 * lens_rad, lens_rad):
+        phase_rad = np.stack([0 * lens_rad, last_rad])
+        mask = Mask("lens", phase_rad, geometry, electronics=first_electronics(geometry))
+        network = TwinNetwork.deployed(corrections, mask, (28, 28))
+        noise = network.expected_noise(corrections, split)
+        counts.append(noise.counts(np.full(1, 1e6, np.float32), neurons=1)[0])
+    assert counts[1] < counts[0] / 2
+
+
 def mixed_table(layers, **simulation):
     """A small table whose slm2 has 2 bits."""
     camera = {"registration": {"centre_px": (47.5, 47.5), "pixels_per_neuron": 1.5}}
@@ -108,6 +126,15 @@ def mixed_table(layers, **simulation):
         camera=camera,
         simulation={"seed": 1, "crosstalk_px": 0.1, "camera": {"shape_px": (96, 96)}, **simulation},
     )
+
+
+def test_a_print_without_errors_is_the_one_that_the_twin_starts_from():
+    config = mixed_table([{"fixed": "any"}] * 2)
+    twin = Twin(config, Layout(planes=(Placement(),) * 3, camera=config.camera.registration))
+    phase_rad = np.random.default_rng(0).uniform(-3, 3, (2, 48, 48)).astype(np.float32)
+    cells = twin.responses.layer_cells(torch.tensor(phase_rad) / (2 * np.pi) + 0.5)[0]
+    perfect = _perfect_print(phase_rad[0], config.material.absorption_per_rad)
+    assert perfect.numpy() == pytest.approx(cells.numpy(), abs=0.02)
 
 
 def with_print_of(name, folder):
@@ -130,7 +157,7 @@ def test_a_mounted_print_is_kept_and_the_next_one_fits_the_bench_that_names_it(t
         with pytest.raises(LabctlError, match=f"is the printed mask {mounted}"):
             labctl.deploy("next", bench)
     assert list(causes)[:4] == ["pixels", "crosstalk", "response", "relief"]
-    assert abs(causes["relief"]) < 0.1
+    assert abs(causes["unexplained"]) < 0.15
     assert kept.new_prints == {}
     assert labctl.load_mask("kept").layer_hash(0) == mounted
     levels_rad = calibration.responses["slm2"].phase_at_levels(3)

@@ -10,7 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from labctl.acquire.corrections import Corrections
+from labctl.learning.datasets import Split
 from labctl.learning.scoring import BATCH_BYTES, read_along
+from labctl.measuring.photometer import TARGET_FILL
+from labctl.measuring.preparation import probe_images
 from labctl.optics.passes import BIN_NEURONS
 from labctl.store.mask import Mask
 from labctl_calibration.twin.forward_model import TwinOptics, twin_in_use
@@ -92,6 +95,25 @@ class TwinNetwork:
         for start in range(0, len(images), POWER_BATCH):
             powers.append(path.first.input_power(self._pixels(images[start : start + POWER_BATCH])))
         return self._readings(shares, powers)
+
+    @torch.no_grad()
+    def expected_noise(self, corrections: Corrections, split: Split) -> CameraNoise:
+        """Returns the camera's noise in a measurement of images like those of `split`.
+
+        It is that of the calibration's probes, unless a bright spot on the first pass's detectors, such as a
+        focus, will force a shorter exposure.
+        """
+        camera = corrections.calibration.camera
+        model = corrections.calibration.model
+        assert camera
+        assert model
+        assert model.counts is not None
+        path = self._optics.path
+        first_layers = self._transmission[: len(path.system.layers)]
+        fields = path.first.detector_fields(first_layers, self._pixels(probe_images(split)))
+        peak_counts = model.counts * float(fields.abs().max()) ** 2
+        allowed_counts = TARGET_FILL * corrections.saturation_level
+        return CameraNoise(corrections, camera.exposure_s * allowed_counts / max(peak_counts, allowed_counts))
 
     def noisy_counts(
         self, images: NDArray[np.uint8], noise: CameraNoise, intensities: NDArray[np.float32] | None = None
