@@ -51,7 +51,7 @@ ROWS = {
     ),
     "passes-mnist": Row("mnist", "multipass", "passes=3 head=linear", "sim-single"),
     "passes-fashion": Row("fashion-mnist", "multipass", f"passes=3 head=linear {FASHION}", "sim-single"),
-    "fourier": Row("mnist", "baseline", "head=linear", "sim-fourier"),
+    "fourier": Row("mnist", "roughness", "head=linear input_exponent=0.5 start=flat", "sim-fourier"),
     "printed": Row("mnist", "robust", "", "sim-printed", adapted=False),
     "two-bits": Row("mnist", "robust", "", "sim", TWO_BITS),
     "eight-bits": Row("mnist", "robust", "", "sim"),

@@ -28,7 +28,7 @@ def camera_plane(config: BenchConfig) -> int:
 
 def is_focused(config: BenchConfig, plane: int) -> bool:
     """Returns whether the plain beam is a spot on a layer, or on the camera."""
-    return _is_focused(bench_system(config), plane)
+    return has_focus_on(bench_system(config), plane)
 
 
 def needs_texture(config: BenchConfig) -> bool:
@@ -44,7 +44,7 @@ def texture_cell(config: BenchConfig) -> int | None:
     system = bench_system(config)
     cells = []
     for number, plane in enumerate(system.planes):
-        if _is_focused(system, number):
+        if has_focus_on(system, number):
             cells.append(2 * _spread_m(system, number) / _width_m(plane))
     if not cells:
         return None
@@ -54,7 +54,7 @@ def texture_cell(config: BenchConfig) -> int | None:
 def is_imaged(config: BenchConfig, plane: int) -> bool:
     """Returns whether the camera sees an image of a plane, in which a phase does not show."""
     system = bench_system(config)
-    if _is_focused(system, plane):
+    if has_focus_on(system, plane):
         return bool(np.abs(grating_scale(config, plane)).max() < IMAGED_ZONE_AREA)
     return zone_area(config, plane) < IMAGED_ZONE_AREA
 
@@ -110,7 +110,7 @@ def lit_neurons(config: BenchConfig, plane: int) -> float:
     system = bench_system(config)
     on_input_m = []
     for number in range(plane + 1):
-        if not _is_focused(system, number):
+        if not has_focus_on(system, number):
             on_input_m.append(_width_m(system.planes[number]) / max(abs(_beam_scale(system, number)), 1e-9))
     return min(on_input_m) * abs(_beam_scale(system, plane)) / system.planes[plane].pitch_m
 
@@ -120,7 +120,8 @@ def spot_neurons(config: BenchConfig) -> float:
     return float(np.abs(grating_scale(config, 0)).max() / min(config.neurons_of(config.input)))
 
 
-def _is_focused(system: OpticalSystem, plane: int) -> bool:
+def has_focus_on(system: OpticalSystem, plane: int) -> bool:
+    """Returns whether the plain beam is a spot on the plane of this number, where the input is 0."""
     by_rays_m = abs(_beam_scale(system, plane)) * _width_m(system.input)
     is_small = by_rays_m < SPOT_SHARE * _width_m(system.planes[plane])
     return is_small and _spread_m(system, plane) > MIN_SPREAD * by_rays_m

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from labctl.acquire.beam_shape import has_focus_on
 from labctl.api.benches import BenchLike, config_of
 from labctl.devices.choice import named_bench
-from labctl.devices.config import BenchConfig
+from labctl.devices.config import BenchConfig, overlap
 from labctl.errors import LabctlError, did_you_mean
-from labctl.optics.geometry import Geometry, default_detectors
+from labctl.optics.geometry import Box, Geometry, default_detectors
 from labctl.optics.heads import HEADS
 from labctl.optics.system import OpticalSystem
 
@@ -43,9 +44,21 @@ def geometry_for(
     if changes.get("input_encoding") == "phase":
         defaults["resize"] = "nearest"
     geometry = base.changed("geometry", **(defaults | changes))
+    if "class_count" in defaults and "detectors" not in changes:
+        geometry = _without_bins_on_zero_order(geometry)
     if image_shape is None:
         return geometry
     return without_distortion(geometry, image_shape)
+
+
+def _without_bins_on_zero_order(geometry: Geometry) -> Geometry:
+    """A focused zero order on a bin would set the exposure, and leave the other bins in the read noise."""
+    system = OpticalSystem.of(geometry)
+    if geometry.carrier_periods_m or not has_focus_on(system, geometry.layers + 1):
+        return geometry
+    rows, columns = geometry.shape
+    middle = Box((rows - 1) // 2, (columns - 1) // 2, 2, 2)
+    return geometry.changed(detectors=[box for box in geometry.detectors if not overlap(box, middle)])
 
 
 def training_bench(bench: BenchLike) -> BenchConfig | None:

@@ -173,3 +173,11 @@ def test_a_network_of_ones_own_is_stored_with_its_head():
 def test_what_does_not_go_together_is_refused_by_name(settings, cause):
     with pytest.raises(LabctlError, match=cause):
         trained(**settings)
+
+
+def test_no_bin_lies_on_a_focused_zero_order():
+    covered = np.zeros((96, 96), bool)
+    for box in geometry_for(10, "sim-fourier", head="linear").detectors:
+        covered[box.slices] = True
+    assert (covered.sum(), covered[38:58, 38:58].any()) == (60 * 100, False)
+    assert len(geometry_for(10, "sim-single", head="linear").detectors) == 64
