@@ -21,6 +21,8 @@ from runs import row, watch
 
 HERE = Path(__file__).resolve().parents[1]
 BENCH = 'extends = "sim-harsh"\n[simulation]\nseed = 101\n'
+# `accurate` has grown since 0.1.0. These settings give it the work and the accuracy that it had then.
+FIRST_ACCURATE = "--steps 680 --set basis_size=40,168 --set distortion=0.02 --set warp=0 --set input_noise=0"
 # The same angles, with the distances and the sensor grown in proportion.
 LARGE_BENCH = """
 extends = "sim-harsh"
@@ -37,6 +39,8 @@ def run_labctl(checkout, home, *arguments):
     """Runs a command of `checkout` in the workspace `home`. Returns its seconds and its peak memory in GB."""
     packages = os.pathsep.join(str(checkout / folder) for folder in ("", "drivers", "calibration"))
     environment = os.environ | {"PYTHONPATH": packages, "LABCTL_HOME": str(home)}
+    if "accurate" in arguments and checkout == HERE:
+        arguments += tuple(FIRST_ACCURATE.split())
     command = [sys.executable, "-m", "labctl", *map(str, arguments)]
     started_s = time.perf_counter()
     with psutil.Popen(command, cwd=home.parent, env=environment, stdout=sys.stderr) as job:

@@ -156,6 +156,7 @@ def test_a_mounted_print_is_kept_and_the_next_one_fits_the_bench_that_names_it(t
         renewed = labctl.adapt("kept", bench, name="next", effort=0.1, next_print=True)
         with pytest.raises(LabctlError, match=f"is the printed mask {mounted}"):
             labctl.deploy("next", bench)
+    assert calibration.model.responses.unmodulated[-1] == (0, 0)
     assert list(causes)[:4] == ["pixels", "crosstalk", "response", "relief"]
     assert abs(causes["unexplained"]) < 0.15
     assert kept.new_prints == {}

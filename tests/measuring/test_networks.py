@@ -22,6 +22,8 @@ from tests.measuring.kinds import network_for, share_error, table
 from tests.measuring.tables import NOISY_CAMERA
 
 PASSES = {"passes": 3, "head": "linear"}
+# The iris that a phase input needs for amplitudes blurs a phase image, which the model leaves out.
+PHASE_INPUT = {"input": {"kind": "phase"}, "simulation": {"input_iris": False}}
 TURNED = {"centre_px": [63.2, 64.4], "pixels_per_neuron": 2.3, "rotation_deg": 5}
 
 
@@ -36,8 +38,8 @@ def network(config, **settings):
         ("2f", {}, {"head": "linear"}),
         ("single", {}, PASSES),
         ("4f", {}, {"passes": 2}),
-        ("single", {"input": {"kind": "phase"}}, {"input_encoding": "phase"}),
-        ("single", {"input": {"kind": "phase"}}, {"input_encoding": "phase", **PASSES}),
+        ("single", PHASE_INPUT, {"input_encoding": "phase"}),
+        ("single", PHASE_INPUT, {"input_encoding": "phase", **PASSES}),
         ("single", {}, {"input_exponent": 0.5, "input_shape": (20, 30), "input_offset": (4, -3)}),
         ("single", {"slms": {"slm1": {"bits": 2}}}, {}),
         ("single", {"slms": {"slm1": {"bits": 1}}}, {}),

@@ -34,6 +34,7 @@ class Responses(nn.Module):
     _cosines: Tensor
     _unabsorbed: Tensor
     _is_own_cell: Tensor
+    _has_unmodulated: Tensor
 
     def __init__(self, config: BenchConfig) -> None:
         super().__init__()
@@ -57,6 +58,11 @@ class Responses(nn.Module):
             reliefs_rad = torch.linspace(0, math.tau, CURVE_POINTS)
             absorbed[len(self.slms) :] = config.material.absorption_per_rad * reliefs_rad
         self.register_buffer("_unabsorbed", (-absorbed).exp(), persistent=False)
+        # A print has none, and a carrier takes it off the axis. There no frame could keep it from wandering.
+        has_unmodulated = torch.zeros(rows)
+        for row, name in enumerate(self.slms):
+            has_unmodulated[row] = not any(config.slms[name].carrier_period_px)
+        self.register_buffer("_has_unmodulated", has_unmodulated, persistent=False)
         is_own_cell = np.array([own_cells(config, layer) for layer in config.layers])
         self.register_buffer("_is_own_cell", torch.tensor(is_own_cell), persistent=False)
         self.stroke_rad = nn.Parameter(torch.tensor(strokes_rad))
@@ -87,9 +93,12 @@ class Responses(nn.Module):
     def _amplitudes(self) -> Tensor:
         return self.lossy_amplitudes(self.losses) * self._unabsorbed
 
+    def _unmodulated(self) -> Tensor:
+        return torch.view_as_complex(self.unmodulated) * self._has_unmodulated
+
     def unmodulated_fields(self) -> Tensor:
         """Returns the complex field that each layer's panel passes on whatever it shows."""
-        return torch.view_as_complex(self.unmodulated)[self._row_of_layer]
+        return self._unmodulated()[self._row_of_layer]
 
     def layer_cells(self, drives: Tensor) -> list[Tensor]:
         """Returns each layer's cells for `PanelModel.transmission`, given (layers, rows, columns) drives.
@@ -98,7 +107,7 @@ class Responses(nn.Module):
         panel is at level 0, and a print has a border.
         """
         phases_rad = self.phases_rad()
-        relative = self._amplitudes() - torch.view_as_complex(self.unmodulated)[:, None] * phasor(-phases_rad)
+        relative = self._amplitudes() - self._unmodulated()[:, None] * phasor(-phases_rad)
         curves = torch.stack([phases_rad + relative.angle(), relative.abs()], dim=1)
         cells = []
         for layer, row in enumerate(self._row_of_layer):
