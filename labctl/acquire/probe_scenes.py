@@ -18,7 +18,7 @@ from labctl.errors import LabctlError
 from labctl.optics.printing import layer_hash, relief_rad
 from labctl.store.masks import find_print
 
-Bytes = NDArray[np.uint8]
+ProbeBytes = NDArray[np.uint8]
 # The mean, the depth and the correlation length in neurons of the inputs that a scene is shown under in turn.
 # Bright ones show the layers best. Darker ones show the input itself, and its leak.
 INPUT_KINDS = ((0.85, 0.2, 3), (0.5, 0.6, 4))
@@ -43,7 +43,7 @@ def own_cells(config: BenchConfig, plane: PlaneConfig) -> NDArray[np.bool_]:
     return np.pad(np.ones(own, bool), margins[:, None])
 
 
-def print_drives(config: BenchConfig) -> dict[int, Bytes]:
+def print_drives(config: BenchConfig) -> dict[int, ProbeBytes]:
     """Returns the (rows, columns) relief of each print in the beam, by its layer from 0. 255 stands for 2π.
 
     Raises:
@@ -76,7 +76,7 @@ def print_hashes(config: BenchConfig) -> tuple[str, ...]:
     return tuple(hashes)
 
 
-def random_drives(config: BenchConfig, rng: np.random.Generator, textures: Sequence[Texture]) -> Bytes:
+def random_drives(config: BenchConfig, rng: np.random.Generator, textures: Sequence[Texture]) -> ProbeBytes:
     """Returns (scenes, layers, rows, columns) drives that the panels can show exactly. A print's are 0."""
     drives = np.zeros((len(textures), len(config.layers), *config.neurons), np.uint8)
     lens_layer = len(config.layers) - 1 if needs_spreading(config) else None
@@ -90,7 +90,7 @@ def random_drives(config: BenchConfig, rng: np.random.Generator, textures: Seque
     return drives
 
 
-def random_amplitudes(config: BenchConfig, rng: np.random.Generator, scenes: int, inputs: int) -> Bytes:
+def random_amplitudes(config: BenchConfig, rng: np.random.Generator, scenes: int, inputs: int) -> ProbeBytes:
     """Returns the (scenes, inputs, rows, columns) amplitudes that the input is asked for."""
     kinds = INPUT_KINDS_FOR_PRINTS if config.has_print else INPUT_KINDS
     cell = None if needs_spreading(config) else texture_cell(config)
@@ -108,7 +108,7 @@ def random_amplitudes(config: BenchConfig, rng: np.random.Generator, scenes: int
 
 def random_input_drives(
     config: BenchConfig, rng: np.random.Generator, textures: Sequence[Texture], inputs: int
-) -> Bytes:
+) -> ProbeBytes:
     """Returns (scenes, inputs, rows, columns) drives for an input that shows a phase."""
     drives = np.zeros((len(textures), inputs, *config.neurons), np.uint8)
     for scene, index in np.ndindex(len(textures), inputs):
@@ -123,7 +123,7 @@ def _drive(rng: np.random.Generator, shape: tuple[int, int], texture: Texture) -
     return np.asarray(lowest + texture.span * (even * texture.turns % 1))
 
 
-def _on_levels(config: BenchConfig, region: Region, drive: NDArray[Any]) -> Bytes:
+def _on_levels(config: BenchConfig, region: Region, drive: NDArray[Any]) -> ProbeBytes:
     """A panel of fewer than 8 bits rounds more coarsely than a byte does."""
     top_level = min(config.slms[region.slm].top_level, 255)
     return _quantised(np.rint(drive * top_level) / top_level) * own_cells(config, region)
@@ -138,5 +138,5 @@ def _shown_amplitude(config: BenchConfig, amplitude: NDArray[Any]) -> NDArray[An
     return np.asarray((np.rint(amplitude**power * top_level) / top_level) ** (1 / power))
 
 
-def _quantised(values: Any) -> Bytes:
+def _quantised(values: Any) -> ProbeBytes:
     return np.asarray(np.rint(np.clip(values, 0, 1) * 255), np.uint8)

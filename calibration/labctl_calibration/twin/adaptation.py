@@ -23,7 +23,7 @@ from labctl.optics.geometry import Geometry
 from labctl.optics.printing import NEW_PRINT, relief_rad
 from labctl.progress import Progress
 from labctl.store.origin import KeptSettings
-from labctl_calibration.twin.adaptation_stages import Stage, in_loop_stage, twin_stages
+from labctl_calibration.twin.adaptation_stages import AdaptationStage, in_loop_stage, twin_stages
 from labctl_calibration.twin.forward_model import TwinForwardModel, mounted_layers
 from labctl_calibration.twin.model import load_twin_loops
 
@@ -129,7 +129,7 @@ class Adaptation:
             self.progress("Training in the loop", trainer.steps_done, trainer.recipe.steps)
         return Weights(trainer.phase_rad, trainer.electronics), reader.frames_used
 
-    def _model(self, weights: Weights, stage: Stage) -> TwinForwardModel:
+    def _model(self, weights: Weights, stage: AdaptationStage) -> TwinForwardModel:
         load_twin_loops(self.device, self.progress)
         return TwinForwardModel(
             self.corrections,
@@ -141,7 +141,7 @@ class Adaptation:
             onto_levels=stage.onto_levels,
         )
 
-    def _recipe(self, stage: Stage) -> Recipe:
+    def _recipe(self, stage: AdaptationStage) -> Recipe:
         steps = max(1, round(self.effort * stage.recipe.steps))
         return stage.recipe.changed(steps=steps, **self.kept)
 

@@ -56,7 +56,7 @@ TOO_ROUGH = 1.3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stage:
+class AdaptationStage:
     """One training through a twin.
 
     Attributes:
@@ -70,7 +70,9 @@ class Stage:
     onto_levels: bool
 
 
-def twin_stages(geometry: Geometry, changing_rad: NDArray[np.float32], crosstalk: float) -> list[Stage]:
+def twin_stages(
+    geometry: Geometry, changing_rad: NDArray[np.float32], crosstalk: float
+) -> list[AdaptationStage]:
     """Returns the stages that need no frames.
 
     Args:
@@ -93,15 +95,15 @@ def twin_stages(geometry: Geometry, changing_rad: NDArray[np.float32], crosstalk
     elif _is_too_rough(changing_rad):
         coarse = COARSE.changed(start="random", learning_rate=0.3)
     return [
-        Stage(recipe=_for_head(coarse, geometry), samples=1, onto_levels=False),
-        Stage(recipe=_for_head(fine, geometry), samples=FINE_SAMPLES, onto_levels=True),
+        AdaptationStage(recipe=_for_head(coarse, geometry), samples=1, onto_levels=False),
+        AdaptationStage(recipe=_for_head(fine, geometry), samples=FINE_SAMPLES, onto_levels=True),
     ]
 
 
-def in_loop_stage(geometry: Geometry) -> Stage:
+def in_loop_stage(geometry: Geometry) -> AdaptationStage:
     """Returns the stage that has the bench in the loop."""
     recipe = IN_LOOP_PASSES if geometry.passes > 1 else IN_LOOP
-    return Stage(recipe=_for_head(recipe, geometry), samples=FINE_SAMPLES, onto_levels=True)
+    return AdaptationStage(recipe=_for_head(recipe, geometry), samples=FINE_SAMPLES, onto_levels=True)
 
 
 def _for_head(recipe: Recipe, geometry: Geometry) -> Recipe:

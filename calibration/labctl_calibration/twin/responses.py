@@ -146,7 +146,7 @@ class Responses(nn.Module):
 def looked_up(curves: Tensor, drives: Tensor) -> Tensor:
     """Returns the values of (count, points) `curves` at `drives`, as (count, *drives.shape).
 
-    Drives from 0 to 1 are interpolated, and have a gradient. Bytes pick one of 256 points.
+    Drives from 0 to 1 are interpolated, and have a gradient. ProbeBytes pick one of 256 points.
     """
     shape = (len(curves), -1)
     if drives.dtype == torch.uint8:
