@@ -72,15 +72,15 @@ def test_heads_and_passes_are_measured_and_never_pooled(tmp_path):
         "head = differential, passes = 1",
         "head = linear, passes = 2",
     }
-    assert "652 trained numbers" in report.page.read_text("utf-8")
+    assert "612 trained numbers" in report.page.read_text("utf-8")
 
     labctl.export_campaign("study", tmp_path / "all.csv")
     with (tmp_path / "all.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     assert {(row["head"], row["passes"], row["head_size"], bool(row["sim_contrast"])) for row in rows} == {
-        ("linear", "1", "650", False),
+        ("linear", "1", "610", False),
         ("differential", "1", "0", True),
-        ("linear", "2", "652", False),
+        ("linear", "2", "612", False),
     }
     labctl.export_campaign("study", tmp_path / "all.nc")
     with xarray.open_dataset(tmp_path / "all.nc") as data:

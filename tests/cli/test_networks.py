@@ -28,8 +28,8 @@ def deploy(mask, config, images=10):
 def test_electronics_are_named_wherever_an_accuracy_is(tmp_path):
     config = small_table(tmp_path, "2f")
     trained = train_briefly("twice", config, head="linear", passes=2, levels=16)
-    # Ten classes have a weight for each of 64 bins and a bias. A gain and a threshold act between the passes.
-    size = 10 * 64 + 10 + 2
+    # Ten classes have a weight for each of 60 bins and a bias. A gain and a threshold act between the passes.
+    size = 10 * 60 + 10 + 2
     flat = f"{trained.flat_accuracy:.2%}"
     deployed = deploy("twice", config)
     for result in (trained, labctl.load_mask("twice"), deployed):
@@ -41,7 +41,7 @@ def test_electronics_are_named_wherever_an_accuracy_is(tmp_path):
     shown = printed("masks", "show", "twice")
     assert "1 x 32 x 32, in each of 2 passes" in shown
     assert "f = 75 mm, 75 mm behind layer 1" in shown
-    assert "64 bins" in shown
+    assert "60 bins" in shown
     (row,) = printed("masks", "list").splitlines()[2:]
     assert all(words in row for words in ("linear head, 2 passes, 16 levels", str(size), flat))
     report = json.loads(printed("measurements", "show", deployed.id, "--json"))
@@ -50,7 +50,7 @@ def test_electronics_are_named_wherever_an_accuracy_is(tmp_path):
     titles = [axes.get_title() for axes in mask_figure(labctl.load_mask("twice")).axes]
     assert titles[:2] == ["Pass 1", "Pass 2"]
     camera = comparison_figure([(deployed, deployed)]).axes[-1]
-    assert (len(camera.patches), len(camera.texts)) == (64, 0)
+    assert (len(camera.patches), len(camera.texts)) == (60, 0)
 
 
 def test_a_prints_hash_is_shown_as_the_bench_file_takes_it(tmp_path):

@@ -15,6 +15,7 @@ from labctl.devices.bench import Bench
 from labctl.measuring.images import draw_sample
 from labctl.measuring.loop import LoopOptions, measure_sample
 from labctl.measuring.pass_reader import PassReader
+from labctl.optics.geometry import default_detectors
 from labctl.store.masks import save_mask
 from labctl_drivers.sim.devices import SimSlm
 from tests.acquire.silent_faults import fresh_schedule, with_faulty_devices
@@ -70,7 +71,9 @@ def test_a_zero_order_sets_the_exposure_only_if_it_falls_on_a_detector(tmp_path,
     for unmodulated in (0, 0.5):
         config = table(tmp_path, "2f", simulation={"unmodulated": unmodulated})
         with Bench(config) as bench:
-            check = labctl.deploy(network(config, head=head), bench, images=1)
+            # The whole grid of bins, with those on the focus that a geometry leaves out by default.
+            detectors = default_detectors(config.neurons, 10, head)
+            check = labctl.deploy(network(config, head=head, detectors=detectors), bench, images=1)
         exposures_s.append(check.exposure_s)
     assert (exposures_s[1] < exposures_s[0] / 2) == sets_exposure
 
