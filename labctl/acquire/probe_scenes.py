@@ -16,6 +16,7 @@ from labctl.devices.config import BenchConfig, FixedLayer, PlaneConfig, Region
 from labctl.devices.prints import mounted_prints
 from labctl.errors import LabctlError
 from labctl.optics.printing import layer_hash, relief_rad
+from labctl.optics.system import open_neurons
 from labctl.store.masks import find_print
 
 ProbeBytes = NDArray[np.uint8]
@@ -38,9 +39,7 @@ class Texture:
 
 def own_cells(config: BenchConfig, plane: PlaneConfig) -> NDArray[np.bool_]:
     """Returns which of the bench's (rows, columns) neurons belong to a plane, which may have fewer."""
-    own = config.neurons_of(plane)
-    margins = np.subtract(config.neurons, own) // 2
-    return np.pad(np.ones(own, bool), margins[:, None])
+    return open_neurons(config.neurons, config.neurons_of(plane))
 
 
 def print_drives(config: BenchConfig) -> dict[int, ProbeBytes]:

@@ -10,8 +10,8 @@ from labctl.errors import LabctlError
 from labctl.learning.recipes import Recipe
 from labctl.optics.geometry import Geometry
 from labctl.optics.levels import nearest_level_rad
-from labctl.optics.printing import NEW_PRINT, relief_rad
-from labctl.optics.system import OpticalSystem
+from labctl.optics.printing import relief_rad
+from labctl.optics.system import OpticalSystem, open_neurons
 from labctl.store.mask import Mask
 from labctl.store.masks import find_print
 
@@ -37,11 +37,9 @@ def given_layers(
                 f"{geometry.phase_shape}, so it cannot start from them."
             )
         given_rad = dict(enumerate(start.phase_rad))
-    frozen = {number - 1 for number in recipe.frozen_layers}
-    for layer, print_name in enumerate(geometry.prints or ()):
-        if print_name not in (None, NEW_PRINT):
-            given_rad[layer] = find_print(str(print_name), geometry.shape)
-            frozen.add(layer)
+    for layer, print_hash in geometry.mounted_prints.items():
+        given_rad[layer] = find_print(print_hash, geometry.shape)
+    frozen = recipe.kept_layers(geometry.mounted_prints)
     if len(frozen) == layers and not geometry.electronics_shapes:
         raise LabctlError(
             "Every layer is frozen or is a mounted print, so nothing is left to train. Add --set head=linear "
@@ -58,8 +56,7 @@ def finished_layers(
 
     phase_rad = phase_rad.copy()
     for layer, plane in zip(phase_rad, cycle(OpticalSystem.of(geometry).layers), strict=False):
-        margins = [((side - own) // 2,) * 2 for side, own in zip(plane.shape, plane.own_shape, strict=True)]
-        layer[np.pad(np.zeros(plane.own_shape, bool), margins, constant_values=True)] = 0
+        layer[~open_neurons(plane.shape, plane.own_shape)] = 0
     if geometry.levels:
         # A panel of few levels has no second turn to use.
         in_one_turn = nearest_level_rad(relief_rad(phase_rad) - math.pi, geometry.levels)

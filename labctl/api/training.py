@@ -214,7 +214,7 @@ def trained_mask(
         fitted = fit(optics, data.train, recipe, seed, checkpoint, progress, electronics)
         progress(finishing, 0, 2)
         wrapped_rad, phase_rad = finished_layers(fitted.phase_rad, geometry, recipe, seed)
-        for layer in {*optics.frozen_layers, *(number - 1 for number in recipe.frozen_layers)}:
+        for layer in recipe.kept_layers(optics.frozen_layers):
             # To the last bit, since a print is known by its hash.
             phase_rad[layer] = given_rad.get(layer, fitted.phase_rad[layer])
         progress(finishing, 1, 2)

@@ -1,5 +1,6 @@
 """A recipe is a set of training settings. The named ones differ in nothing else."""
 
+from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
@@ -61,6 +62,10 @@ class Recipe(Settings):
         if self.roughness_limit and not self.roughness_weight:
             raise ValueError("roughness_limit needs a roughness_weight above zero to start from")
         return self
+
+    def kept_layers(self, unchangeable: Iterable[int]) -> list[int]:
+        """Returns the layers, from 0, that training leaves alone: the frozen and the `unchangeable` ones."""
+        return sorted({*unchangeable, *(number - 1 for number in self.frozen_layers)})
 
 
 RECIPES: dict[str, dict[str, Any]] = {

@@ -80,7 +80,7 @@ class Trainer:
         self.batches = choose_batches(optics.path, train, recipe, str(phase.device))
         self._sparsity = None if recipe.sparsity == "none" else SurrogateLagrangian(phase, recipe)
         self._phase = phase.requires_grad_()
-        self._frozen = sorted({*optics.frozen_layers, *(number - 1 for number in recipe.frozen_layers)})
+        self._frozen = recipe.kept_layers(optics.frozen_layers)
         self._frozen_rad = phase.detach()[self._frozen]
         geometry = optics.geometry
         self.live_electronics = {}

@@ -17,7 +17,7 @@ from labctl.learning.scoring import absorbed, transmission_of
 from labctl.optics.geometry import Geometry
 from labctl.optics.levels import nearest_level_rad, top_level_rad
 from labctl.optics.light_path import LightPath
-from labctl.optics.printing import NEW_PRINT, relief_rad
+from labctl.optics.printing import relief_rad
 from labctl.optics.system import OpticalSystem
 
 # Faults grow to their full strength over this share of the steps: a flat mask learns little under them.
@@ -71,8 +71,7 @@ class NominalOptics:
     ) -> None:
         self.geometry = geometry
         self.path = NetworkPath(OpticalSystem.of(geometry), image_shape, partial(LightPath, device=device))
-        prints = enumerate(geometry.prints or ())
-        self.frozen_layers = [layer for layer, name in prints if name not in (None, NEW_PRINT)]
+        self.frozen_layers = list(geometry.mounted_prints)
         self._recipe = recipe
         self._device = device
         self._given_rad = given_rad or {}

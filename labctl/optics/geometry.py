@@ -10,6 +10,7 @@ from labctl.optics.heads.linear import MAX_BINS
 from labctl.optics.levels import MAX_LEVELS
 from labctl.optics.parts import MAX_PARTS, IrisPart, LensPart
 from labctl.optics.passes import MAX_PASSES, frame_shape, pass_parameter_shapes
+from labctl.optics.printing import NEW_PRINT
 from labctl.settings import Settings
 
 MAX_SIDE = 4096
@@ -282,6 +283,11 @@ class Geometry(Settings):
     def printed_layers(self) -> list[int]:
         """The layers, counted from 0, that are printed or are to be."""
         return [layer for layer, name in enumerate(self.prints or ()) if name is not None]
+
+    @property
+    def mounted_prints(self) -> dict[int, str]:
+        """The hash of each print that exists already, by its layer from 0."""
+        return {layer: name for layer, name in enumerate(self.prints or ()) if name and name != NEW_PRINT}
 
     @property
     def electronics_shapes(self) -> dict[str, tuple[int, ...]]:

@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from labctl.errors import LabctlError
 from labctl.optics.elements.element import Element, Kernel, chained
@@ -21,6 +22,12 @@ from labctl.optics.paraxial import Axes, ParaxialHop, SampledAxis
 from labctl.optics.parts import IrisPart, LensPart
 from labctl.optics.passes import BIN_NEURONS, frame_shape
 from labctl.optics.rays import RayMatrix, SampledLine
+
+
+def open_neurons(shape: tuple[int, int], own_shape: tuple[int, int]) -> NDArray[np.bool_]:
+    """Returns which of (rows, columns) neurons belong to a centred plane of `own_shape`."""
+    margins = np.subtract(shape, own_shape) // 2
+    return np.pad(np.ones(own_shape, bool), margins[:, None])
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from labctl.learning.datasets import load_dataset
 from labctl.store.catalogue import list_masks
 from labctl.store.mask import HeldOut, Mask
 from labctl.store.masks import load_mask
-from labctl.store.origin import AdaptedOrigin, Origin
+from labctl.store.origin import Origin
+from tests.exchange.origins import ADAPTED
 
 TABLE = {
     "wavelength_m": 532e-9,
@@ -221,18 +222,7 @@ def test_a_tilted_print_is_thinner_for_the_same_delay(tmp_path):
 
 
 def test_an_adapted_mask_gives_its_next_print(tmp_path):
-    origin = AdaptedOrigin(
-        parent="p",
-        parent_hash="0",
-        bench="b",
-        simulated=True,
-        calibration="c",
-        table="t",
-        placements=(),
-        seed=0,
-        effort=1,
-    )
-    mask = dataclasses.replace(random_mask(small_geometry(prints=("new", None))), origin=origin)
+    mask = dataclasses.replace(random_mask(small_geometry(prints=("new", None))), origin=ADAPTED)
     assert len(export_mask(mask, tmp_path / "m.tif", refractive_index=1.5)) == 1
     with pytest.raises(LabctlError, match="Export its parent"):
         export_mask(

@@ -16,7 +16,7 @@ from labctl.learning.datasets import Split
 from labctl.optics.geometry import Geometry
 from labctl.store.mask import HeldOut, Mask
 from labctl.store.masks import save_mask
-from labctl.store.origin import AdaptedOrigin
+from tests.exchange.origins import ADAPTED
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 4, 4), np.uint8)
 LABELS = np.arange(12) % 2
@@ -153,20 +153,9 @@ def test_a_head_classifies_the_readings(load):
 
 
 def test_masks_that_only_labctl_can_measure(load, tmp_path):
-    origin = AdaptedOrigin(
-        parent="p",
-        parent_hash="0",
-        bench="b",
-        simulated=True,
-        calibration="c",
-        table="t",
-        placements=(),
-        seed=0,
-        effort=1,
-    )
     masks = {
         "passes=2": make_mask(electronics={"pass_gain": np.ones(1), "pass_threshold": np.ones(1)}, passes=2),
-        "is adapted": dataclasses.replace(make_mask(), origin=origin),
+        "is adapted": dataclasses.replace(make_mask(), origin=ADAPTED),
         "--dataset": dataclasses.replace(make_mask(), held_out=None),
     }
     for cause, mask in masks.items():
