@@ -2,7 +2,6 @@
 from .analysis.export import export_campaign as export_campaign
 from .analysis.report import report_campaign as report_campaign
 from .api.adapting import adapt as adapt
-from .api.adapting import explain as explain
 from .api.adapting import predict as predict
 from .api.aligning import align as align
 from .api.calibrating import calibrate as calibrate
@@ -10,6 +9,7 @@ from .api.calibrating import check_drift as check_drift
 from .api.demo import demo as demo
 from .api.exchange import export_mask as export_mask
 from .api.exchange import import_mask as import_mask
+from .api.explaining import explain as explain
 from .api.geometries import geometry_for as geometry_for
 from .api.measuring import deploy as deploy
 from .api.measuring import measure as measure

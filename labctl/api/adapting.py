@@ -1,4 +1,4 @@
-"""What a calibrated bench's twin is for: adapting a mask, predicting its accuracy, and explaining its gap."""
+"""What a calibrated bench's twin is for: adapting a mask, and predicting its accuracy."""
 
 import hashlib
 import shutil
@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from labctl.acquire.corrections import Corrections, level_called, no_twin_error
-from labctl.acquire.light import require_laser_on, shutter_open
+from labctl.acquire.corrections import Corrections, no_twin_error
 from labctl.api.adaptable import adapted_geometry, print_hashes, require_something_to_adapt, table_with_prints
 from labctl.api.adaptation_images import with_training_images
 from labctl.api.benches import BenchLike, opened
 from labctl.api.calibrating import require_effort
-from labctl.api.measuring import fitting_bench, measure
+from labctl.api.measuring import fitting_bench
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl
 from labctl.displayed import Displayed
@@ -26,8 +25,7 @@ from labctl.measuring.images import draw_sample
 from labctl.progress import Progress, no_progress
 from labctl.store.catalogue import require_free_name
 from labctl.store.mask import Mask
-from labctl.store.masks import load_mask, save_mask
-from labctl.store.measurement import Measurement
+from labctl.store.masks import save_mask
 from labctl.store.origin import AdaptedOrigin
 
 
@@ -97,7 +95,7 @@ def adapt(
     parent, config = fitting_bench(mask, bench)
     require_something_to_adapt(parent, config, in_loop=in_loop, next_print=next_print)
     with opened(bench, config) as control:
-        corrections = _corrections_for(parent, control, config)
+        corrections = corrections_for(parent, control, config)
         status = control.status()
     shown_rad = corrections.layers(parent)[1]
     parent, train = with_training_images(parent, dataset)
@@ -121,10 +119,12 @@ def adapt(
     weights = adaptation.through_twin(Weights(shown_rad, parent.electronics), checkpoints)
     frames = 0
     if in_loop:
+        from labctl_calibration.twin.in_loop import train_in_loop
+
         with opened(bench, config) as control:
-            _require_ready_for_loop(control, corrections)
-            with shutter_open(control):
-                weights, frames = adaptation.in_loop(weights, control)
+            looped = train_in_loop(adaptation, weights, control)
+        weights = looped.weights
+        frames = looped.frames
     parent_head = {key: values.tolist() for key, values in parent.parent_head.parameters.items()}
     origin = AdaptedOrigin(
         parent=parent.name,
@@ -176,13 +176,6 @@ def _checkpoint_folder(settings: tuple[Any, ...], train: Split) -> Path:
     return home() / "checkpoints" / hashlib.sha256(job).hexdigest()[:32]
 
 
-def _require_ready_for_loop(bench: BenchControl, corrections: Corrections) -> None:
-    status = bench.status()
-    if status.calibration != corrections.calibration.id:
-        raise LabctlError(f"Bench {status.config.name} has been calibrated again meanwhile. Run this again.")
-    require_laser_on(bench, status.config)
-
-
 def _held_out_predictions(corrections: Corrections, mask: Mask, device: str) -> tuple[dict[str, Any], float]:
     """Returns the twin's readings of each held-out split, and its test accuracy with the camera's noise."""
     from labctl_calibration.twin.prediction import TwinNetwork
@@ -219,58 +212,8 @@ def predict(
         raise LabctlError(f"The number of images must be 1 or more, not {images}.")
     mask, config = fitting_bench(mask, bench)
     with opened(bench, config) as control:
-        corrections = _corrections_for(mask, control, config)
+        corrections = corrections_for(mask, control, config)
     return twin_accuracy(corrections, mask, draw_sample(mask, dataset, "test", images, seed).split)
-
-
-def measure_and_explain(
-    mask: Mask | str,
-    bench: BenchLike,
-    dataset: str | Path | Dataset | None,
-    progress: Progress,
-    **options: Any,
-) -> tuple[Measurement, dict[str, float]]:
-    """Returns what `measure` does with `options`, and what `explain` does for that measurement.
-
-    It refuses before the measurement, if that could not be explained afterwards.
-    """
-    mask, config = fitting_bench(mask, bench)
-    if level_called(options["corrections"]) != "all":
-        raise LabctlError("Only a measurement with all corrections can be explained.")
-    with opened(bench, config) as control:
-        _corrections_for(mask, control, config)
-        measurement = measure(mask, control, dataset, progress=progress, **options)
-        return measurement, explain(measurement, control, dataset, progress)
-
-
-def explain(
-    measurement: Measurement,
-    bench: BenchLike = None,
-    dataset: str | Path | Dataset | None = None,
-    progress: Progress = no_progress,
-) -> dict[str, float]:
-    """Returns the part of a measurement's gap that is due to each cause, and last the unexplained part.
-
-    The parts are fractions that add up to the gap. `bench` and `dataset` are those of the measurement.
-
-    Raises:
-        LabctlError: It was not measured with all of the bench's present calibration, or was of another mask
-            or of other images.
-    """
-    from labctl_calibration.twin.explanation import explain_gap
-
-    mask, config = fitting_bench(load_mask(measurement.mask), bench)
-    if mask.content_hash != measurement.mask_hash:
-        raise LabctlError(f"Measurement {measurement.id} was of another mask that was called {mask.name}.")
-    with opened(bench, config) as control:
-        corrections = _corrections_for(mask, control, config)
-    if (measurement.corrections, measurement.calibration) != ("all", corrections.calibration.id):
-        raise LabctlError("Only a measurement with all of the bench's current calibration can be explained.")
-    seed = measurement.provenance["sample_seed"]
-    sample = draw_sample(mask, dataset, measurement.split, measurement.images, seed)
-    if sample.content_hash != measurement.provenance["images_sha256"]:
-        raise LabctlError(f"Measurement {measurement.id} was of other images. Give its dataset.")
-    return explain_gap(corrections, mask, sample.split, measurement, progress)
 
 
 def twin_corrections(bench: BenchControl, config: BenchConfig) -> Corrections:
@@ -281,7 +224,8 @@ def twin_corrections(bench: BenchControl, config: BenchConfig) -> Corrections:
     return corrections
 
 
-def _corrections_for(mask: Mask, bench: BenchControl, config: BenchConfig) -> Corrections:
+def corrections_for(mask: Mask, bench: BenchControl, config: BenchConfig) -> Corrections:
+    """Returns what `twin_corrections` does, and raises LabctlError if they lack what `mask` needs."""
     corrections = twin_corrections(bench, config)
     if mask.geometry.input_encoding == "phase" and corrections.calibration.input_phase is None:
         raise LabctlError(

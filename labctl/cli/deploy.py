@@ -89,7 +89,7 @@ def measure(
     with progress_bar() as progress:
         options = _options(images, corrections, exposure_ms, seed)
         if explain:
-            from labctl.api.adapting import measure_and_explain
+            from labctl.api.explaining import measure_and_explain
 
             result, causes = measure_and_explain(mask, config, dataset, progress=progress, **options)
         else:
