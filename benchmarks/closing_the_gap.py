@@ -1,4 +1,4 @@
-"""The tables of docs/calibration.md. Stop it at any time: what has been measured is reused.
+"""The tables of docs/how-to/calibration.md. Stop it at any time: what has been measured is reused.
 
     PYTHONPATH=. python benchmarks/closing_the_gap.py [CASE ...] [--home FOLDER]
 

@@ -1,4 +1,4 @@
-"""The tables of docs/results.md. Stop it at any time: masks and measurements already made are reused.
+"""The tables of docs/explanation/results.md. Stop it at any time: what has been made is reused.
 
     python benchmarks/recipes.py [paper] [smooth] [robust] [quick] [--home FOLDER]
 

@@ -1,4 +1,4 @@
-"""The tables of docs/results.md for heads, passes, lenses, prints and few levels. It can be resumed.
+"""The tables in docs/explanation/results.md: heads, passes, lenses, prints, few levels. It can be resumed.
 
     python benchmarks/records.py [ROW ...] [--home FOLDER]
 

@@ -223,7 +223,7 @@ class ServiceConfig(Endpoint):
 
 
 class BenchConfig(GrownSettings):
-    """A whole bench file, checked. `load_bench` reads one, and docs/bench-file.md describes every key."""
+    """A checked bench file, as `load_bench` reads it. docs/reference/bench-file.md describes every key."""
 
     LATER_KEYS = ("lenses", "irises", "output", "material")
 

@@ -32,7 +32,7 @@ DESCRIPTIONS = {
 }
 
 SIMULATION = """
-# This table marks the bench as simulated. Its keys, with their defaults, are in docs/simulated-benches.md.
+# This table marks the bench as simulated. Its keys are in docs/reference/simulated-benches.md.
 [simulation]
 seed = 0                        # Draws the hidden errors and the noise.
 samples_per_pixel = {samples}
@@ -146,7 +146,7 @@ def _network_text(name: str, options: NewBenchOptions, optics: NewOptics) -> str
     distances = ", ".join(f"{distance_mm:.10g}" for distance_mm in optics.distances_mm)
     imaged = "# A distance of 0 means that one plane is imaged onto the next.\n"
     return f"""\
-# A labctl bench file. Every key is described in docs/bench-file.md.
+# A labctl bench file. Every key is described in docs/reference/bench-file.md.
 # After editing, check it with `labctl doctor --bench FILE`. Pairs are [rows, columns].
 # {DESCRIPTIONS[options.layout]}
 version = 1

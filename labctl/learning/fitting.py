@@ -89,7 +89,7 @@ def _say_if_a_gpu_is_unused() -> None:
         cause = "cannot use it with this NVIDIA driver" if torch.version.cuda else "was built without CUDA"
         print(
             f"Training on the CPU: this PC has an NVIDIA GPU, but torch {torch.__version__} {cause}."
-            ' See "Training on a GPU" in docs/training.md.',
+            ' See "Training on a GPU" in docs/how-to/training.md.',
             file=sys.stderr,
         )
 

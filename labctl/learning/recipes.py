@@ -15,7 +15,7 @@ TwoPiMethod = Literal["min-cut", "gumbel", "none"]
 
 
 class Recipe(Settings):
-    """The settings of one training. docs/training.md explains each, and `get_recipe` gives the named ones."""
+    """The settings of one training, which the manual explains. `get_recipe` gives the named recipes."""
 
     name: str
     steps: int = Field(160, ge=1, le=10_000_000)

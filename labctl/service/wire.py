@@ -1,4 +1,4 @@
-"""A message is a JSON header followed by raw arrays. docs/wire-protocol.md is the specification."""
+"""A message is a JSON header followed by raw arrays. docs/reference/wire-protocol.md is the specification."""
 
 import math
 from collections.abc import Sequence

@@ -10,7 +10,7 @@ import pytest
 from tests.instruments.wire import FakeInstrument
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs" / "drivers.md").read_text("utf-8")
+PAGE = (ROOT / "docs" / "reference" / "drivers.md").read_text("utf-8")
 BLOCKS = dict(re.findall(r"```\w+\n# ([^\n]+)\n(.*?)```", PAGE, re.DOTALL))
 REST_OF_BENCH = """
 wavelength_nm = 532

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import labctl
 from labctl.cli.main import app
 
-PAGES = sorted((Path(__file__).parents[2] / "docs" / "tables").glob("*.md"))
+PAGES = sorted((Path(__file__).parents[2] / "docs" / "how-to" / "tables").glob("*.md"))
 # What each command must print, by its first word. {--name} stands for that option's value.
 PATTERNS = {
     "init": r"Wrote \w+\.toml",

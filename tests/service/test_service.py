@@ -240,7 +240,7 @@ def test_devices_on_other_pcs_make_one_bench(table, stack, free_port):
 
 
 def test_the_manuals_example_runs(capsys):
-    manual = (Path(__file__).parents[2] / "docs" / "service.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "how-to" / "service.md").read_text("utf-8")
     exec(manual.split("```python")[1].split("```")[0], {})
     sums = [int(count) for count in re.findall(r"\[(\d+)\]", capsys.readouterr().out)]
     assert sums[0] < sums[1] < sums[2]

@@ -80,7 +80,7 @@ def test_a_file_never_takes_the_name_of_a_preset(tmp_path):
 
 
 def test_the_manual_lists_every_setting_of_the_simulator():
-    manual = (ROOT / "docs" / "simulated-benches.md").read_text("utf-8")
+    manual = (ROOT / "docs" / "reference" / "simulated-benches.md").read_text("utf-8")
     keys = {*Simulation.model_fields, *SensorSettings.model_fields, *LightSettings.model_fields}
     assert {key for key in keys if f"`{key}`" not in manual} == {"camera", "light"}
 

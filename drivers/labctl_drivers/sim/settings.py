@@ -58,7 +58,7 @@ class LightSettings(Settings):
 
 
 class Simulation(Settings):
-    """The table `[simulation]`. docs/simulated-benches.md explains each key."""
+    """The table `[simulation]`. docs/reference/simulated-benches.md explains each key."""
 
     seed: NonNegativeInt = 0
     samples_per_pixel: int = Field(3, ge=1, le=16)
