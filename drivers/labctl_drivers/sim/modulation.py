@@ -13,6 +13,7 @@ from labctl.optics.fused.running import share
 from labctl.optics.fused.steps import LineMatrix
 from labctl_drivers.sim.grid import THREADS, ComplexSamples
 from labctl_drivers.sim.panels import RealSamples
+from labctl_drivers.sim.surfaces import gap_harmonics
 
 # A plane with fewer samples than this is not worth waking another thread for.
 LEAST_SAMPLES_PER_THREAD = 200_000
@@ -50,6 +51,17 @@ class PhaseLoss:
     absorption_per_rad: float = 0
 
 
+@dataclass(frozen=True)
+class PixelGaps:
+    """The dark lines between a panel's pixels, on a fine grid that starts at a pixel's corner."""
+
+    fill_factor: float = 1
+    samples_per_pixel: int = 1
+
+
+NO_GAPS = PixelGaps()
+
+
 class Modulation:
     """Turns a plane of phases, forms the light that they reflect, and filters that onto another grid.
 
@@ -57,16 +69,21 @@ class Modulation:
         filters: For the rows and for the columns, the (new samples, fine samples) weights.
         rotation_deg: The plane's rotation about its middle, anticlockwise.
         loss: How the amplitude depends on the phase.
+        gaps: Where the plane is dark. They turn with it.
     """
 
-    def __init__(self, filters: Sequence[csr_array], rotation_deg: float, loss: PhaseLoss) -> None:
+    def __init__(
+        self, filters: Sequence[csr_array], rotation_deg: float, loss: PhaseLoss, gaps: PixelGaps = NO_GAPS
+    ) -> None:
         down, across = filters
         self._shape = down.shape[1], across.shape[1]
         self._padding = padding_to_turn(self._shape, rotation_deg)
         angle_rad = math.radians(rotation_deg)
         loss_rate = math.pi / loss.dimmest_rad
         turning = [math.sin(angle_rad), math.cos(angle_rad)]
-        self._constants = np.array([*turning, loss.depth, loss_rate, loss.absorption_per_rad])
+        losses = [loss.depth, loss_rate, loss.absorption_per_rad]
+        harmonics = gap_harmonics(gaps.fill_factor, gaps.samples_per_pixel)
+        self._constants = np.array([*turning, *losses, math.tau / gaps.samples_per_pixel, *harmonics])
         by_fine_row = down.T.tocsr()
         by_fine_row.resize(BLOCK_ROWS * math.ceil(self._shape[0] / BLOCK_ROWS), down.shape[0])
         blocks = by_fine_row.tobsr((BLOCK_ROWS, 1))

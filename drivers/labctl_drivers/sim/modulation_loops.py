@@ -76,6 +76,31 @@ def _absorb(phases: Any, light: Any, count: int, absorption_per_rad: Any) -> Non
 
 
 @_compiled
+def _passed_between_gaps(angle_rad: Any, harmonics: Any) -> Any:
+    """Returns the amplitude that a row of pixels passes. The angle grows by 2π from one gap to the next."""
+    half_sine, _ = _half_angle(angle_rad)
+    cosine = ONE - TWO * half_sine * half_sine
+    return harmonics[0] + harmonics[1] * cosine + harmonics[2] * (TWO * cosine * cosine - ONE)
+
+
+@_compiled
+def _darken_gaps(light: Any, count: int, start: tuple[float, float], constants: Any) -> None:
+    """Darkens the gaps in a line of light. `start` is its (row, column), in samples from a pixel's corner."""
+    sample_rad = constants[5]
+    harmonics = (float32(constants[6]), float32(constants[7]), float32(constants[8]))
+    down_rad = float32(start[0] * sample_rad)
+    right_rad = float32(start[1] * sample_rad)
+    down_step_rad = float32(constants[0] * sample_rad)
+    right_step_rad = float32(constants[1] * sample_rad)
+    for index in range(count):
+        steps = float32(int32(index))
+        passed = _passed_between_gaps(down_rad + steps * down_step_rad, harmonics)
+        passed *= _passed_between_gaps(right_rad + steps * right_step_rad, harmonics)
+        light[2 * index] *= passed
+        light[2 * index + 1] *= passed
+
+
+@_compiled
 def _cubic_weights(share: Any) -> tuple[Any, Any, Any, Any]:
     """Returns the weights of four samples, at a point `share` of the way from the second to the third."""
     rest = ONE - share
@@ -165,8 +190,8 @@ def filter_light(
 
     Args:
         padded_rad: The phases, `rows` by `columns` with `padding` more beyond each edge.
-        constants: The rotation's sine and cosine, the loss's depth, π over the dimmest phase, and the
-            absorption for each radian.
+        constants: The rotation's sine and cosine, the loss's depth, π over the dimmest phase, the absorption
+            for each radian, 2π over the samples a pixel, and the three `gap_harmonics`.
         filter_starts: Where the entries of each four rows start in the next two arrays.
         filter_rows: Each entry's row in the result.
         filter_weights: Each entry's four weights.
@@ -180,6 +205,7 @@ def filter_light(
     width = columns + 2 * padding
     right = first_column - (columns - 1) / 2
     lines = carray(phase_lines, (4, count))
+    lines_of_light = carray(light_lines, (4, 2 * count))
     for block in range((rows + 3) // 4):
         for place in range(4):
             # Rows beyond the last have no weight.
@@ -195,6 +221,11 @@ def filter_light(
         _modulate(phase_lines, light_lines, 4 * count, float32(constants[2]), float32(constants[3]))
         if constants[4]:
             _absorb(phase_lines, light_lines, 4 * count, float32(constants[4]))
+        if constants[6] < 1:
+            for place in range(4):
+                down = 4 * block + place - (rows - 1) / 2
+                start = (rows / 2 + down * cosine + right * sine, columns / 2 + right * cosine - down * sine)
+                _darken_gaps(lines_of_light[place], count, start, constants)
         for entry in range(filter_starts[block], filter_starts[block + 1]):
             first = filter_rows[entry] * columns + first_column
             _add_lines(light_lines, 2 * count, filter_weights, entry, light, 2 * first)

@@ -1,12 +1,13 @@
 """Where a plane truly is, against where the bench file puts it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from labctl.devices.config import Region
 from labctl_drivers.sim.grid import RowColumn
 from labctl_drivers.sim.settings import Simulation
 
@@ -15,13 +16,15 @@ from labctl_drivers.sim.settings import Simulation
 class Mount:
     """A plane's misalignment, along the table's rows and columns, in the plane's own pixels.
 
-    `wander_px` is the farthest that its slow drift takes it.
+    `wander_px` is the farthest that its slow drift takes it. `foreshortening` is the share of the size that
+    the bench file gives it which the beam sees, on each axis.
     """
 
     shift_px: RowColumn
     rotation_deg: float
     flips: tuple[bool, bool]
     wander_px: RowColumn
+    foreshortening: RowColumn = (1, 1)
 
     @classmethod
     def drawn(cls, simulation: Simulation, name: str) -> Self:
@@ -36,6 +39,15 @@ class Mount:
         wander = simulation.wander_px * math.sin(heading_rad), simulation.wander_px * math.cos(heading_rad)
         return cls((float(down), float(right)), rotation_deg, flips, wander)
 
+    @classmethod
+    def of_panel(cls, simulation: Simulation, name: str, region: Region) -> Self:
+        """Returns what `drawn` does, for a plane on a panel, which the beam may meet obliquely."""
+        hidden_deg = simulation.random(f"incidence on {region.slm}").uniform(*simulation.incidence_deg)
+        # The beam stays level with the table, so only the width is foreshortened.
+        typed_rad = math.radians(region.incidence_deg[1])
+        share = math.cos(typed_rad + math.radians(hidden_deg)) / math.cos(typed_rad)
+        return replace(cls.drawn(simulation, name), foreshortening=(1, share))
+
     @property
     def whole_px(self) -> tuple[int, int]:
         """The shift rounded to whole pixels, which only changes which pixels are in the beam."""
@@ -47,18 +59,23 @@ class Mount:
         return float(down), float(right)
 
     def turned(self, values: NDArray[np.float32], moved: RowColumn) -> NDArray[np.float32]:
-        """Returns the plane's samples after its rotation, interpolated linearly.
+        """Returns the plane's samples after its rotation and foreshortening, interpolated linearly.
 
         Args:
             values: The samples, (rows, columns).
             moved: A further shift down and to the right, in samples.
         """
-        if not self.rotation_deg and not any(moved):
+        if not self.rotation_deg and not any(moved) and self.foreshortening == (1, 1):
             return values
         import cv2
 
         size = values.shape[::-1]
-        matrix = cv2.getRotationMatrix2D([(side - 1) / 2 for side in size], self.rotation_deg, 1)
+        middle = [(side - 1) / 2 for side in size]
+        matrix = np.asarray(cv2.getRotationMatrix2D(middle, self.rotation_deg, 1))
+        # OpenCV counts columns first.
+        shares = np.array(self.foreshortening[::-1])
+        matrix = matrix * shares[:, None]
+        matrix[:, 2] += (1 - shares) * middle
         matrix[:, 2] = matrix[:, 2] + np.array(moved[::-1])
         turned = cv2.warpAffine(values, matrix, size, flags=cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         return np.asarray(turned, np.float32)

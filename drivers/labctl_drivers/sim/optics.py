@@ -10,8 +10,16 @@ from scipy.sparse import csr_array
 from labctl.devices.config import BenchConfig, Region
 from labctl.optics.fused.path import FusedPath, PackedScreen
 from labctl.optics.fused.steps import LineMatrix, PathStep, Screen, selection
-from labctl_drivers.sim import panels
-from labctl_drivers.sim.grid import THREADS, AxisFactors, ComplexSamples, SampleGrid, averaging_weights
+from labctl_drivers.sim import panels, surfaces
+from labctl_drivers.sim.grid import (
+    THREADS,
+    AxisFactors,
+    ComplexSamples,
+    SampleGrid,
+    averaging_weights,
+    centred,
+    overlap,
+)
 from labctl_drivers.sim.panels import Moment, PanelCells, RealSamples
 from labctl_drivers.sim.printed import PrintedCells, printed_phases
 from labctl_drivers.sim.route import BeamRoute, sides_m
@@ -52,7 +60,9 @@ class SimulatedOptics:
 
         self._route = BeamRoute(config, simulation, self._input, [cells.pitch_m for cells in layers])
         self._wandered = 0.0
-        self._input_moves = bool(simulation.rotation_deg or simulation.wander_px)
+        is_oblique = self._input.mount.foreshortening != (1, 1)
+        is_moved = bool(simulation.rotation_deg or simulation.wander_px)
+        self._input_is_redrawn = is_moved or is_oblique or simulation.fill_factor < 1
         self._screens: list[PhaseScreen] = []
         # For a screen that is drawn on its pixels, by its place: the weights that average it over neurons.
         self._averaging: dict[int, list[csr_array]] = {}
@@ -70,7 +80,7 @@ class SimulatedOptics:
             self._averaging[len(self._screens)] = [averaging_weights(pixels, grid, axis) for axis in (0, 1)]
             grid = pixels
         plane_m = sides_m(self._route.system.layers[index])
-        added_rad = panels.aberration_rad(self._simulation, f"layer {index + 1}", grid, plane_m)
+        added_rad = surfaces.aberration_rad(self._simulation, f"layer {index + 1}", grid, plane_m)
         if isinstance(cells, PanelCells):
             # The optical axis follows the first order, so all light is turned back by that order's angle.
             added_rad -= cells.first_order_rad(grid)
@@ -141,12 +151,18 @@ class SimulatedOptics:
 
     def _on_first_grid(self, amplitudes: RealSamples) -> RealSamples:
         """Returns (count, rows, columns) amplitudes of the input's pixels as the path takes them."""
-        if not self._input_moves:
+        if not self._input_is_redrawn:
             return amplitudes
         mount = self._input.mount
         repeats = self._route.repeats
         down, right = (repeats * self._wandered * way for way in mount.wander_px)
-        samples = amplitudes.repeat(repeats, axis=2).repeat(repeats, axis=1)
+        samples = amplitudes.repeat(repeats, axis=2)
+        if self._simulation.fill_factor < 1:
+            passed = surfaces.pixel_transmission(self._simulation.fill_factor, repeats)
+            samples *= np.tile(passed, amplitudes.shape[2])
+            samples = (samples[:, :, None] * passed[:, None]).reshape(len(samples), -1, samples.shape[2])
+        else:
+            samples = samples.repeat(repeats, axis=1)
         return np.stack([mount.turned(each, moved=(down, right)) for each in samples])
 
     @property
@@ -154,7 +170,7 @@ class SimulatedOptics:
         """The path from the input to the camera. It is built for the first frame, since that may be slow."""
         if self._built_path is None:
             # The path itself spreads pixels that lie squarely on the grid, which is quicker.
-            repeats = 1 if self._input_moves else self._route.repeats
+            repeats = 1 if self._input_is_redrawn else self._route.repeats
             rows, columns = (count // repeats for count in self._route.pixel_grid.shape)
             steps = self._input_steps(repeats) + self._steps_after_input()
             self._built_path = FusedPath((rows, columns), steps)
@@ -164,7 +180,7 @@ class SimulatedOptics:
         """Returns the steps that light the input and apply the first hop's entry chirps."""
         route = self._route
         grid = route.pixel_grid
-        lighting = panels.beam_amplitude(self._simulation, grid, sides_m(route.system.input))
+        lighting = self._lighting()
         chirps = route.hops[0].entry_chirps
         if not self._has_phase_input and not route.uses_model_grids:
             return _spread([lighting[axis] * chirps[axis] for axis in (0, 1)], repeats)
@@ -176,6 +192,16 @@ class SimulatedOptics:
         if route.uses_model_grids:
             steps += [LineMatrix(axis, averaging_weights(grid, route.first_grid, axis)) for axis in (0, 1)]
         return steps + _spread(chirps, repeats=1)
+
+    def _lighting(self) -> AxisFactors:
+        """Returns the beam's field on the input's samples. It ends where an oblique input does."""
+        system = self._route.system
+        grid = self._route.pixel_grid
+        beam = panels.beam_field(self._simulation, grid, sides_m(system.input), system.wavelength_m)
+        lighting = []
+        for field, share in zip(beam, self._input.mount.foreshortening, strict=True):
+            lighting.append(field * overlap(centred(len(field)), share * len(field)))
+        return lighting
 
     def _steps_after_input(self) -> list[PathStep]:
         """Returns the hops, with each layer's stop and screen between them."""

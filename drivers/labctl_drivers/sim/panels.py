@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
-from numpy.polynomial.legendre import legvander
 from numpy.typing import NDArray
 
 from labctl.devices.config import BenchConfig, PlaneConfig, Region
 from labctl.devices.protocols import Levels
 from labctl.optics.fused.steps import PathStep, convolution_2d
 from labctl_drivers.sim import grid as sampling
+from labctl_drivers.sim import surfaces
 from labctl_drivers.sim.grid import AxisFactors, RowColumn, SampleGrid
 from labctl_drivers.sim.mount import Mount
 from labctl_drivers.sim.settings import Simulation
@@ -22,7 +22,6 @@ RealSamples = NDArray[np.float32]
 SETTLED_SHARE = 0.02
 # The last half percent of a change is dropped, so that a frame taken later owes nothing to earlier patterns.
 DROPPED_SHARE = 0.005
-ABERRATION_ORDERS = range(2, 5)
 
 
 class Moment(NamedTuple):
@@ -42,6 +41,9 @@ class PanelCells:
         response: For each grey level, the phase in radians or the amplitude.
         border_px: How many pixels around the plane are simulated too.
         settling_s: The seconds until a pixel is within 2 % of its final value.
+
+    Attributes:
+        stroke_shares: What each pixel's value is multiplied by, (rows, columns), or None if all are alike.
     """
 
     def __init__(
@@ -57,6 +59,7 @@ class PanelCells:
         self.mount = mount
         self.pitch_m = pixel_pitch_m(config, region)
         self.response = response
+        self.stroke_shares: RealSamples | None = None
         self._settling_s = settling_s
         self._time_constant_s = settling_s / -math.log(SETTLED_SHARE)
 
@@ -86,8 +89,9 @@ class PanelCells:
         turns_per_px = [1 / period_px if period_px else 0 for period_px in self._carrier_period_px]
         down, across = np.sign(self.response[-1]) * self._steps * turns_per_px / self.pitch_m
         angle_rad = math.radians(self.mount.rotation_deg)
-        turns = (down * math.cos(angle_rad) - across * math.sin(angle_rad)) * grid.positions_m(0)[:, None]
-        turns = turns + (down * math.sin(angle_rad) + across * math.cos(angle_rad)) * grid.positions_m(1)
+        rows_m, columns_m = (grid.positions_m(axis) / self.mount.foreshortening[axis] for axis in (0, 1))
+        turns = (down * math.cos(angle_rad) - across * math.sin(angle_rad)) * rows_m[:, None]
+        turns = turns + (down * math.sin(angle_rad) + across * math.cos(angle_rad)) * columns_m
         return np.asarray(math.tau * (turns % 1), np.float32)
 
     def show(self, panel: Levels, now_s: float) -> None:
@@ -96,6 +100,8 @@ class PanelCells:
         if not np.array_equal(levels, self._levels):
             self._start = self.at(now_s)
             self._end = self.response.take(levels, mode="clip")
+            if self.stroke_shares is not None:
+                self._end *= self.stroke_shares
             self._levels = levels
             self._changed_s = now_s
             self.still_from_s = now_s - self._time_constant_s * math.log(DROPPED_SHARE)
@@ -144,12 +150,15 @@ def pixel_pitch_m(config: BenchConfig, region: Region) -> float:
     return config.slms[region.slm].pitch_um * region.magnification / 1e6
 
 
-def border_px(config: BenchConfig, simulation: Simulation, plane: PlaneConfig, pitch_m: float) -> int:
+def border_px(
+    config: BenchConfig, simulation: Simulation, plane: PlaneConfig, pitch_m: float, mount: Mount
+) -> int:
     """Returns how many pixels of this pitch around a plane can affect the light that its stop passes."""
     margin_px = simulation.stop_margin_neurons * config.pitch_um_of(plane) / 1e6 / pitch_m
     blur_px = sampling.CROSSTALK_REACH * max(simulation.crosstalk_px)
     half_width_px = max(config.neurons_of(plane)) * config.pitch_um_of(plane) / 2e6 / pitch_m
     misplaced_px = 0.5 + simulation.wander_px + math.radians(simulation.rotation_deg) * half_width_px
+    misplaced_px += (half_width_px + margin_px) * (1 / min(mount.foreshortening) - 1)
     return math.ceil(margin_px + misplaced_px + blur_px) + sampling.LANCZOS_LOBES
 
 
@@ -161,18 +170,21 @@ def phase_cells(config: BenchConfig, simulation: Simulation, region: Region, nam
     phase_rad = math.tau * simulation.stroke * (1 + simulation.stroke_error * stroke_draw) * turns
     phase_rad -= simulation.s_curve_rad * np.sin(math.tau * turns)
     phase_rad += math.copysign(simulation.nonlinearity_rad, bow_draw) * np.sin(math.pi * turns)
-    border = border_px(config, simulation, region, pixel_pitch_m(config, region))
+    mount = Mount.of_panel(simulation, name, region)
+    border = border_px(config, simulation, region, pixel_pitch_m(config, region), mount)
     backwards = simulation.random_orientations and simulation.random(f"sign of {region.slm}").integers(2)
     response = (slm.phase_sign * (-1 if backwards else 1) * phase_rad).astype(np.float32)
-    mount = Mount.drawn(simulation, name)
-    return PanelCells(config, region, mount, response, border, simulation.settling_ms / 1e3)
+    cells = PanelCells(config, region, mount, response, border, simulation.settling_ms / 1e3)
+    if simulation.stroke_variation:
+        cells.stroke_shares = surfaces.stroke_shares(simulation, name, cells.shape, border)
+    return cells
 
 
 def amplitude_cells(config: BenchConfig, simulation: Simulation) -> PanelCells:
     """Returns the pixels of an input on an amplitude SLM or a DMD. Their values run from 0 to 1."""
     region = config.input
     share = np.linspace(0, 1, config.slms[region.slm].top_level + 1, dtype=np.float32)
-    mount = Mount.drawn(simulation, "input")
+    mount = Mount.of_panel(simulation, "input", region)
     if region.kind == "dmd":
         return PanelCells(config, region, mount, (share > 0.5).astype(np.float32), border_px=0, settling_s=0)
     intensity = share ** (simulation.input_gamma * (1 if region.level_sets == "intensity" else 2))
@@ -181,32 +193,26 @@ def amplitude_cells(config: BenchConfig, simulation: Simulation) -> PanelCells:
     return PanelCells(config, region, mount, response, border_px=0, settling_s=simulation.settling_ms / 1e3)
 
 
-def beam_amplitude(simulation: Simulation, grid: SampleGrid, plane_m: RowColumn) -> AxisFactors:
-    """Returns the beam's amplitude on `grid`, 1 on the axis, for a plane whose sides are `plane_m`."""
-    radius_m = (simulation.light.beam_radius or math.inf) * max(plane_m) / 2
-    return [np.exp(-np.square(grid.line(axis).positions_m / radius_m)) for axis in (0, 1)]
+def beam_field(
+    simulation: Simulation, grid: SampleGrid, plane_m: RowColumn, wavelength_m: float
+) -> AxisFactors:
+    """Returns the beam's field on `grid`, 1 on the axis, for a plane whose sides are `plane_m`."""
+    light = simulation.light
+    radius_m = (light.beam_radius or math.inf) * max(plane_m) / 2
+    factors = []
+    for axis in (0, 1):
+        positions_m = grid.line(axis).positions_m
+        field = np.exp(-np.square(positions_m / radius_m))
+        if light.wavefront_radius_m:
+            field = field * np.exp(1j * math.pi * positions_m**2 / (wavelength_m * light.wavefront_radius_m))
+        factors.append(field)
+    return factors
 
 
 def stop(grid: SampleGrid, window_m: RowColumn) -> AxisFactors:
     """Returns the transmission on `grid` of a centred rectangular opening whose sides are `window_m`."""
     pitch_m = grid.pitch_m
     return [sampling.overlap(grid.positions_m(axis) / pitch_m, window_m[axis] / pitch_m) for axis in (0, 1)]
-
-
-def aberration_rad(simulation: Simulation, name: str, grid: SampleGrid, plane_m: RowColumn) -> RealSamples:
-    """Returns the phase error of the plane `name` on `grid`, in radians.
-
-    It is a random polynomial of second to fourth order, with the set rms over the sides `plane_m`.
-    """
-    degrees = np.arange(max(ABERRATION_ORDERS) + 1)
-    weights = simulation.random(f"aberration of {name}").standard_normal((len(degrees),) * 2)
-    weights[~np.isin(degrees[:, None] + degrees, ABERRATION_ORDERS)] = 0
-    weights *= simulation.aberration_rad / np.linalg.norm(weights)
-    unit_rms = np.sqrt(2 * degrees + 1)
-    rows = legvander(2 * grid.positions_m(0) / plane_m[0], degrees[-1]) * unit_rms
-    columns = legvander(2 * grid.positions_m(1) / plane_m[1], degrees[-1]) * unit_rms
-    surface_rad: RealSamples = np.einsum("ri,ci->rc", rows @ weights, columns).astype(np.float32)
-    return surface_rad
 
 
 def iris(grid: SampleGrid, highest_per_m: float) -> list[PathStep]:

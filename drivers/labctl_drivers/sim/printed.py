@@ -36,7 +36,7 @@ class PrintedCells:
             simulation = simulation.changed(shift_px=simulation.print_shift_neurons)
         self.mount = Mount.drawn(simulation, f"layer {index + 1}")
         # A print has a flat border, as a panel has.
-        self._border = border_px(config, simulation, layer, self.pitch_m)
+        self._border = border_px(config, simulation, layer, self.pitch_m, self.mount)
         self.shape = self._own_shape[0] + 2 * self._border, self._own_shape[1] + 2 * self._border
         self.absorption_per_rad = 0.0
         self._true_index = 1.0

@@ -1,4 +1,4 @@
-"""What a phase plane does to light: crosstalk, loss, unmodulated light, flicker and misalignment."""
+"""What a phase plane does to light: crosstalk, gaps, loss, unmodulated light, flicker and misalignment."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from labctl.optics.fused.path import PackedScreen
 from labctl.optics.fused.running import aligned_zeros
 from labctl_drivers.sim import grid as sampling
 from labctl_drivers.sim.grid import ComplexSamples, SampleGrid
-from labctl_drivers.sim.modulation import Modulation, PhaseLoss, padding_to_turn
+from labctl_drivers.sim.modulation import Modulation, PhaseLoss, PixelGaps, padding_to_turn
 from labctl_drivers.sim.panels import PanelCells, RealSamples
 from labctl_drivers.sim.printed import PrintedCells
 from labctl_drivers.sim.settings import Simulation
@@ -55,7 +55,7 @@ class PhaseScreen:
             random = simulation.random(f"losses of {cells.slm}")
         else:
             perfect = {"crosstalk_px": 0, "lowest_amplitude": 1, "unmodulated": 0, "flicker_rad": 0}
-            simulation = simulation.changed(**perfect)
+            simulation = simulation.changed(**perfect, fill_factor=1)
             random = simulation.random("print")
             absorption_per_rad = cells.absorption_per_rad
         self._simulation = simulation
@@ -72,12 +72,13 @@ class PhaseScreen:
         """Moves the plane by `share` of its drift, from -1 to 1."""
         part_m = self._cells.pitch_m / self._parts
         shift_px = self._cells.mount.rest_px(share)
-        spacing = self._grid.pitch_m / part_m
         filters = []
         for axis, count in enumerate(self._fine_shape):
-            positions = self._grid.positions_m(axis) / part_m - shift_px[axis] * self._parts
-            filters.append(sampling.low_pass_weights(positions, count, spacing))
-        self._modulation = Modulation(filters, self._cells.mount.rotation_deg, self._loss)
+            seen_part_m = part_m * self._cells.mount.foreshortening[axis]
+            positions = self._grid.positions_m(axis) / seen_part_m - shift_px[axis] * self._parts
+            filters.append(sampling.low_pass_weights(positions, count, self._grid.pitch_m / seen_part_m))
+        gaps = PixelGaps(self._simulation.fill_factor, self._parts)
+        self._modulation = Modulation(filters, self._cells.mount.rotation_deg, self._loss, gaps)
         self._drawn: RealSamples | None = None
 
     def at(self, time_s: float, flicker: float, pack: Packer) -> PackedScreen:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from labctl.devices.config import BenchConfig, Registration
 from labctl.devices.protocols import Levels
 from labctl.errors import LabctlError
+from labctl_drivers.sim import cover_glass
 from labctl_drivers.sim import grid as sampling
 from labctl_drivers.sim.grid import SampleGrid
 from labctl_drivers.sim.mount import Mount
@@ -47,6 +48,7 @@ class SimulatedSensor:
                 f"The camera's registration needs a sensor of {self.shape} pixels; a simulated one has 1 to "
                 f"{MAX_SIDE_PX} a side. Check centre_px and pixels_per_neuron."
             )
+        self._glass = cover_glass.transmission(simulation, self.shape, placement.pixels_per_neuron)
         random = simulation.random("hot pixels")
         pixels = math.prod(self.shape)
         self._hot_pixels = random.choice(pixels, round(settings.hot_pixel_share * pixels), replace=False)
@@ -76,11 +78,13 @@ class SimulatedSensor:
             self._bins.append(weights * np.float32(1 / width))
 
     def collect(self, intensity: RealSamples) -> RealSamples:
-        """Returns the mean of `intensity`, given on the grid, over each of the sensor's pixels."""
+        """Returns the mean of `intensity`, given on the grid, over each pixel behind the cover glass."""
         if self._placement.rotation_deg:
             intensity = self._turn(intensity)
         rows, columns = self._bins
         collected: RealSamples = np.ascontiguousarray((columns @ (rows @ intensity).T).T)
+        if self._glass is not None:
+            collected *= self._glass
         return collected
 
     def draw_noise(self, random: np.random.Generator) -> RealSamples | None:

@@ -10,6 +10,7 @@ from labctl.settings import Settings
 
 BlurWidth = Annotated[float, Field(ge=0, le=10)]
 ShareBelowOne = Annotated[float, Field(ge=0, lt=1)]
+Incidence = Annotated[float, Field(ge=0, le=20)]
 SensorSide = Annotated[int, Field(ge=1, le=8192)]
 
 
@@ -33,6 +34,12 @@ class SensorSettings(Settings):
     # Added to the placement's rotation, and drawn evenly between minus and plus the value.
     turn_deg: float = Field(0, ge=0, le=180)
     hot_pixel_share: ShareBelowOne = 0
+    # The cover glass makes the laser's light brighter and dimmer by this share, in slightly bent stripes.
+    fringe_depth: ShareBelowOne = 0
+    fringe_period_neurons: float = Field(25, ge=2)
+    # How many specks lie on the whole sensor, and the largest radius of their shadows.
+    dust_specks: int = Field(0, ge=0, le=1000)
+    dust_radius_neurons: PositiveFloat = 4
 
     @model_validator(mode="after")
     def _check_exposures(self) -> Self:
@@ -55,6 +62,17 @@ class LightSettings(Settings):
     meter_noise: ShareBelowOne = 0.001
     # Where a Gaussian beam's intensity is 1/e², as a multiple of half the plane's width. None is even.
     beam_radius: PositiveFloat | None = None
+    # Of the wavefront on the input. It is positive if the beam diverges, and None if it is collimated.
+    wavefront_radius_m: float | None = None
+    # On every camera pixel whatever the laser and the shutter do, as a share of `photons_per_pixel_s`.
+    room_light: NonNegativeFloat = 0
+
+    @field_validator("wavefront_radius_m")
+    @classmethod
+    def _check_radius(cls, radius_m: float | None) -> float | None:
+        if radius_m == 0:
+            raise ValueError("a radius cannot be 0. Leave it out for a collimated beam")
+        return radius_m
 
 
 class Simulation(Settings):
@@ -74,6 +92,10 @@ class Simulation(Settings):
     # The stroke as a share of what the bench file says, and the size of an S-shaped bend in the response.
     stroke: PositiveFloat = 1
     s_curve_rad: NonNegativeFloat = 0
+    # The stroke varies smoothly over each plane, from this share below its middle value to as much above.
+    stroke_variation: float = Field(0, ge=0, le=0.5)
+    # The share of a panel's area that its pixels cover. The gaps between them are dark.
+    fill_factor: float = Field(1, ge=0.5, le=1)
     # The amplitude falls from 1 at level 0 to this, somewhere in the upper half of the stroke.
     lowest_amplitude: float = Field(1, gt=0, le=1)
     # The share of the power that a phase panel reflects without modulating it.
@@ -90,6 +112,9 @@ class Simulation(Settings):
     # Each modulator creeps to and fro by up to this, in a direction of its own.
     wander_px: float = Field(0, ge=0, le=3)
     wander_period_h: PositiveFloat = 24
+    # The beam meets each panel from the side, at an angle that is drawn evenly between these two. It adds to
+    # whatever the bench file has.
+    incidence_deg: tuple[Incidence, Incidence] = (0, 0)
     # The hidden errors. Each of these four is drawn evenly between minus and plus the value.
     rotation_deg: float = Field(0, ge=0, le=2)
     stroke_error: ShareBelowOne = 0.05
@@ -98,6 +123,8 @@ class Simulation(Settings):
     # These two have exactly the size given, and a sign or a shape that is drawn.
     nonlinearity_rad: NonNegativeFloat = 0.25
     aberration_rad: NonNegativeFloat = 0.3
+    # The share of the aberration's variance that is defocus and astigmatism. None leaves that to chance.
+    aberration_second_order_share: float | None = Field(None, ge=0, le=1)
     # Each lens stands exactly this far from the axis, and along the beam, in directions that are drawn.
     lens_shift_mm: float = Field(0, ge=0, le=100)
     lens_defocus_mm: NonNegativeFloat = 0
@@ -117,10 +144,17 @@ class Simulation(Settings):
     camera: SensorSettings = SensorSettings()
     light: LightSettings = LightSettings()
 
-    @field_validator("crosstalk_px", mode="before")
+    @field_validator("crosstalk_px", "incidence_deg", mode="before")
     @classmethod
-    def _same_on_both_axes(cls, value: Any) -> Any:
+    def _one_number_for_both(cls, value: Any) -> Any:
         return value if isinstance(value, list | tuple) else (value, value)
+
+    @field_validator("incidence_deg")
+    @classmethod
+    def _check_angles(cls, angles_deg: tuple[float, float]) -> tuple[float, float]:
+        if angles_deg[0] > angles_deg[1]:
+            raise ValueError("give the smallest angle first, and then the largest")
+        return angles_deg
 
     def random(self, purpose: str) -> np.random.Generator:
         """Returns a new generator that depends only on the seed and on `purpose`.

@@ -118,6 +118,8 @@ class SimulatedTable:
                 photons = self._mean_light(start_s, exposure_s) * plain_beam_photons
             else:
                 photons = np.zeros(self.sensor.shape, np.float32)
+        if light.room_light:
+            photons += light.room_light * light.photons_per_pixel_s * exposure_s
         self._bench.clock.sleep(exposure_s)
         return self.sensor.read_out(photons, exposure_s, noise.result())
 
