@@ -16,24 +16,33 @@ from labctl.devices.bench_optics import bench_system
 from labctl.devices.config import BenchConfig, Region, Registration
 from labctl.devices.control import BenchStatus
 from labctl.devices.registration import sensor_matrix
-from labctl.settings import Settings
+from labctl.settings import GrownSettings, Settings
 
 # A plane on which the axis moves by less than this share of its move on the input is at the beam's focus.
 SMALLEST_GAIN = 1e-3
 
 
-class Placement(Settings):
+class Placement(GrownSettings):
     """Where one plane lies: the whole pixels and flips that its panel can make up, and what is left."""
+
+    LATER_KEYS = ("stretch",)
 
     # How far the plane's region is moved on its panel, from where the bench file has it.
     offset_px: tuple[int, int] = (0, 0)
     flip_rows: bool = False
     flip_columns: bool = False
     transposed: bool = False
-    # What is left: the cell at u lies at rotation(scale * u + shift).
+    # What is left: the cell at u lies at rotation(scales * u + shift).
     shift: tuple[float, float] = (0, 0)
     rotation_deg: float = 0
     scale: float = 1
+    # The plane is taller by this share, and narrower by as much, as when it is met obliquely.
+    stretch: float = 0
+
+    @property
+    def scales(self) -> NDArray[np.float64]:
+        """The size of a cell in neurons, down the plane and across it."""
+        return self.scale * np.array([1 + self.stretch, 1 - self.stretch])
 
     def oriented(self, cells: NDArray[Any]) -> NDArray[Any]:
         """Returns (rows, columns) values along the panel's axes, given them along the table's."""
@@ -55,7 +64,7 @@ class Placement(Settings):
     def residual(self) -> NDArray[np.float64]:
         """The homogeneous 3 x 3 matrix that takes a cell to its position."""
         matrix = np.eye(3)
-        matrix[:2] = rotation_matrix(self.rotation_deg) @ np.c_[self.scale * np.eye(2), self.shift]
+        matrix[:2] = rotation_matrix(self.rotation_deg) @ np.c_[np.diag(self.scales), self.shift]
         return matrix
 
     @property
@@ -65,7 +74,7 @@ class Placement(Settings):
 
     def position_px(self, config: BenchConfig, region: Region) -> NDArray[np.float64]:
         """Returns where the beam's axis meets the panel, in pixels from the middle of the typed region."""
-        steps = -self.orientation.T @ self.shift / self.scale * config.pixels_per_neuron(region)
+        steps = -self.orientation.T @ (self.shift / self.scales) * config.pixels_per_neuron(region)
         return np.asarray(self.offset_px + np.where([region.flip_rows, region.flip_columns], -steps, steps))
 
     def centred(self, config: BenchConfig, region: Region) -> Self:
@@ -77,7 +86,7 @@ class Placement(Settings):
         """Returns the same plane, with its region moved by `offset` pixels from the bench file's place."""
         signs = np.where([region.flip_rows, region.flip_columns], -1, 1)
         steps = (offset - self.position_px(config, region)) * signs
-        shift = self.orientation @ steps * self.scale / config.pixels_per_neuron(region)
+        shift = self.orientation @ steps * self.scales / config.pixels_per_neuron(region)
         return self.changed(offset_px=offset.tolist(), shift=shift.tolist())
 
 
@@ -205,7 +214,8 @@ def resampled(values: NDArray[Any], source: Placement, target: Placement, order:
     `order` is that of the interpolating spline. If the cells coincide, `values` itself is returned.
     """
     # Every frame's input comes this way, so the usual case does without the matrices.
-    if (source.shift, source.rotation_deg, source.scale) == (target.shift, target.rotation_deg, target.scale):
+    names = ("shift", "rotation_deg", "scale", "stretch")
+    if all(getattr(source, name) == getattr(target, name) for name in names):
         return values
     matrix = np.linalg.inv(source.residual) @ target.residual
     if np.allclose(matrix, np.eye(3), atol=1e-9):

@@ -17,6 +17,8 @@ from labctl.optics.panel_bands import Band, blended_field, phasor
 
 # A panel is drawn with this many samples a neuron, so that the edges of its pixels are resolved.
 DRAWN_SAMPLES = 3
+# This many steps count on each side of the nearest.
+STEP_REACH = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,7 @@ class PanelModel:
         to_light_grid: Brings (count, rows, columns) drawn fields onto the light's grid.
         fixed_optics: The complex factor, on the light's grid, that no pattern changes.
         unmodulated: The field that the panel passes on whatever it shows.
+        reads_steps: Whether the bands come from `with_step_band`, so that rising and falling edges differ.
     """
 
     rows: Band
@@ -36,6 +39,7 @@ class PanelModel:
     to_light_grid: Callable[[Tensor], Tensor]
     fixed_optics: Tensor
     unmodulated: Tensor | None = None
+    reads_steps: bool = False
 
     def transmission(self, cells: Tensor) -> Tensor:
         """Returns the complex (rows, columns) factor by which the panel multiplies the light.
@@ -45,7 +49,8 @@ class PanelModel:
                 light, and then its amplitude, unless that is 1. The outermost cells stand for all the
                 panel around the region in use.
         """
-        field = self.to_light_grid(blended_field(cells, self.rows, self.columns)[None])[0]
+        drawn = blended_field(cells, self.rows, self.columns, self.reads_steps)
+        field = self.to_light_grid(drawn[None])[0]
         if self.unmodulated is not None:
             field = field + self.unmodulated
         return field * self.fixed_optics
@@ -70,6 +75,18 @@ def cell_band(positions: Tensor, cells: int, reach: int, weigh: Callable[[Tensor
     places = positions[..., None] + (cells - 1) / 2
     near = places.detach().round().long() + torch.arange(-reach, reach + 1, device=positions.device)
     return Band(sources=(near + 1).clamp(0, cells + 1), weights=weigh(places - near))
+
+
+def with_step_band(band: Band, positions: Tensor, cells: int, weigh: Callable[[Tensor], Tensor]) -> Band:
+    """Returns a `cell_band` in which the size of each step between two cells counts too.
+
+    `weigh` returns the weights for the samples' offsets from the steps. The rest is as for `cell_band`.
+    """
+    of_steps = cell_band(positions, cells + 1, STEP_REACH, weigh)
+    return Band(
+        sources=torch.cat([band.sources, of_steps.sources + cells + 2], dim=-1),
+        weights=torch.cat([band.weights, of_steps.weights], dim=-1),
+    )
 
 
 def blurred_pixel(offsets: Tensor, crosstalk_cdf: Callable[[Tensor], Tensor]) -> Tensor:

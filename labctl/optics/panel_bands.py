@@ -49,16 +49,27 @@ def load_panel_loops(progress: Progress) -> None:
 
 def blended(planes: Tensor, rows: Band, columns: Band) -> Tensor:
     """Returns real (count, height, width) `planes` with one band applied down them and the other across."""
-    if not runs_compiled(planes.device):
-        return rows.matrix(planes.shape[1]) @ planes @ columns.matrix(planes.shape[2]).T
     return _down(_down(planes.mT, columns).mT, rows)
 
 
-def blended_field(cells: Tensor, rows: Band, columns: Band) -> Tensor:
-    """Returns the complex field of a (1 or 2, height, width) phase and amplitude, once both are `blended`."""
-    if not runs_compiled(cells.device):
-        return phasor(*blended(cells, rows, columns))
-    return _down(_down(cells.mT, columns).mT, rows, as_field=True)
+def blended_field(cells: Tensor, rows: Band, columns: Band, reads_steps: bool = False) -> Tensor:
+    """Returns the complex field of a (1 or 2, height, width) phase and amplitude, once both are `blended`.
+
+    A band that `reads_steps` finds, after a line's values, the size of each step between two of them. There
+    is one step more than there are values, since the first and the last are zero.
+    """
+    for_columns = _with_steps(cells.mT) if reads_steps else cells.mT
+    across = _down(for_columns, columns).mT
+    for_rows = _with_steps(across) if reads_steps else across
+    return _down(for_rows, rows, as_field=True)
+
+
+def _with_steps(planes: Tensor) -> Tensor:
+    """The amplitude follows the phase, so its steps are taken in the direction in which the phase rises."""
+    planes = planes.contiguous()
+    steps = planes.diff(dim=1)
+    none = torch.zeros_like(planes[:, :1])
+    return torch.cat([planes, none, steps * steps[:1].detach().sign(), none], dim=1)
 
 
 def phasor(phase_rad: Tensor, amplitude: Tensor | None = None) -> Tensor:
@@ -82,6 +93,9 @@ def outer_phasor(down: Tensor, across: Tensor) -> Tensor:
 
 
 def _down(planes: Tensor, band: Band, as_field: bool = False) -> Tensor:
+    if not runs_compiled(planes.device):
+        blurred = band.matrix(planes.shape[1]) @ planes
+        return phasor(*blurred) if as_field else blurred
     result: Tensor = _Blend.apply(planes, band.sources, band.weights, as_field)  # type: ignore[no-untyped-call]
     return result
 

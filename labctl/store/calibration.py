@@ -147,5 +147,5 @@ def _upgraded(values: Any) -> Any:
     if not isinstance(values, dict) or values.get("version") != 1:
         return values
     flat = values.get("model")
-    model = nested(flat) if flat and isinstance(flat, dict) else None
+    model = nested(flat) | {"version": 1} if flat and isinstance(flat, dict) else None
     return values | {"version": 2, "model": model}

@@ -22,6 +22,9 @@ ORDERS = np.add.outer(np.arange(HIGHEST_DEGREE + 1), np.arange(HIGHEST_DEGREE + 
 ORDER_WEIGHTS = np.where(ORDERS > ABERRATION_ORDER, ROOM_WEIGHT, 1.0)
 # A tilt is the same as a shift of every later plane, so only the shifts are fitted.
 WAVEFRONT_WEIGHTS = np.where(ORDERS > 1, ORDER_WEIGHTS, 0)
+# A panel's stroke varies smoothly over it, about the mean that its response has.
+STROKE_MAP_DEGREE = 4
+STROKE_MAP_WEIGHTS = np.where(ORDERS > 0, 1.0, 0)[: STROKE_MAP_DEGREE + 1, : STROKE_MAP_DEGREE + 1]
 # In neurons. It is added to each crosstalk width, so that no pixel's edge is infinitely steep.
 SHARPEST_EDGE = 0.02
 
@@ -48,7 +51,7 @@ class TwinParameters(Settings):
     No parameter has a default, so one that is missing or has another name is an error.
     """
 
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     # As a share of the distance that follows each plane. `error_scales_m` has the exceptions.
     distance_error: Vector
     # Coefficients of Legendre polynomials: the phase, and the log of the amplitude.
@@ -58,10 +61,35 @@ class TwinParameters(Settings):
     stop: tuple[Matrix, ...]
     # Two Gaussians for each layer and axis: their log widths, and the logit of the second's share.
     crosstalk: tuple[tuple[tuple[float, float, float], ...], ...]
+    # For each layer and axis: the share by which an edge is wider where the phase rises than their mean, and
+    # by how many of its widths every edge moves towards the lower phase.
+    asymmetry: tuple[tuple[tuple[float, float], ...], ...]
+    # For each layer, coefficients of Legendre polynomials: the share by which its stroke exceeds the mean.
+    stroke_map: tuple[Matrix, ...]
+    # For each plane, a phase and a log amplitude on a grid of knots, for whatever the polynomials cannot
+    # follow. They are fitted only where the twin is poor without them.
+    ripples: tuple[tuple[Matrix, Matrix], ...] | None
     camera_blur: float
     responses: ResponseParameters
     # What a camera pixel counts in the probes' exposure at an intensity of 1. The twin step measures it.
     counts: float | None = None
+    # The rms error of the detectors' readings on probes that it was not fitted to, as a share of each. The
+    # twin step measures it.
+    reading_error: float | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade(cls, values: Any) -> Any:
+        """A twin of version 1 had even panels, and crosstalk that was the same on every edge."""
+        if not isinstance(values, dict) or values.get("version") != 1:
+            return values
+        layers = len(values.get("crosstalk") or ())
+        added = {
+            "asymmetry": np.zeros((layers, 2, 2)).tolist(),
+            "stroke_map": np.zeros((layers, *STROKE_MAP_WEIGHTS.shape)).tolist(),
+            "ripples": None,
+        }
+        return values | added | {"version": 2}
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
@@ -71,6 +99,8 @@ class TwinParameters(Settings):
             "profile": (planes, *ORDERS.shape),
             "stop": (planes, 2, 2),
             "crosstalk": (planes - 1, 2, 3),
+            "asymmetry": (planes - 1, 2, 2),
+            "stroke_map": (planes - 1, *STROKE_MAP_WEIGHTS.shape),
         }
         for name, shape in shapes.items():
             if np.shape(getattr(self, name)) != shape:
@@ -79,7 +109,7 @@ class TwinParameters(Settings):
 
     def by_name(self) -> dict[str, Any]:
         """Returns the parameters under the twin's own names for them, such as `responses.bends`."""
-        values = self.model_dump(exclude={"version", "responses", "counts"})
+        values = self.model_dump(exclude={"version", "responses", "counts", "reading_error"})
         for name, value in self.responses.model_dump().items():
             values[f"responses.{name}"] = value
         return values
@@ -91,6 +121,10 @@ class TwinParameters(Settings):
     def log_profiles(self) -> NDArray[np.float64]:
         """Returns (planes, degrees, degrees): the rms log amplitude, with its sign, of each term."""
         return np.asarray(np.array(self.profile) * profile_weights(len(self.profile)))
+
+    def stroke_maps(self) -> NDArray[np.float64]:
+        """Returns (layers, degrees, degrees): the rms share of the stroke, with its sign, of each term."""
+        return np.asarray(np.array(self.stroke_map) * STROKE_MAP_WEIGHTS)
 
     def crosstalk_widths(self) -> NDArray[np.float64]:
         """Returns (layers, 2): the mean width of the blur between rows and between columns, in neurons."""

@@ -118,7 +118,7 @@ class RegistrationStep:
         twin = self._fitter.twin(layout)
         if old.model:
             # The panels' own properties outlast a move.
-            kept = old.model.model_dump(include={"responses", "crosstalk"})
+            kept = old.model.model_dump(include={"responses", "crosstalk", "asymmetry", "stroke_map"})
             twin = self._fitter.twin(layout, twin.fitted().changed(**kept))
         if "response" not in old.results:
             # From no effect at all, the faint probes pull each panel's phase the way that it truly runs.

@@ -20,12 +20,12 @@ FINE = Resolution(samples=2)
 # Near a focus the light has detail as fine as the neurons, so it needs this many more samples a neuron.
 FOCUS_SAMPLES = 0.5
 
-GEOMETRY = ("shift", "rotation_rad", "scale", "distance_error", "wavefront", "stop")
+GEOMETRY = ("shift", "rotation_rad", "scale", "stretch", "distance_error", "wavefront", "stop")
 PHASE_CURVES = ("responses.stroke_rad", "responses.bends")
 CURVES = (*PHASE_CURVES, "responses.losses", "responses.input_leak", "responses.input_bends")
 WITHOUT_PIXELS = (*GEOMETRY, *CURVES, "profile")
 OF_PIXELS = ("crosstalk", "camera_blur", "responses.unmodulated")
-EVERYTHING = (*WITHOUT_PIXELS, *OF_PIXELS)
+EVERYTHING = (*WITHOUT_PIXELS, *OF_PIXELS, "asymmetry", "stroke_map")
 # The distances are found early, and their gradient is the dearest.
 ALL_BUT_DISTANCES = tuple(name for name in EVERYTHING if name != "distance_error")
 

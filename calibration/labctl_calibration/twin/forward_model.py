@@ -107,10 +107,10 @@ class TwinOptics:
         self._panels = twin.panels(Resolution(samples), list(optics[1:].to(device)))
 
     def cells(self, drives: Tensor) -> list[Tensor]:
-        """Returns what `Responses.layer_cells` does, for the (layers, rows, columns) drives of every pass."""
+        """Returns what `Twin.layer_cells` does, for the (layers, rows, columns) drives of every pass."""
         cells = []
         for of_pass in torch.split(drives, len(self._panels)):
-            cells += self.twin.responses.layer_cells(of_pass)
+            cells += self.twin.layer_cells(of_pass)
         return cells
 
     def transmission(self, cells: Sequence[Tensor], moves: Tensor | None = None) -> Tensor:

@@ -19,33 +19,35 @@ from labctl.optics.fused.compilation import load_kernel
 from labctl.optics.panel import (
     DRAWN_SAMPLES,
     PanelModel,
-    aberration,
-    blurred_pixel,
     cell_band,
     cubic,
     legendre_basis,
     sample_positions,
 )
-from labctl.optics.panel_bands import Band, blended, load_panel_loops
+from labctl.optics.panel_bands import Band, blended, load_panel_loops, phasor
 from labctl.optics.panel_grids import GridShape, turning
 from labctl.progress import Progress
 from labctl.store.twin_parameters import (
     HIGHEST_DEGREE,
-    SHARPEST_EDGE,
+    STROKE_MAP_DEGREE,
+    STROKE_MAP_WEIGHTS,
     WAVEFRONT_WEIGHTS,
     TwinParameters,
     error_scales_m,
     nested,
     profile_weights,
 )
+from labctl_calibration.twin.crosstalk import Crosstalk
 from labctl_calibration.twin.hops import MovableHops, SampledSystem, sampled_system
 from labctl_calibration.twin.responses import Responses
 
 # In neurons.
 STOP_SOFTNESS = 0.3
-CROSSTALK_REACH = 4
+# The knots of the ripples are this many neurons apart, or farther if there would be more than the most.
+RIPPLE_SPACING = 4
+MOST_RIPPLE_KNOTS = 64
 # These parameters are stored in the layout.
-LAYOUT_PARAMETERS = ("shift", "rotation_rad", "scale", "camera_shift")
+LAYOUT_PARAMETERS = ("shift", "rotation_rad", "scale", "stretch", "camera_shift")
 # The first crosstalk of a panel and of a print, whose steps are sharp, as `TwinParameters` holds it.
 PANEL_CROSSTALK = (-1.4, -0.6, -2)
 PRINT_CROSSTALK = (-2.5, -1.5, -3)
@@ -83,6 +85,7 @@ class Twin(nn.Module):
     _error_scales_m: Tensor
     _wavefront_weights: Tensor
     _profile_weights: Tensor
+    _stroke_map_weights: Tensor
     _own_sides: Tensor
 
     def __init__(self, config: BenchConfig, layout: Layout, fitted: TwinParameters | None = None) -> None:
@@ -97,6 +100,7 @@ class Twin(nn.Module):
             "_error_scales_m": error_scales_m(self._typed),
             "_wavefront_weights": WAVEFRONT_WEIGHTS,
             "_profile_weights": profile_weights(planes),
+            "_stroke_map_weights": STROKE_MAP_WEIGHTS,
             "_own_sides": [config.neurons_of(plane) for plane in config.planes],
         }
         for name, values in constants.items():
@@ -105,6 +109,7 @@ class Twin(nn.Module):
         self.shift = nn.Parameter(torch.tensor([plane.shift for plane in layout.planes]).float())
         self.rotation_rad = nn.Parameter(torch.tensor([math.radians(p.rotation_deg) for p in layout.planes]))
         self.scale = nn.Parameter(torch.tensor([plane.scale for plane in layout.planes]).float())
+        self.stretch = nn.Parameter(torch.tensor([plane.stretch for plane in layout.planes]).float())
         self.camera_shift = nn.Parameter(torch.zeros(2))
         self.distance_error = nn.Parameter(torch.zeros(planes))
         self.wavefront = nn.Parameter(torch.zeros(planes, *WAVEFRONT_WEIGHTS.shape))
@@ -112,9 +117,14 @@ class Twin(nn.Module):
         self.stop = nn.Parameter(torch.full((planes, 2, 2), 1.5))
         crosstalk = [PRINT_CROSSTALK if layer.print_name else PANEL_CROSSTALK for layer in self._typed.layers]
         self.crosstalk = nn.Parameter(torch.tensor(crosstalk)[:, None].repeat(1, 2, 1))
+        self.asymmetry = nn.Parameter(torch.zeros(planes - 1, 2, 2))
+        self.stroke_map = nn.Parameter(torch.zeros(planes - 1, *STROKE_MAP_WEIGHTS.shape))
+        knots = [min(math.ceil(side / RIPPLE_SPACING), MOST_RIPPLE_KNOTS) for side in self.neurons]
+        self.ripples = nn.Parameter(torch.zeros(planes, 2, *knots))
         self.camera_blur = nn.Parameter(torch.tensor(0.3))
         if fitted is not None:
             self._load(fitted, config.name)
+        self._has_ripples = bool(self.ripples.any())
         self.requires_grad_(False)
         self._first_errors_m = self._errors_m().tolist()
         self._hops: dict[tuple[float, torch.device, bool], MovableHops] = {}
@@ -129,13 +139,18 @@ class Twin(nn.Module):
         values = {name: value.tolist() for name, value in self.named_parameters()}
         for name in LAYOUT_PARAMETERS:
             del values[name]
+        # There are many, so they are stored only if they were fitted, and to no more digits than matter.
+        values["ripples"] = self.ripples.double().round(decimals=3).tolist() if self.ripples.any() else None
         return TwinParameters.parse(nested(values), "The fitted twin")
 
     def _load(self, fitted: TwinParameters, bench: str) -> None:
         state = {name: self.get_parameter(name) for name in LAYOUT_PARAMETERS}
+        state["ripples"] = self.ripples
         try:
-            stored = {name: torch.tensor(value) for name, value in fitted.by_name().items()}
-            self.load_state_dict(state | stored)
+            for name, value in fitted.by_name().items():
+                if value is not None:
+                    state[name] = torch.tensor(value)
+            self.load_state_dict(state)
         except (RuntimeError, ValueError) as error:
             cause = " ".join(str(error).split())
             raise LabctlError(f"The stored twin does not fit bench {bench}. {cause}") from error
@@ -144,11 +159,13 @@ class Twin(nn.Module):
         """Returns the layout that it was given, with each plane's fitted shift, rotation and scale."""
         planes = []
         for index, plane in enumerate(self._layout.planes):
-            rotation_deg = math.degrees(self.rotation_rad[index].item())
-            scale = self.scale[index].item()
-            planes.append(
-                plane.changed(shift=self.shift[index].tolist(), rotation_deg=rotation_deg, scale=scale)
+            moved = plane.changed(
+                shift=self.shift[index].tolist(),
+                rotation_deg=math.degrees(self.rotation_rad[index].item()),
+                scale=self.scale[index].item(),
+                stretch=self.stretch[index].item(),
             )
+            planes.append(moved)
         camera = self._layout.camera
         centre_px = camera.centre_px + sensor_matrix(camera) @ self.camera_shift.tolist()
         return Layout(planes=tuple(planes), camera=camera.changed(centre_px=centre_px.tolist()))
@@ -196,7 +213,12 @@ class Twin(nn.Module):
         return sampled_system(self._typed, self._first_errors_m, shape, shape[0] / self.window[0])
 
     def forward(self, drives: Tensor, amplitudes: Tensor, resolution: Resolution) -> Tensor:
-        """Returns the intensity at the camera for each input of one scene, on the light's grid.
+        """Returns the intensity of what `fields` returns."""
+        fields = self.fields(drives, amplitudes, resolution)
+        return (fields * fields.conj()).real
+
+    def fields(self, drives: Tensor, amplitudes: Tensor, resolution: Resolution) -> Tensor:
+        """Returns the complex field at the camera for each input of one scene, on the light's grid.
 
         Args:
             drives: The (layers, rows, columns) drives of the layers' cells: from 0 to 1, or bytes. A print's
@@ -214,17 +236,27 @@ class Twin(nn.Module):
         if kind not in self._hops:
             # Only the latest are kept, since they hold their working memory.
             self._hops = {kind: MovableHops(self.system(samples), self.device, lengthening_m.requires_grad)}
-        fields = self._hops[kind](fields, screens, lengthening_m)
-        return (fields * fields.conj()).real
+        return self._hops[kind](fields, screens, lengthening_m)
 
     def screens(self, drives: Tensor, resolution: Resolution) -> list[Tensor]:
         """Returns the beam, and then each layer's transmission under `drives`, on the light's grid."""
         beam, *optics = self.fixed_optics(resolution.samples)
         screens = [beam]
         panels = self.panels(resolution, optics)
-        for panel, cells in zip(panels, self.responses.layer_cells(drives), strict=True):
+        for panel, cells in zip(panels, self.layer_cells(drives), strict=True):
             screens.append(panel.transmission(cells))
         return screens
+
+    def layer_cells(self, drives: Tensor) -> list[Tensor]:
+        """Returns what `Responses.layer_cells` does, with each panel's stroke varying over it."""
+        bases = []
+        for side in self.neurons:
+            bases.append(_polynomials(side + 2, side + 2, side, self.device)[:, : STROKE_MAP_DEGREE + 1])
+        gains = 1 + bases[0] @ (self.stroke_map * self._stroke_map_weights) @ bases[1].T
+        cells = []
+        for (phase_rad, amplitude), gain in zip(self.responses.layer_cells(drives), gains, strict=True):
+            cells.append(torch.stack([phase_rad * gain, amplitude]))
+        return cells
 
     def input_fields(self, amplitudes: Tensor, samples: float) -> Tensor:
         """Returns what the input shows for (inputs, rows, columns) `amplitudes`, before it is turned."""
@@ -241,7 +273,8 @@ class Twin(nn.Module):
         for layer, optics in enumerate(fixed_optics):
             turn = turning(self.rotation_rad[layer + 1], self.window, drawn=drawn, wanted=wanted)
             kind = _FieldPanel if self._blends_fields[layer] else PanelModel
-            panels.append(kind(rows[layer], columns[layer], turn, optics, unmodulated[layer]))
+            reads_steps = self._reads_steps(layer, resolution)
+            panels.append(kind(rows[layer], columns[layer], turn, optics, unmodulated[layer], reads_steps))
         return panels
 
     def _drawn_shape(self, resolution: Resolution) -> GridShape:
@@ -252,40 +285,58 @@ class Twin(nn.Module):
         bands = []
         for axis, count in enumerate(self.grid_shape(samples)):
             positions = sample_positions(count, self.window[axis], self.device)
-            on_panel = (positions - self.shift[0, axis]) / self.scale[0]
+            on_panel = (positions - self.shift[0, axis]) / self._scales(axis)[0]
             bands.append(cell_band(on_panel, self.neurons[axis], reach=2, weigh=cubic))
         return bands
 
     def layer_bands(self, resolution: Resolution, shifts: Tensor) -> list[list[Band]]:
         """Returns, for each axis, the band of each layer's panel if the layers had (layers, 2) `shifts`."""
-        bands = []
+        bands: list[list[Band]] = [[], []]
         for axis, count in enumerate(self._drawn_shape(resolution)):
             positions = sample_positions(count, self.window[axis], self.device)
-            on_panels = (positions - shifts[:, axis, None]) / self.scale[1:, None]
-            if resolution.square_pixels:
-                weigh = _TwoGaussians(self.crosstalk[:, axis]).pixel_weights
-                of_all = cell_band(on_panels, self.neurons[axis], reach=CROSSTALK_REACH, weigh=weigh)
-            else:
-                of_all = cell_band(on_panels, self.neurons[axis], reach=2, weigh=cubic)
-            bands.append(list(map(Band, of_all.sources, of_all.weights)))
+            on_panels = (positions - shifts[:, axis, None]) / self._scales(axis)[1:, None]
+            for layer, on_panel in enumerate(on_panels):
+                if resolution.square_pixels:
+                    asymmetry = self.asymmetry[layer, axis] if self._reads_steps(layer, resolution) else None
+                    band = Crosstalk(self.crosstalk[layer, axis], asymmetry).band(
+                        on_panel, self.neurons[axis]
+                    )
+                else:
+                    band = cell_band(on_panel, self.neurons[axis], reach=2, weigh=cubic)
+                bands[axis].append(band)
         return bands
+
+    def _scales(self, axis: int) -> Tensor:
+        return self.scale * (1 - self.stretch if axis else 1 + self.stretch)
+
+    def _reads_steps(self, layer: int, resolution: Resolution) -> bool:
+        return resolution.square_pixels and not self._blends_fields[layer]
 
     def fixed_optics(self, samples: float) -> Tensor:
         """Returns what no pattern changes: each plane's profile, aberration and stop, on the light's grid."""
         bases = []
         openings = []
+        between_knots = []
         for axis, count in enumerate(self.grid_shape(samples)):
             bases.append(_polynomials(count, self.window[axis], self.neurons[axis], self.device))
             positions = sample_positions(count, self.window[axis], self.device)
+            knots = self.ripples.shape[2 + axis]
+            on_knots = positions * knots / self.neurons[axis]
+            between_knots.append(cell_band(on_knots, knots, reach=2, weigh=cubic))
             edges = self._own_sides[:, axis, None, None] / 2 + self.stop[:, axis, :, None]
             inside = edges + torch.stack([positions, -positions])
             # Far tails would be denormal, and slow every product.
             first, second = torch.sigmoid((inside / STOP_SOFTNESS).clamp_min(-15)).unbind(1)
             openings.append(first * second)
         down, across = bases
-        amplitude = (down @ (self.profile * self._profile_weights) @ across.T).exp()
-        amplitude = amplitude * (openings[0][:, :, None] @ openings[1][:, None])
-        return aberration(self.wavefront * self._wavefront_weights, down, across, amplitude)
+        terms = torch.stack([self.wavefront * self._wavefront_weights, self.profile * self._profile_weights])
+        maps = down @ terms @ across.T
+        if self._has_ripples or self.ripples.requires_grad:
+            self._has_ripples = True
+            knots_values = functional.pad(self.ripples.transpose(0, 1).flatten(0, 1), (1, 1, 1, 1))
+            maps = maps + blended(knots_values, *between_knots).view_as(maps)
+        phase_rad, log_amplitude = maps
+        return phasor(phase_rad, log_amplitude.exp() * (openings[0][:, :, None] @ openings[1][:, None]))
 
 
 def load_twin_loops(device: str, progress: Progress) -> None:
@@ -305,23 +356,6 @@ class _FieldPanel(PanelModel):
         drawn = torch.complex(*blended(parts, self.rows, self.columns))
         assert self.unmodulated is not None
         return (self.to_light_grid(drawn[None])[0] + self.unmodulated) * self.fixed_optics
-
-
-class _TwoGaussians:
-    """The crosstalk of each layer along one axis, from its (layers, 3) parameters."""
-
-    def __init__(self, parameters: Tensor) -> None:
-        self._widths = parameters[:, :2].T.exp()[..., None, None] + SHARPEST_EDGE
-        self._second_share = parameters[:, 2, None, None].sigmoid()
-
-    def pixel_weights(self, offsets: Tensor) -> Tensor:
-        """Returns the weights of cells at (layers, samples, taps) offsets. Each sample's add up to 1."""
-        weights = blurred_pixel(offsets, self._cdf)
-        return weights / weights.sum(dim=-1, keepdim=True)
-
-    def _cdf(self, offsets: Tensor) -> Tensor:
-        first, second = torch.special.ndtr((offsets / self._widths).clamp(-5, 5))
-        return torch.lerp(first, second, self._second_share)
 
 
 @lru_cache(maxsize=8)
