@@ -32,3 +32,9 @@ def dimness(head: Head, readings: Tensor, labels: Tensor) -> Tensor:
     """Returns one number: minus the log of the mean share of the light that speaks for the right class."""
     signal: Tensor = head.signal(readings, labels)
     return -(signal.mean() + 1e-20).log()
+
+
+def wrong_share(head: Head, readings: Tensor, labels: Tensor) -> Tensor:
+    """Returns one number: the mean share of the detected light that does not speak for the right class."""
+    signal: Tensor = head.signal(readings, labels)
+    return 1 - (signal / (readings.sum(dim=1) + 1e-20)).mean()

@@ -45,6 +45,8 @@ class Recipe(Settings):
     neighbours: Literal[4, 8] = 8
     smoothness_weight: NonNegativeFloat = 0
     efficiency_weight: NonNegativeFloat = 0.02
+    # Rewards the right detector's share of the detected light.
+    contrast_weight: NonNegativeFloat = 0
     sparsity: SparsityPattern = "none"
     sparsity_ratio: float = Field(0.1, ge=0, lt=1)
     block_size: PositiveInt = 20

@@ -15,7 +15,7 @@ from labctl.learning.batches import choose_batches
 from labctl.learning.blocks import block_variance
 from labctl.learning.datasets import Split
 from labctl.learning.electronics import StoredElectronics, first_electronics, label_weights
-from labctl.learning.losses import cross_entropy, dimness, softmax_mse
+from labctl.learning.losses import cross_entropy, dimness, softmax_mse, wrong_share
 from labctl.learning.recipes import Recipe
 from labctl.learning.roughness import roughness
 from labctl.learning.sparsity import SurrogateLagrangian
@@ -170,7 +170,10 @@ class Trainer:
         losses = LOSSES[self.recipe.loss](self._head, readings, labels, self._log_temperature.exp())
         if self._class_weights is not None:
             losses = losses * self._class_weights[labels]
-        return losses.mean() + self.recipe.efficiency_weight * dimness(self._head, readings, labels)
+        loss = losses.mean() + self.recipe.efficiency_weight * dimness(self._head, readings, labels)
+        if self.recipe.contrast_weight:
+            loss = loss + self.recipe.contrast_weight * wrong_share(self._head, readings, labels)
+        return loss
 
     def _penalties(self, progress: float, rate_share: float) -> Tensor | float:
         recipe = self.recipe

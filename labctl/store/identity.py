@@ -95,6 +95,7 @@ LATER_RECIPE: Mapping[str, Any] = {
     "warp": 0,
     "input_noise": 0,
     "reading_noise": 0,
+    "contrast_weight": 0,
     "class_weights": "none",
     "frozen_layers": (),
 }
