@@ -190,7 +190,7 @@ class Corrections:
             return self._stepped_pattern(layer, phase_rad, cells)
         if slm.flatness_image is not None:
             return self._flattened_pattern(layer, phase_rad, cells)
-        moved_rad = _moved(self._wrapped(layer, phase_rad), cells)
+        moved_rad = moved_phase(self._wrapped(layer, phase_rad), cells)
         if not _trained_with_crosstalk(mask):
             moved_rad = self._compensated(layer, moved_rad)
         return self.layer_pattern(layer, moved_rad)
@@ -207,7 +207,7 @@ class Corrections:
         assert isinstance(layer, Region)
         placement = self.layout.planes[index + 1]
         nearest_rad = resampled(phase_rad, Placement(), cells, order=0)
-        rest_rad = _moved(phase_rad, cells) - nearest_rad
+        rest_rad = moved_phase(phase_rad, cells) - nearest_rad
         flatness = flatness_rad(self._slm(index), self.config.wavelength_nm)[self.config.box(layer).slices]
         # The correction adds to the grey level, whichever way the panel's phase runs.
         sign = math.copysign(1, self._end_rad(index))
@@ -312,7 +312,7 @@ def _trained_with_crosstalk(mask: Mask) -> bool:
     return isinstance(mask.origin, TrainedOrigin) and bool(mask.origin.settings.get("imperfection"))
 
 
-def _moved(phase_rad: PhasesRad, cells: Placement) -> PhasesRad:
+def moved_phase(phase_rad: PhasesRad, cells: Placement) -> PhasesRad:
     """Interpolates the field, so that no jump of 2π is smeared. Each cell keeps its nearest neuron's turn."""
     nearest = resampled(phase_rad, Placement(), cells, order=0)
     if nearest is phase_rad:

@@ -100,7 +100,7 @@ def take_probes(
     else:
         amplitudes = random_amplitudes(config, rng, len(textures), inputs)
         encode = input_encoder(config)
-    view = _View(imager, layout)
+    view = PlaneView(imager, layout)
     exposure_s = imager.within_range(camera.exposure_s)
     imager.dark(exposure_s, view.crop)
 
@@ -161,7 +161,7 @@ def _phase_encoder(config: BenchConfig) -> InputEncoder:
     return lambda drive: input_phase_pattern(config, drive * rising[-1], rising)
 
 
-class _View:
+class PlaneView:
     """The output plane as the sensor sees it."""
 
     def __init__(self, imager: Imager, layout: Layout) -> None:
