@@ -35,6 +35,7 @@ from .progress import progress_bar as progress_bar
 from .service.connection import connect as connect
 from .service.connection import observe as observe
 from .store.catalogue import list_masks as list_masks
+from .store.frames import load_frames as load_frames
 from .store.masks import load_mask as load_mask
 from .store.measurements import list_measurements as list_measurements
 from .store.measurements import load_measurement as load_measurement

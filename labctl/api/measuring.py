@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +15,7 @@ from labctl.devices.control import BenchControl
 from labctl.errors import LabctlError
 from labctl.learning.datasets import Dataset
 from labctl.measuring.deploy import require_fit, show_mask
+from labctl.measuring.frame_recorder import FrameRecorder, frames_called
 from labctl.measuring.images import Sample, draw_sample
 from labctl.measuring.loop import LoopOptions, measure_sample
 from labctl.progress import Progress, no_progress
@@ -107,6 +109,7 @@ def measure(
     exposure_s: float | None = None,
     seed: int = 0,
     acquisition_id: str = "",
+    save_frames: str | None = None,
     progress: Progress = no_progress,
 ) -> Measurement:
     """Runs the same test images through the model and the bench, and stores the result.
@@ -123,6 +126,8 @@ def measure(
         exposure_s: An exposure in seconds, to use in place of a search.
         seed: Draws the sample.
         acquisition_id: On a simulated bench, measurements with the same id get the same noise.
+        save_frames: "wrong" keeps the camera's frames of the images that the bench gets wrong, and "all"
+            those of every image, up to 4 GB. `labctl.load_frames` reads them.
         progress: Is called with a stage's name, the images done and the images in all.
 
     Returns:
@@ -137,6 +142,7 @@ def measure(
     """
     count = image_count(images, MEASURE_IMAGES)
     level = _check_options(corrections, exposure_s, seed)
+    which_frames = frames_called(save_frames)
     mask, config = fitting_bench(mask, bench)
     sample = draw_sample(mask, dataset, "test", count, seed)
     with opened(bench, config) as control:
@@ -144,7 +150,15 @@ def measure(
         sample = model_sample(mask, sample, applied)
         options = LoopOptions(exposure_s=exposure_s, acquisition_id=acquisition_id)
         advance = _progress_of(progress, f"Measuring {mask.name}", sample)
-        return save_measurement(measure_sample(control, applied, mask, sample, options, advance).measurement)
+        if which_frames is None:
+            return save_measurement(
+                measure_sample(control, applied, mask, sample, options, advance).measurement
+            )
+        with FrameRecorder(which_frames, sample.split.images, mask.geometry.passes) as recorder:
+            options = replace(options, recorder=recorder)
+            return recorder.store_with(
+                measure_sample(control, applied, mask, sample, options, advance).measurement
+            )
 
 
 def _progress_of(progress: Progress, stage: str, sample: Sample) -> Callable[[int], None]:

@@ -69,6 +69,9 @@ def measure(
     exposure_ms: ExposureOption = None,
     seed: SeedOption = 0,
     explain: Annotated[bool, typer.Option("--explain", help="Split the gap among its causes.")] = False,
+    save_frames: Annotated[
+        str | None, typer.Option(metavar="wrong|all", help="Keep the camera's frames of these images.")
+    ] = None,
     max_gap: Annotated[
         float | None, typer.Option(help="Exit with 3 if the gap is over this fraction.")
     ] = None,
@@ -88,6 +91,7 @@ def measure(
     causes: dict[str, float] = {}
     with progress_bar() as progress:
         options = _options(images, corrections, exposure_ms, seed)
+        options["save_frames"] = save_frames
         if explain:
             from labctl.api.explaining import measure_and_explain
 

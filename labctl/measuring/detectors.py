@@ -135,6 +135,19 @@ def detector_map(
     return DetectorMap(geometry, registration, sensor_shape, whole_frame=whole_frame)
 
 
+def plane_on_sensor(shape: tuple[int, int], registration: Registration, sensor_shape: tuple[int, int]) -> Box:
+    """Returns the sensor's pixels that hold an output plane of `shape` neurons, with its detectors."""
+    corners_px = to_sensor(registration, shape, _corners(Box(0, 0, *shape)))
+    top, left, bottom, right = _pixel_bounds(corners_px, sensor_shape)
+    return Box(top, left, bottom - top, right - left)
+
+
+def _pixel_bounds(corners_px: NDArray[np.float64], sensor_shape: tuple[int, int]) -> tuple[int, ...]:
+    top, left = np.maximum(np.floor(corners_px.min(axis=0)), 0).astype(int).tolist()
+    bottom, right = np.minimum(np.ceil(corners_px.max(axis=0)) + 1, sensor_shape).astype(int).tolist()
+    return top, left, bottom, right
+
+
 def _frame_bins(shape: tuple[int, int]) -> tuple[Box, ...]:
     bins = []
     for row, column in product(*map(range, frame_shape(shape))):
@@ -175,8 +188,7 @@ def _require_on_sensor(
 def _coverage(
     detector: Box, corners_px: NDArray[np.float64], registration: Registration, sensor_shape: tuple[int, int]
 ) -> _Patch:
-    top, left = np.maximum(np.floor(corners_px.min(axis=0)), 0).astype(int).tolist()
-    bottom, right = np.minimum(np.ceil(corners_px.max(axis=0)) + 1, sensor_shape).astype(int).tolist()
+    top, left, bottom, right = _pixel_bounds(corners_px, sensor_shape)
     offsets = np.moveaxis(np.mgrid[top:bottom, left:right], 0, -1) - corners_px.mean(axis=0)
     along_sides = np.abs(offsets @ sensor_matrix(registration)) / registration.pixels_per_neuron
     sides_px = np.array([detector.height, detector.width]) * registration.pixels_per_neuron

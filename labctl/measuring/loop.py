@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 from labctl.acquire.corrections import Corrections
 from labctl.acquire.light import require_laser_on, shutter_open
 from labctl.acquire.proof import TableProof
-from labctl.devices.control import BenchControl
+from labctl.devices.control import BenchControl, Timing
 from labctl.devices.prints import mount_prints
 from labctl.measuring.between_passes import as_frames, next_images
 from labctl.measuring.deploy import pass_label
+from labctl.measuring.frame_recorder import FrameRecorder
 from labctl.measuring.gap import paired_interval
 from labctl.measuring.images import Sample
-from labctl.measuring.photometer import Photometer
+from labctl.measuring.photometer import FrameKeeper, Photometer
 from labctl.measuring.preparation import (
     baseline_from,
     probe_images,
@@ -28,7 +29,14 @@ from labctl.measuring.preparation import (
     show_in_place_of,
     show_on_proved_table,
 )
-from labctl.measuring.readout import ImageReadings, counted_from, dark_allowance, joined, read_stretches
+from labctl.measuring.readout import (
+    ImageReadings,
+    counted_from,
+    dark_allowance,
+    joined,
+    kept_at,
+    read_stretches,
+)
 from labctl.measuring.run import Run, packed, unpacked
 from labctl.measuring.scoring import scored
 from labctl.store.mask import Mask
@@ -60,6 +68,7 @@ class LoopOptions:
             passes, only the last one can stop early.
         store: Where batches are kept.
         inspect_proof: May refuse the table before the mask goes up.
+        recorder: Keeps the frames that give the readings. It needs the sample in one batch.
     """
 
     exposure_s: float | None = None
@@ -68,6 +77,7 @@ class LoopOptions:
     interval_width: float | None = None
     store: BatchStore | None = None
     inspect_proof: Callable[[TableProof], None] | None = None
+    recorder: FrameRecorder | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +153,9 @@ class _Loop:
         self._options = options
         self._advance = advance
         self._patterns, self.displayed_rad = corrections.passes(mask)
-        self.photometer = Photometer(bench, mask.geometry, corrections, options.acquisition_id)
+        self.photometer = self._new_photometer(options.acquisition_id, None)
+        if options.recorder:
+            options.recorder.begin(self.photometer)
         self._believed = self.photometer.imager.timing
         self.batches: list[Run] = []
 
@@ -202,10 +214,12 @@ class _Loop:
         dark_allowed = dark_allowance(len(images)) - sum(batch.readout.dark for batch in own)
         readouts = []
         made = []
+        keep = self._frame_keeper(index, len(images))
         for readout in read_stretches(
-            self.photometer, baseline, images[part], expected, advance, dark_allowed
+            self.photometer, baseline, images[part], expected, advance, dark_allowed, keep
         ):
             if is_last:
+                self._settle_frames(sum(len(each.exposures_s) for each in readouts), readout)
                 readouts.append(readout)
             else:
                 made.append(
@@ -242,8 +256,26 @@ class _Loop:
         name = self._options.acquisition_id
         if name:
             name += f"/pass {index}/from {done}" if index else f"/from {done}"
-        timing = self.batches[-1].timing
-        return Photometer(self._bench, self._mask.geometry, self._corrections, name, timing).for_pass(index)
+        return self._new_photometer(name, self.batches[-1].timing).for_pass(index)
+
+    def _new_photometer(self, name: str, timing: Timing | None) -> Photometer:
+        saves_frames = self._options.recorder is not None
+        geometry = self._mask.geometry
+        return Photometer(self._bench, geometry, self._corrections, name, timing, whole_plane=saves_frames)
+
+    def _frame_keeper(self, index: int, images_in_pass: int) -> FrameKeeper | None:
+        recorder = self._options.recorder
+        if recorder is None:
+            return None
+        images = len(self._sample.split)
+        # In every pass but the last, the probes come before the sample's images.
+        positions = [None] * (images_in_pass - images) + list(range(images))
+        return kept_at(positions, partial(recorder.hold, index))
+
+    def _settle_frames(self, start: int, stretch: ImageReadings) -> None:
+        if self._options.recorder:
+            labels = self._sample.split.labels[start : start + len(stretch.exposures_s)]
+            self._options.recorder.settle(start, self._mask.head.is_right(stretch.counts_per_s, labels))
 
     def _report(self, index: int, images_in_pass: int, done: int) -> None:
         passes = self._mask.geometry.passes

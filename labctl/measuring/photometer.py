@@ -1,9 +1,9 @@
 """Shows images on a bench and reads its detectors, less the dark level."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from labctl.acquire.imager import Imager
 from labctl.acquire.references import Reading
 from labctl.devices.control import BenchControl, Frame, Pattern, Timing
 from labctl.errors import LabctlError
-from labctl.measuring.detectors import detector_map
+from labctl.measuring.detectors import detector_map, plane_on_sensor
 from labctl.optics.encoding import values_on
 from labctl.optics.geometry import Geometry
 from labctl.optics.system import OpticalSystem
@@ -24,6 +24,9 @@ DARK_FRAMES = 8
 NEURONS_RESIZED_AT_ONCE = 1 << 20
 # Half the range leaves room for images twice as bright as the brightest that set the exposure.
 TARGET_FILL = 0.5
+
+# Is given an image's position, the frame that gave its reading, and the dark frame, both cut to `crop`.
+FrameKeeper = Callable[[int, Frame, NDArray[np.float32]], None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,8 @@ class DarkLevel:
     flooded: bool
     # The standard deviation of each detector's reading.
     noise: NDArray[np.float64]
+    # The mean of the photometer's crop, which may be larger than the detectors'.
+    picture: NDArray[np.float32]
 
 
 class Photometer:
@@ -52,6 +57,8 @@ class Photometer:
         corrections: As much of the bench's calibration as is to be used.
         acquisition_id: Seeds the noise of a simulated bench.
         timing: Stands in for the calibration's or the bench file's.
+        whole_plane: Widens `crop`, the part of the sensor that is fetched, from the detectors to the whole
+            output plane.
 
     Raises:
         LabctlError: Nothing says where the detectors lie on the camera, or they lie off it.
@@ -64,6 +71,8 @@ class Photometer:
         corrections: Corrections,
         acquisition_id: str = "",
         timing: Timing | None = None,
+        *,
+        whole_plane: bool = False,
     ) -> None:
         config = corrections.config
         if not corrections.knows_camera:
@@ -76,6 +85,7 @@ class Photometer:
         self.imager = Imager(bench, timing, acquisition_id, config)
         self.corrections = corrections
         self._geometry = geometry
+        self._whole_plane = whole_plane
         self._turn_to(0)
 
     def for_pass(self, index: int) -> Self:
@@ -89,6 +99,13 @@ class Photometer:
         camera = self.corrections.layout.camera
         whole_frame = index < geometry.passes - 1
         self.detectors = detector_map(geometry, camera, self.imager.status.camera_shape, whole_frame)
+        self.crop = self.detectors.crop
+        if self._whole_plane:
+            self.crop = plane_on_sensor(geometry.shape, camera, self.imager.status.camera_shape)
+        inner = self.detectors.crop
+        self._on_detectors = inner._replace(
+            top=inner.top - self.crop.top, left=inner.left - self.crop.left
+        ).slices
         self._system = OpticalSystem.of(geometry).one_pass(index)
         self._darks: dict[float, DarkLevel] = {}
 
@@ -98,20 +115,29 @@ class Photometer:
         return self.imager.frames
 
     def read(
-        self, images: NDArray[np.uint8], exposure_s: float, timing: Timing | None = None
+        self,
+        images: NDArray[np.uint8],
+        exposure_s: float,
+        timing: Timing | None = None,
+        keep: FrameKeeper | None = None,
     ) -> Iterator[Reading]:
-        """Yields a reading for each of (count, height, width) images, as the frames arrive."""
+        """Yields a reading for each of (count, height, width) images, as the frames arrive.
+
+        `keep` is given each frame before its reading is yielded.
+        """
         if exposure_s not in self._darks:
             self._darks[exposure_s] = self._dark_level(exposure_s)
         dark = self._darks[exposure_s]
         patterns = self._patterns(images)
-        if self._system.output.readout == "intensity" and self.detectors.boxes:
+        if self._system.output.readout == "intensity" and self.detectors.boxes and keep is None:
             for frame in self.imager.raw(patterns, exposure_s, timing, regions=self.detectors.boxes):
                 light = self.detectors.readings(frame.counts) - dark.readings
                 yield _reading(frame, dark, light, light, sum(frame.saturated))
         else:
-            for frame in self.imager.raw(patterns, exposure_s, timing, crop=self.detectors.crop):
-                yield self._reading_of_crop(frame, dark)
+            for position, frame in enumerate(self.imager.raw(patterns, exposure_s, timing, crop=self.crop)):
+                if keep:
+                    keep(position, frame, dark.picture)
+                yield self._reading_of_crop(replace(frame, counts=frame.counts[self._on_detectors]), dark)
 
     def find_exposure(self, images: NDArray[np.uint8], start_s: float) -> FoundExposure:
         """Searches for the exposure at which the brightest detector pixel of some images is half full."""
@@ -137,7 +163,8 @@ class Photometer:
 
     def _dark_level(self, exposure_s: float) -> DarkLevel:
         detectors = self.detectors
-        frames = self.imager.dark_frames(DARK_FRAMES, exposure_s, detectors.crop)
+        pictures = self.imager.dark_frames(DARK_FRAMES, exposure_s, self.crop)
+        frames = pictures[:, *self._on_detectors]
         mean = frames.mean(axis=0)
         readings = np.array([detectors.read(frame) for frame in frames])
         hot = detectors.times_counted(hot_pixels(mean, self.imager.status.saturation_level))
@@ -150,6 +177,7 @@ class Photometer:
             hot_pixels=hot,
             flooded=hot > MAX_HOT_SHARE * detectors.times_counted(detectors.inside),
             noise=np.sqrt(pixel_variance * detectors.areas_px),
+            picture=pictures.mean(axis=0),
         )
 
     def _patterns(self, images: NDArray[np.uint8]) -> Iterator[Pattern]:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from labctl.acquire.faults import TableFault, darkness_fault, saturation_fault
 from labctl.acquire.references import Reading
 from labctl.acquire.suspects import suspects
-from labctl.measuring.photometer import Photometer
+from labctl.devices.control import Frame
+from labctl.measuring.photometer import FrameKeeper, Photometer
 from labctl.measuring.preparation import Baseline, reader
 
 # A reference follows each group of images. A stretch of groups is streamed in one go, and then judged.
@@ -68,6 +69,7 @@ def read_stretches(
     expected: NDArray[np.float32] | None,
     advance: Callable[[int], None],
     dark_allowed: float,
+    keep: FrameKeeper | None = None,
 ) -> Iterator[ImageReadings]:
     """Yields the readings of (count, height, width) images, some hundred at a time.
 
@@ -80,6 +82,7 @@ def read_stretches(
         expected: The model's readings, if known. They only help to choose the images that are shown twice.
         advance: Is told how many images are done.
         dark_allowed: How many images may stay dark.
+        keep: Is given each frame that becomes an image's reading. A retake's replaces the one before.
 
     Raises:
         TableFault: The table fails its checks and does not recover, or images stay saturated or dark.
@@ -87,7 +90,9 @@ def read_stretches(
     dark = 0
     for start in range(0, len(images), STRETCH_IMAGES):
         part = slice(start, start + STRETCH_IMAGES)
-        stretch = _Stretch(photometer, baseline, images[part], None if expected is None else expected[part])
+        expected_part = None if expected is None else expected[part]
+        keep_part = kept_at(range(start, len(images)), keep)
+        stretch = _Stretch(photometer, baseline, images[part], expected_part, keep_part)
         readings = stretch.read(counted_from(start, advance))
         dark += readings.dark
         if dark > dark_allowed:
@@ -100,6 +105,19 @@ def counted_from(before: int, advance: Callable[[int], None]) -> Callable[[int],
     return lambda done: advance(before + done)
 
 
+def kept_at(positions: Sequence[int | None], keep: FrameKeeper | None) -> FrameKeeper | None:
+    """Returns a keeper that hands each frame on under its entry in `positions`, unless that is None."""
+    if keep is None:
+        return None
+
+    def hand_on(index: int, frame: Frame, dark_counts: NDArray[np.float32]) -> None:
+        position = positions[index]
+        if position is not None:
+            keep(position, frame, dark_counts)
+
+    return hand_on
+
+
 class _Stretch:
     """Some hundred images, whose groups are taken until the references vouch for every one."""
 
@@ -109,7 +127,9 @@ class _Stretch:
         baseline: Baseline,
         images: NDArray[np.uint8],
         expected: NDArray[np.float32] | None,
+        keep: FrameKeeper | None,
     ) -> None:
+        self._keep = keep
         self._photometer = photometer
         self._baseline = baseline
         self._references = baseline.references
@@ -145,9 +165,12 @@ class _Stretch:
         members = [np.flatnonzero(self._group_of == group) for group in groups]
         turns = [self._references.next_turn() for _ in groups]
         shown = []
+        positions: list[int | None] = []
         for indices, turn in zip(members, turns, strict=True):
             shown += [self._images[indices], self._references.images[[turn]]]
-        readings = self._photometer.read(np.concatenate(shown), self._baseline.exposure_s)
+            positions += [*indices.tolist(), None]
+        keep = kept_at(positions, self._keep)
+        readings = self._photometer.read(np.concatenate(shown), self._baseline.exposure_s, keep=keep)
         doubtful = set()
         was_good = True
         for group, indices, turn in zip(groups, members, turns, strict=True):
@@ -200,13 +223,14 @@ class _Stretch:
             return set()
         return set(self._group_of[unreadable].tolist())
 
-    def _read(self, indices: list[int], exposure_s: float) -> list[Reading]:
+    def _read(self, indices: list[int], exposure_s: float, keep: FrameKeeper | None = None) -> list[Reading]:
         if not indices:
             return []
-        return list(self._photometer.read(self._images[indices], exposure_s))
+        return list(self._photometer.read(self._images[indices], exposure_s, keep=keep))
 
     def _retake(self, indices: list[int], exposure_s: float) -> None:
-        self._readings.update(zip(indices, self._read(indices, exposure_s), strict=True))
+        readings = self._read(indices, exposure_s, kept_at(indices, self._keep))
+        self._readings.update(zip(indices, readings, strict=True))
         self._retaken.update(indices)
 
     def _saturated_indices(self) -> list[int]:
