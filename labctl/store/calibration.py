@@ -14,6 +14,7 @@ from labctl.devices.control import BenchControl, Timing
 from labctl.devices.layout import Layout
 from labctl.errors import LabctlError
 from labctl.settings import GrownSettings, Settings
+from labctl.store.sensor_gain import SensorGain
 from labctl.store.twin_parameters import TwinParameters, nested
 
 Step = Literal["camera", "timing", "registration", "response", "twin"]
@@ -66,7 +67,7 @@ class OwnTable(Settings):
 class Calibration(GrownSettings):
     """What the steps of calibration have found so far. With no step done, it is empty."""
 
-    LATER_KEYS = ("input_phase", "prints")
+    LATER_KEYS = ("input_phase", "prints", "sensor_gain")
 
     version: Literal[2] = 2
     # The id of the result that each step now rests on.
@@ -83,6 +84,8 @@ class Calibration(GrownSettings):
     own_tables: dict[str, OwnTable] = Field(default_factory=dict)
     # The twin's parameters, from the registration on. They are all fitted once `results` has "twin".
     model: TwinParameters | None = None
+    # What the cover glass and its dust do to each reading. The twin step measures it.
+    sensor_gain: SensorGain | None = None
     reference: Reference | None = None
     # The hash of each print that the reference was taken through, in the order of the layers.
     prints: tuple[str, ...] = ()

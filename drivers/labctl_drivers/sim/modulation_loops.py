@@ -80,14 +80,14 @@ def _passed_between_gaps(angle_rad: Any, harmonics: Any) -> Any:
     """Returns the amplitude that a row of pixels passes. The angle grows by 2π from one gap to the next."""
     half_sine, _ = _half_angle(angle_rad)
     cosine = ONE - TWO * half_sine * half_sine
-    return harmonics[0] + harmonics[1] * cosine + harmonics[2] * (TWO * cosine * cosine - ONE)
+    return ONE + harmonics[0] * cosine + harmonics[1] * (TWO * cosine * cosine - ONE)
 
 
 @_compiled
 def _darken_gaps(light: Any, count: int, start: tuple[float, float], constants: Any) -> None:
     """Darkens the gaps in a line of light. `start` is its (row, column), in samples from a pixel's corner."""
     sample_rad = constants[5]
-    harmonics = (float32(constants[6]), float32(constants[7]), float32(constants[8]))
+    harmonics = (float32(constants[6]), float32(constants[7]))
     down_rad = float32(start[0] * sample_rad)
     right_rad = float32(start[1] * sample_rad)
     down_step_rad = float32(constants[0] * sample_rad)
@@ -191,7 +191,7 @@ def filter_light(
     Args:
         padded_rad: The phases, `rows` by `columns` with `padding` more beyond each edge.
         constants: The rotation's sine and cosine, the loss's depth, π over the dimmest phase, the absorption
-            for each radian, 2π over the samples a pixel, and the three `gap_harmonics`.
+            for each radian, 2π over the samples a pixel, and the two `gap_harmonics`.
         filter_starts: Where the entries of each four rows start in the next two arrays.
         filter_rows: Each entry's row in the result.
         filter_weights: Each entry's four weights.
@@ -221,7 +221,7 @@ def filter_light(
         _modulate(phase_lines, light_lines, 4 * count, float32(constants[2]), float32(constants[3]))
         if constants[4]:
             _absorb(phase_lines, light_lines, 4 * count, float32(constants[4]))
-        if constants[6] < 1:
+        if constants[6]:
             for place in range(4):
                 down = 4 * block + place - (rows - 1) / 2
                 start = (rows / 2 + down * cosine + right * sine, columns / 2 + right * cosine - down * sine)

@@ -58,22 +58,24 @@ def stroke_shares(
 def gap_harmonics(fill_factor: float, samples_per_pixel: int) -> list[float]:
     """Returns the Fourier series of what a row of pixels passes, with dark gaps between them.
 
-    The series is the mean and then the weights of cos(2π n x), where x is in pixels from a gap's middle.
-    A harmonic that so many samples a pixel cannot hold has a weight of 0, since its light leaves the beam.
+    The series holds the weights of cos(2π n x) from n = 1 on, where x is in pixels from a gap's middle.
+    Its mean is 1, because `photons_per_pixel_s` counts the light that arrives. A harmonic that so many
+    samples a pixel cannot hold has a weight of 0, since its light leaves the beam.
     """
     gap_px = 1 - math.sqrt(fill_factor)
-    series = [1 - gap_px]
+    series = []
     for harmonic in range(1, GAP_HARMONICS + 1):
         is_held = 2 * harmonic < samples_per_pixel
-        series.append(-2 * gap_px * float(np.sinc(harmonic * gap_px)) if is_held else 0.0)
+        weight = -2 * gap_px * float(np.sinc(harmonic * gap_px)) / (1 - gap_px)
+        series.append(weight if is_held else 0.0)
     return series
 
 
 def pixel_transmission(fill_factor: float, samples_per_pixel: int) -> NDArray[np.float32]:
     """Returns the amplitude that each of a pixel's samples passes, along one axis."""
     from_gap_px = (np.arange(samples_per_pixel) + 0.5) / samples_per_pixel
-    waves = np.cos(math.tau * np.outer(from_gap_px, np.arange(GAP_HARMONICS + 1)))
-    return np.asarray(waves @ gap_harmonics(fill_factor, samples_per_pixel), np.float32)
+    waves = np.cos(math.tau * np.outer(from_gap_px, np.arange(1, GAP_HARMONICS + 1)))
+    return np.asarray(1 + waves @ gap_harmonics(fill_factor, samples_per_pixel), np.float32)
 
 
 def _polynomial(
