@@ -84,6 +84,8 @@ class Corrections:
         # "all" only where the twin is among them.
         self.level = known if asked == "all" else asked
         self.calibration = calibration
+        # What every reading is divided by, pixel by pixel.
+        self.sensor_gain = calibration.sensor_gain if self.level == "all" else None
         self.table = table_hash(status)
         self.saturation_level = status.saturation_level
         self.layout = Layout.typed(status)

@@ -14,6 +14,7 @@ from labctl.devices.registration import sensor_matrix, to_sensor
 from labctl.errors import LabctlError
 from labctl.optics.geometry import Box, Geometry
 from labctl.optics.passes import BIN_NEURONS, frame_shape
+from labctl.store.sensor_gain import SensorGain
 
 # A pixel on a detector's edge counts by the share of it that is inside, rounded to one of this many steps.
 # The finest that keeps within the budget is used: only long, slanted edges need the coarse ones, and along
@@ -40,6 +41,7 @@ class DetectorMap:
         registration: Where its output plane lies on the sensor.
         sensor_shape: The sensor's rows and columns.
         whole_frame: Takes as detectors the bins that are read between two passes, row by row.
+        gain: The sensor's gain, by which each pixel's counts are divided. None takes them as they are.
 
     Attributes:
         corners_px: The (row, column) of each detector's corners in order around it, as (detectors, 4, 2).
@@ -47,7 +49,7 @@ class DetectorMap:
         crop: The part of the sensor that holds them all.
         inside: Marks the pixels of `crop` that count towards a detector.
         boxes: Each reading is a weighted sum of the sums over these. It is None where that would need too
-            many, so that the crop itself has to be fetched.
+            many, or where each pixel has its own gain, so that the crop itself has to be fetched.
 
     Raises:
         LabctlError: A detector lies off the sensor, or is far smaller than a pixel.
@@ -60,6 +62,7 @@ class DetectorMap:
         sensor_shape: tuple[int, int],
         *,
         whole_frame: bool = False,
+        gain: SensorGain | None = None,
     ) -> None:
         detectors = _frame_bins(geometry.shape) if whole_frame else geometry.detectors
         self.corners_px = to_sensor(registration, geometry.shape, [_corners(d) for d in detectors])
@@ -71,14 +74,28 @@ class DetectorMap:
             patches.append(_coverage(detector, corners, registration, sensor_shape))
         steps = None
         self.boxes: list[Box] | None = None
-        if not whole_frame:
+        if not whole_frame and gain is None:
             shortest_px = min(min(d.height, d.width) for d in detectors) * registration.pixels_per_neuron
             steps = self._find_boxes(patches, has_long_edges=shortest_px >= LONG_EDGE_PX)
         self._make_matrix(patches, steps or COVERAGE_STEPS[0])
+        self._gains = gain.at_pixels(self.crop).take(self._pixels) if gain else None
 
     def read(self, cropped: NDArray[Any]) -> NDArray[np.float64]:
-        """Returns each detector's reading, from the `crop` of a frame."""
-        return np.asarray(self._matrix @ cropped.ravel().astype(np.float64))
+        """Returns each detector's reading, from the `crop` of a frame.
+
+        The dark level is divided by the gain too, so subtract it from `cropped`, or subtract its own reading.
+        """
+        return np.asarray(self._matrix @ self._corrected(cropped))
+
+    def read_amplitudes(self, above_dark: NDArray[Any]) -> NDArray[np.float64]:
+        """Returns the mean root of the counts in each detector, from a frame's `crop` less its dark level."""
+        roots = np.sqrt(np.maximum(self._corrected(above_dark), 0))
+        return np.asarray(self._matrix @ roots / self.areas_px)
+
+    def _corrected(self, cropped: NDArray[Any]) -> NDArray[np.float64]:
+        """Returns the counts of the pixels that lie in a detector, without the sensor's gain."""
+        counts = cropped.take(self._pixels).astype(np.float64)
+        return counts if self._gains is None else counts / self._gains
 
     def readings(self, box_sums: NDArray[Any]) -> NDArray[np.float64]:
         """Returns what `read` does, from the sum over each of `boxes`."""
@@ -122,17 +139,22 @@ class DetectorMap:
         # Each detector's weights add up to its true area.
         self._scales = self.areas_px / np.bincount(labels, levels)
         weights = levels * self._scales[labels]
-        self._matrix = csr_array((weights, (labels, pixels)), shape=(len(patches), shape[0] * shape[1]))
+        self._pixels, places = np.unique(pixels, return_inverse=True)
+        self._matrix = csr_array((weights, (labels, places)), shape=(len(patches), len(self._pixels)))
         self._times_counted = np.bincount(pixels, minlength=shape[0] * shape[1]).reshape(shape)
         self.inside = self._times_counted > 0
 
 
 @lru_cache(maxsize=2)
 def detector_map(
-    geometry: Geometry, registration: Registration, sensor_shape: tuple[int, int], whole_frame: bool
+    geometry: Geometry,
+    registration: Registration,
+    sensor_shape: tuple[int, int],
+    whole_frame: bool,
+    gain: SensorGain | None = None,
 ) -> DetectorMap:
     """Returns a `DetectorMap` that is shared, since one of thousands of bins takes a while to make."""
-    return DetectorMap(geometry, registration, sensor_shape, whole_frame=whole_frame)
+    return DetectorMap(geometry, registration, sensor_shape, whole_frame=whole_frame, gain=gain)
 
 
 def plane_on_sensor(shape: tuple[int, int], registration: Registration, sensor_shape: tuple[int, int]) -> Box:

@@ -1,4 +1,4 @@
-"""Shows images on a bench and reads its detectors, less the dark level."""
+"""Shows images on a bench and reads its detectors, without the dark level and the sensor's gain."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -98,7 +98,10 @@ class Photometer:
         geometry = self._geometry
         camera = self.corrections.layout.camera
         whole_frame = index < geometry.passes - 1
-        self.detectors = detector_map(geometry, camera, self.imager.status.camera_shape, whole_frame)
+        sensor_shape = self.imager.status.camera_shape
+        self.detectors = detector_map(
+            geometry, camera, sensor_shape, whole_frame, self.corrections.sensor_gain
+        )
         self.crop = self.detectors.crop
         if self._whole_plane:
             self.crop = plane_on_sensor(geometry.shape, camera, self.imager.status.camera_shape)
@@ -155,9 +158,9 @@ class Photometer:
         light = detectors.read(frame.counts) - dark.readings
         counts = light
         if self._system.output.readout == "amplitude":
-            roots = detectors.read(np.sqrt(np.maximum(frame.counts - dark.counts, 0)))
+            amplitudes = detectors.read_amplitudes(frame.counts - dark.counts)
             # Squared as in the model, so that it grows with exposure and power as an intensity does.
-            counts = (roots / detectors.areas_px) ** 2 * detectors.areas_px.mean()
+            counts = amplitudes**2 * detectors.areas_px.mean()
         saturated = detectors.times_counted(frame.counts >= frame.saturation_level)
         return _reading(frame, dark, counts, light, saturated)
 

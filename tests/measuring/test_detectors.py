@@ -4,8 +4,10 @@ from matplotlib.path import Path
 
 from labctl import LabctlError
 from labctl.devices.config import Registration
+from labctl.devices.registration import to_sensor
 from labctl.measuring.detectors import BOX_BUDGET, DetectorMap
 from labctl.optics.geometry import Geometry, default_detectors
+from labctl.store.sensor_gain import SensorGain
 
 GEOMETRY = Geometry(shape=(40, 60), detectors=default_detectors((40, 60), 10))
 
@@ -76,3 +78,23 @@ def test_the_bins_of_a_turned_frame_are_read_from_its_crop():
     angle = np.radians(12)
     middles = 108.8 + 2.3 * (rows * np.sin(angle) + columns * np.cos(angle))
     assert read(bins, ramp) / 4.6**2 == pytest.approx(middles, abs=0.03)
+
+
+def test_a_sensor_s_gain_is_taken_out_pixel_by_pixel_though_the_plane_has_since_moved():
+    def stripes(rows_px, columns_px):
+        return 1 + 0.3 * np.sin(rows_px / 9 + columns_px / 7)
+
+    sampled_through = Registration(
+        centre_px=(108, 112), pixels_per_neuron=2.3, rotation_deg=12, flip_rows=True
+    )
+    cells_px = to_sensor(sampled_through, (48, 72), np.moveaxis(np.indices((48, 72)), 0, -1))
+    gain = SensorGain.from_array(stripes(cells_px[..., 0], cells_px[..., 1]), sampled_through)
+    registration = sampled_through.changed(centre_px=(110.3, 108.8))
+    light = np.random.default_rng(2).random((220, 220)) ** 4
+    frame = light * stripes(*np.indices(light.shape))
+    plain = DetectorMap(GEOMETRY, registration, frame.shape)
+    corrected = DetectorMap(GEOMETRY, registration, frame.shape, gain=gain)
+    assert read(plain, frame) != pytest.approx(read(plain, light), rel=0.1)
+    assert read(corrected, frame) == pytest.approx(read(plain, light), rel=0.01)
+    amplitudes = corrected.read_amplitudes(frame[corrected.crop.slices])
+    assert amplitudes == pytest.approx(read(plain, np.sqrt(light)) / plain.areas_px, rel=0.01)
