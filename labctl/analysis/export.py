@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from labctl.analysis.results import PointResult, results_of, with_readings
 from labctl.campaign.journal import Journal
+from labctl.campaign.predictors import SCORE_KEYS
 from labctl.errors import LabctlError
 from labctl.files import require_free_path, write_atomically
 from labctl.store.identity import stored_geometry
@@ -26,6 +27,7 @@ OPTIONAL_NUMBERS = (
     *("drift", "parent_accuracy", "sim_balanced_accuracy", "bench_balanced_accuracy"),
     *("twin_gap", "seed", "roughness_before_two_pi", "model_accuracy"),
     *("sim_contrast", "bench_contrast", "flat_accuracy", "levels"),
+    *SCORE_KEYS,
 )
 NETWORK_KEYS = {"levels", "input_encoding", "input_exponent"}
 CONFUSIONS = ("sim_confusion", "bench_confusion")
@@ -77,7 +79,9 @@ def _rows(campaign: str, results: list[PointResult]) -> Iterator[ExportRow]:
         }
         geometry = stored_geometry(measurement.provenance["geometry"], f"measurement {measurement.id}")
         network = geometry.model_dump(include=NETWORK_KEYS)
-        yield measurement.report() | network | place | point.facts, measurement
+        # An older labctl noted no scores, and every row has the same columns in the same order.
+        scores = dict.fromkeys(SCORE_KEYS)
+        yield measurement.report() | network | place | scores | point.facts, measurement
 
 
 def _write_csv(rows: Iterable[ExportRow], output: BinaryIO) -> None:

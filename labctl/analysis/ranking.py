@@ -1,17 +1,22 @@
 """Which property of a mask best predicts its gap, and whether the data can tell."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.stats import rankdata
 
+from labctl.analysis.held_out import misses_of_each_family, misses_of_each_mask
 from labctl.analysis.results import ResultGroup
 from labctl.array_files import Floats
-from labctl.campaign.predictors import PREDICTORS
+from labctl.campaign.predictors import NEEDS_THE_TABLE, PREDICTORS
 
 # With fewer, a bootstrap's interval is itself not to be trusted.
 MIN_MASKS = 10
+MIN_FAMILIES = 3
+# A fit to all the scores at once needs this many masks for each score.
+MASKS_A_BLENDED_SCORE = 4
 MOST_RESAMPLES = 2000
 FEWEST_RESAMPLES = 200
 # Bounds the work for thousands of masks, whose intervals are narrow anyway.
@@ -22,15 +27,25 @@ NEGLIGIBLE_CORRELATION = 0.2
 
 
 @dataclass(frozen=True)
-class PredictorScore:
+class HeldOutErrors:
+    """How well a least-squares fit predicts masks that were left out of it. 0.01 is one point."""
+
+    # The mean error when each mask is predicted from all the others.
+    held_out_error: float
+    # The same when each whole family is left out in turn. None with too few families.
+    family_error: float | None
+    # The share of the mean gap's squared held-out error that the fit removes. It is negative if it adds some.
+    explained: float
+
+
+@dataclass(frozen=True)
+class PredictorScore(HeldOutErrors):
     """How well one property of the masks predicts their gaps."""
 
     predictor: str
     # Spearman's, with its 95 % interval from resampling the masks.
     correlation: float
     interval: tuple[float, float]
-    # The mean error of a straight line, each mask being predicted from all the others. 0.01 is one point.
-    held_out_error: float
 
     @property
     def is_negligible(self) -> bool:
@@ -60,6 +75,13 @@ class Ranking:
     unsteady_points: int = 0
     masks_at_chance: int = 0
     adapted_masks: int = 0
+    # Masks of one family share their recipe and their kind of start.
+    families: int = 0
+    family_error_of_the_mean: float | None = None
+    # The score, of those that need no table, with the least held-out error. None if none beats the mean gap.
+    best_score: str | None = None
+    # One fit to all of those scores together. None with too few masks.
+    blend: HeldOutErrors | None = None
 
 
 def rankings_of(groups: list[ResultGroup]) -> list[Ranking]:
@@ -70,7 +92,11 @@ def rankings_of(groups: list[ResultGroup]) -> list[Ranking]:
 
 
 def rank(
-    title: str, gaps: Floats, predictors: Mapping[str, Floats], resamples: int = MOST_RESAMPLES
+    title: str,
+    gaps: Floats,
+    predictors: Mapping[str, Floats],
+    resamples: int = MOST_RESAMPLES,
+    families: Sequence[str] = (),
 ) -> Ranking:
     """Returns the ranking of `predictors` by their correlation with `gaps`, under this `title`.
 
@@ -80,6 +106,7 @@ def rank(
         predictors: For keys of `PREDICTORS`, one value for each mask. A predictor that is NaN for any mask,
             or the same for all, is left out.
         resamples: How often the masks are resampled for the intervals.
+        families: Each mask's family, if whole families are to be left out too.
     """
     count = len(gaps)
     if count < MIN_MASKS:
@@ -99,32 +126,74 @@ def rank(
         correlations = (_unit_ranks(values[picks]) * gap_ranks).sum(axis=1)
         resampled_sizes[key] = np.abs(correlations[1:])
         interval = _interval(correlations[1:])
-        scores.append(PredictorScore(key, float(correlations[0]), interval, held_out_error(values, gaps)))
+        errors = vars(_held_out_errors(values[:, None], gaps, families))
+        scores.append(
+            PredictorScore(predictor=key, correlation=float(correlations[0]), interval=interval, **errors)
+        )
     scores.sort(key=lambda score: -abs(score.correlation))
     rivals = []
     for score in scores[1:]:
         least_lead, _ = _interval(resampled_sizes[scores[0].predictor] - resampled_sizes[score.predictor])
         if least_lead <= 0:
             rivals.append(score)
-    error_of_the_mean = held_out_error(np.zeros(count), gaps)
+    of_the_mean = _held_out_errors(np.empty((count, 0)), gaps, families)
+    best = _best_score(scores, of_the_mean)
+    beforehand = {key: values for key, values in usable.items() if key not in NEEDS_THE_TABLE}
+    blend = None
+    if len(beforehand) > 1 and count >= MASKS_A_BLENDED_SCORE * len(beforehand):
+        blend = _held_out_errors(np.column_stack(list(beforehand.values())), gaps, families)
     sentences = [_roughness_verdict(score, count) for score in scores if score.predictor == "roughness"]
-    sentences += _best_predictor_verdict(scores, rivals, error_of_the_mean)
-    return Ranking(title, count, scores, error_of_the_mean, " ".join(sentences))
+    sentences += _correlation_verdict(scores, rivals)
+    if any(score.is_clear for score in scores):
+        sentences += _held_out_verdict(best, of_the_mean, _as_close(best, beforehand, gaps, picks[1:]))
+    return Ranking(
+        title,
+        count,
+        scores,
+        error_of_the_mean=of_the_mean.held_out_error,
+        verdict=" ".join(sentences),
+        families=len(set(families)),
+        family_error_of_the_mean=of_the_mean.family_error,
+        best_score=best.predictor if best else None,
+        blend=blend,
+    )
 
 
-def held_out_error(values: Floats, gaps: Floats) -> float:
-    """Returns the mean error with which a line through the other masks' `values` predicts each of `gaps`."""
-    x = values - values.mean()
-    y = gaps - gaps.mean()
-    spread = float(x @ x) or 1
-    residuals = y - x * (x @ y) / spread
-    leverages = 1 / len(gaps) + x**2 / spread
-    # Where all the other masks share one value there is no slope to be had, only their mean.
-    alone = leverages > 1 - 1e-9
-    residuals[alone] = y[alone]
-    leverages[alone] = 1 / len(gaps)
-    # A residual over one minus its point's leverage is what a fit without that point would miss it by.
-    return float(np.abs(residuals / (1 - leverages)).mean())
+def _held_out_errors(predictors: Floats, gaps: Floats, families: Sequence[str]) -> HeldOutErrors:
+    misses = misses_of_each_mask(predictors, gaps)
+    misses_of_the_mean = misses_of_each_mask(predictors[:, :0], gaps)
+    family_error = None
+    if len(set(families)) >= MIN_FAMILIES:
+        family_error = float(np.abs(misses_of_each_family(predictors, gaps, families)).mean())
+    return HeldOutErrors(
+        held_out_error=float(np.abs(misses).mean()),
+        family_error=family_error,
+        explained=1 - float(misses @ misses) / float(misses_of_the_mean @ misses_of_the_mean),
+    )
+
+
+def _best_score(scores: list[PredictorScore], of_the_mean: HeldOutErrors) -> PredictorScore | None:
+    candidates = []
+    for score in scores:
+        if score.predictor not in NEEDS_THE_TABLE and score.held_out_error < of_the_mean.held_out_error:
+            candidates.append(score)
+    return min(candidates, key=lambda score: score.held_out_error, default=None)
+
+
+def _as_close(
+    best: PredictorScore | None, predictors: Mapping[str, Floats], gaps: Floats, picks: NDArray[np.int64]
+) -> list[str]:
+    """Returns the predictors whose held-out error cannot be told from that of `best` in these resamples."""
+    if best is None:
+        return []
+    errors = {key: np.abs(misses_of_each_mask(values[:, None], gaps)) for key, values in predictors.items()}
+    least = errors.pop(best.predictor)
+    close = []
+    for key, own in errors.items():
+        least_lead, _ = _interval((own - least)[picks].mean(axis=1))
+        if least_lead <= 0:
+            close.append(key)
+    return close
 
 
 def _rank_group(group: ResultGroup, resamples: int) -> Ranking:
@@ -132,8 +201,8 @@ def _rank_group(group: ResultGroup, resamples: int) -> Ranking:
     gaps = np.array([mask.mean("gap") for mask in masks])
     predictors = {}
     for key in PREDICTORS:
-        predictors[key] = np.array([mask.mean(key) for mask in masks])
-    ranking = rank(group.title, gaps, predictors, resamples)
+        predictors[key] = np.array([mask.predictor(key) for mask in masks])
+    ranking = rank(group.title, gaps, predictors, resamples, [mask.family for mask in masks])
     at_chance = len(group.masks) - len(masks)
     counts = [
         (len(group.unsteady), "unsteady point", "unsteady points"),
@@ -171,28 +240,41 @@ def _roughness_verdict(score: PredictorScore, masks: int) -> str:
             f"matter ({_figures(score)})."
         )
     if score.is_clear:
-        return f"Rougher masks lose {'more' if score.correlation > 0 else 'less'} ({_figures(score)})."
+        return (
+            f"Rougher masks lose {'more' if score.correlation > 0 else 'less'} ({_figures(score)}). On "
+            f"held-out masks, roughness explains {max(0, score.explained):.0%} of the variance of the gaps."
+        )
     return f"{masks:,} masks are too few to tell if roughness predicts the gap ({_figures(score)})."
 
 
-def _best_predictor_verdict(
-    scores: list[PredictorScore], rivals: list[PredictorScore], error_of_the_mean: float
-) -> list[str]:
+def _correlation_verdict(scores: list[PredictorScore], rivals: list[PredictorScore]) -> list[str]:
     if all(score.is_negligible for score in scores):
         return [f"Every predictor's interval lies within ±{NEGLIGIBLE_CORRELATION}."]
     if not any(score.is_clear for score in scores):
         return ["No predictor has a clear correlation."]
-    sentences = [f"The strongest correlation is that of {_name(scores[0])} ({_figures(scores[0])})."]
+    best = scores[0]
+    sentences = [f"The strongest correlation is that of {_name(best.predictor)} ({_figures(best)})."]
     if rivals:
-        sentences.append(f"These data cannot tell it from {', '.join(map(_name, rivals))}.")
-    closest = min(scores, key=lambda score: score.held_out_error)
-    if closest.held_out_error >= error_of_the_mean:
-        sentences.append("No straight line predicts a held-out mask better than the mean gap does.")
-    else:
+        names = ", ".join(_name(score.predictor) for score in rivals)
+        sentences.append(f"These data cannot tell it from {names}.")
+    return sentences
+
+
+def _held_out_verdict(best: PredictorScore | None, of_the_mean: HeldOutErrors, close: list[str]) -> list[str]:
+    if best is None:
+        return ["No score that is known before the table predicts a held-out mask better than the mean gap."]
+    sentences = [
+        f"Of the scores that are known before the table, {_name(best.predictor)} has the least held-out "
+        f"error: {100 * best.held_out_error:.1f} points, against {100 * of_the_mean.held_out_error:.1f} for "
+        "the mean gap."
+    ]
+    if best.family_error is not None and of_the_mean.family_error is not None:
         sentences.append(
-            f"The least held-out error is that of {_name(closest)}: {100 * closest.held_out_error:.1f} "
-            f"points, against {100 * error_of_the_mean:.1f} for the mean gap."
+            f"With whole families left out, it is {100 * best.family_error:.1f} against "
+            f"{100 * of_the_mean.family_error:.1f}."
         )
+    if close:
+        sentences.append(f"Its lead over {', '.join(map(_name, close))} may be chance.")
     return sentences
 
 
@@ -201,5 +283,5 @@ def _figures(score: PredictorScore) -> str:
     return f"ρ = {score.correlation:.2f}, interval {low:.2f} to {high:.2f}"
 
 
-def _name(score: PredictorScore) -> str:
-    return PREDICTORS[score.predictor].lower()
+def _name(predictor: str) -> str:
+    return PREDICTORS[predictor].lower()

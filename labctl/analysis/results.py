@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from labctl.bench_labels import bench_label
 from labctl.campaign.entries import MeasuredPoint
 from labctl.campaign.journal import Journal
 from labctl.campaign.links import linked_measurements
+from labctl.campaign.predictors import score_key
 from labctl.errors import LabctlError
 from labctl.optics.geometry import Geometry
 from labctl.store.measurement import Measurement, MeasurementSummary
@@ -26,6 +27,7 @@ Key = TypeVar("Key", bound=Hashable)
 # way from guessing to 100 %. The second decides where there are many images.
 CHANCE_STANDARD_ERRORS = 3
 CHANCE_MARGIN = 0.1
+FIRST_PREDICTORS = ("roughness", "displayed_roughness", "two_pi_jumps", "efficiency", "margin", "twin_gap")
 # The settings of a geometry that are short enough for a title.
 NAMED_SETTINGS = (
     *("head", "passes", "levels"),
@@ -45,6 +47,16 @@ class PointResult:
         if key in self.point.facts:
             return self.point.facts[key]
         return getattr(self.measurement, key)
+
+    def predictor(self, key: str) -> float | None:
+        """Returns its value of one of `PREDICTORS`, or None if that is not known."""
+        facts = self.point.facts
+        if score_key(key) in facts:
+            return cast(float | None, facts[score_key(key)])
+        # labctl 0.1.0 noted fewer predictors, and took them from the measurement.
+        if key in FIRST_PREDICTORS:
+            return cast(float | None, self.value(key))
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +78,14 @@ class MaskResult:
         return self.repeats[0].point.facts
 
     @property
+    def family(self) -> str:
+        """What it shares with the masks that are most like it: its recipe, and a flat or a random start."""
+        recipe = self.facts["recipe"] or "imported"
+        if not self.facts["settings"]:
+            return recipe
+        return f"{recipe}, {self.facts['settings']['start']} start"
+
+    @property
     def gap_interval(self) -> tuple[float, float]:
         """The gap's 95 % interval. Repeats see the same images, so they do not narrow it."""
         intervals = [result.measurement.gap_interval for result in self.repeats]
@@ -73,9 +93,11 @@ class MaskResult:
 
     def mean(self, key: str) -> float:
         """Returns the mean over the repeats of the value called `key`, or NaN if it is not known."""
-        values = [result.value(key) for result in self.repeats]
-        known = [value for value in values if value is not None]
-        return fmean(known) if known else math.nan
+        return _mean_of_known(result.value(key) for result in self.repeats)
+
+    def predictor(self, key: str) -> float:
+        """Returns the mean over the repeats of one of `PREDICTORS`, or NaN if it is not known."""
+        return _mean_of_known(result.predictor(key) for result in self.repeats)
 
 
 class Conditions(NamedTuple):
@@ -169,6 +191,11 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     for item in items:
         groups[key(item)].append(item)
     return dict(groups)
+
+
+def _mean_of_known(values: Iterable[float | None]) -> float:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else math.nan
 
 
 def _group(title: str, results: list[PointResult], at_chance: set[PointResult]) -> ResultGroup:

@@ -27,7 +27,7 @@ from labctl.campaign.entries import (
 )
 from labctl.campaign.journal import Journal
 from labctl.campaign.links import linked_measurements
-from labctl.campaign.predictors import mask_facts
+from labctl.campaign.predictors import mask_facts, mask_scores
 from labctl.campaign.stability import reference_change
 from labctl.campaign.status import status_of
 from labctl.devices.config import BenchConfig
@@ -81,6 +81,8 @@ class BenchWork:
         self._journal = context.journal
         self._options = context.options
         self._watch = watch
+        # By the mask's hash and the dataset, since a mask may have many points.
+        self._scores: dict[tuple[str, str], dict[str, float | None]] = {}
 
     def complete_calibration(self, bench: BenchControl, printed_mask: str | None = None) -> None:
         """Runs the calibration steps that the bench lacks, with prints of `printed_mask` in its holders."""
@@ -191,9 +193,16 @@ class BenchWork:
                 advance=advance,
             )
             facts = mask_facts(mask, displayed_rad, sample, prediction.result() if prediction else None)
+        facts |= self._scores_of(mask, sample)
         self._journal.end_point(pending, measurement, facts, time.perf_counter() - started_s)
         advance(images)
         self._log_result(measurement)
+
+    def _scores_of(self, mask: Mask, sample: Sample) -> dict[str, float | None]:
+        key = (mask.content_hash, sample.dataset)
+        if key not in self._scores:
+            self._scores[key] = mask_scores(mask, sample.validation)
+        return self._scores[key]
 
     def _drift_evidence(self, reference: CampaignPoint, now: Measurement) -> DriftEvidence:
         journal = self._journal

@@ -6,24 +6,80 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labctl.learning.datasets import Split
+from labctl.learning.scattering import phases_as_made, scattered_light
 from labctl.measuring.images import Sample
 from labctl.optics.heads import DEFAULT_HEAD, Head
 from labctl.store.mask import Mask
 
-PREDICTORS = {
+# Each of these is known before going to the table, from no test image and no frame. See `mask_scores`.
+SCORES = {
     "roughness": "Roughness",
     "displayed_roughness": "Displayed roughness",
     "two_pi_jumps": "2π jumps",
+    "scattered_light": "Scattered light",
     "efficiency": "Efficiency",
+    "contrast": "Contrast",
     "margin": "Decision margin",
-    "twin_gap": "The twin's prediction",
+    "typical_gap": "Typical gap",
 }
+NEEDS_THE_TABLE = {"twin_gap": "The twin's prediction"}
+PREDICTORS = SCORES | NEEDS_THE_TABLE
+VALIDATION_IMAGES = 1000
+
+
+def score_key(score: str) -> str:
+    """Returns what the journal and the exports call one of `SCORES`."""
+    return f"score_{score}"
+
+
+SCORE_KEYS = tuple(map(score_key, SCORES))
+
+
+def mask_scores(mask: Mask, validation: Split) -> dict[str, float | None]:
+    """Returns each of `SCORES` under its `score_key`. One that does not apply to this mask is None.
+
+    The scores rest on the mask's own validation images, or on `validation` if it came without any. An
+    adapted mask has no scores, because it does not work in the nominal model.
+    """
+    if mask.adapted:
+        return dict.fromkeys(SCORE_KEYS)
+    if mask.held_out is not None and "validation" in mask.readings:
+        validation = mask.held_out.validation
+        readings = mask.readings["validation"]
+    else:
+        from labctl.learning.scoring import read_detectors
+
+        validation = validation.take(validation.sample_indices(VALIDATION_IMAGES))
+        images = validation.images
+        readings = read_detectors(mask.phase_rad, mask.geometry, images, electronics=mask.electronics)
+    labels = validation.labels
+    made_rad = phases_as_made(mask.phase_rad, mask.geometry)
+    scores = {
+        "roughness": mask.scores["roughness"],
+        "displayed_roughness": mask.scores["displayed_roughness"],
+        "two_pi_jumps": jump_share(made_rad),
+        "scattered_light": scattered_light(made_rad, mask.geometry),
+        "efficiency": float(mask.head.signal(readings, labels).mean()),
+        "contrast": mask.head.contrast(readings, labels),
+        "margin": decision_margin(readings, labels, mask.head),
+        "typical_gap": _typical_gap(mask, validation, readings),
+    }
+    return {score_key(score): value for score, value in scores.items()}
+
+
+def _typical_gap(mask: Mask, validation: Split, readings: NDArray[np.float32]) -> float:
+    if mask.typical_gap is not None:
+        return mask.typical_gap
+    from labctl.learning.typical_gap import typical_gap
+
+    return typical_gap(mask.phase_rad, mask.geometry, mask.electronics, validation, readings)
 
 
 def mask_facts(
     mask: Mask, displayed_rad: NDArray[np.float32], sample: Sample, twin_accuracy: float | None
 ) -> dict[str, Any]:
-    """Returns the predictors that a measurement does not hold itself, and how the mask was trained.
+    """Returns how the mask was trained, and what the measurement does not hold about how it was shown.
 
     Args:
         mask: A mask of the workspace.

@@ -113,7 +113,7 @@ def report(
     written = report_campaign(name, out, overwrite=overwrite)
     if json:
         files = {"page": str(written.page), "figures": list(map(str, written.figures))}
-        print_json(files | {"rankings": list(map(asdict, written.rankings))})
+        print_json(asdict(written) | files)
         return
     for ranking in written.rankings:
         print(f"{ranking.title}\n  {ranking.verdict}")

@@ -81,6 +81,9 @@ class Mask(Displayed):
     electronics: dict[str, NDArray[np.float32]] = field(default_factory=dict)
     # The test accuracy that the same kind of head reaches behind flat masks. None for `head=max`.
     flat_accuracy: float | None = None
+    # The validation accuracy that it loses on random tables with typical faults and no calibration. None if
+    # it has no held-out images, is adapted, or was stored by labctl 0.1.0.
+    typical_gap: float | None = None
 
     def __post_init__(self) -> None:
         expected = self.geometry.phase_shape
@@ -105,6 +108,9 @@ class Mask(Displayed):
                 raise LabctlError(f"Mask {self.name} has NaN or infinite values in {name}.")
             values.flags.writeable = False
         object.__setattr__(self, "electronics", electronics)
+        if self.adapted:
+            # It starts as a copy of its parent, but it is made for one table.
+            object.__setattr__(self, "typical_gap", None)
 
     @property
     def head(self) -> Head:
@@ -169,13 +175,14 @@ class Mask(Displayed):
 
     @property
     def figures(self) -> dict[str, Any]:
-        """The `scores` with the other accuracies and the head's size, as `--json` prints them."""
+        """The `scores` with the other accuracies, the head's size and the typical gap, for `--json`."""
         return {
             **self.scores,
             "balanced_accuracy": self.balanced_accuracy,
             "parent_accuracy": self.parent_accuracy,
             "head_size": self.electronics_size,
             "flat_accuracy": self.flat_accuracy,
+            "typical_gap": self.typical_gap,
         }
 
     @property

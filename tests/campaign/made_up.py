@@ -19,7 +19,7 @@ class MadeUpCampaign:
         self.mask = labctl.load_mask("m0")
         start(self.journal, name, make_plan(read_campaign(campaign_file(folder, mask="m0", repeats=points))))
 
-    def add(self, size, geometry=None, **changes):
+    def add(self, size, geometry=None, facts=(), **changes):
         """Measures the next point, with a `roughness_weight` of `size` and 1,000 times that roughness."""
         values = {
             "mask": "m0",
@@ -33,6 +33,6 @@ class MadeUpCampaign:
         }
         stored = save_measurement(record(**values | changes))
         settings = get_recipe("roughness", roughness_weight=size).model_dump(mode="json", exclude={"name"})
-        facts = {"two_pi_jumps": 0, "margin": 0.5, "twin_gap": None, "recipe": "roughness", "seed": 0}
-        facts |= {"settings": settings, "roughness_before_two_pi": None, "model_accuracy": 0.9}
-        self.journal.end_point(self.journal.next_point("table"), stored, facts, 1)
+        known = {"two_pi_jumps": 0, "margin": 0.5, "twin_gap": None, "recipe": "roughness", "seed": 0}
+        known |= {"settings": settings, "roughness_before_two_pi": None, "model_accuracy": 0.9}
+        self.journal.end_point(self.journal.next_point("table"), stored, known | dict(facts), 1)

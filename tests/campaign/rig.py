@@ -28,7 +28,8 @@ def table(folder, name="table", **changes):
 
 def store_masks(config, count=3, images=120):
     """Called m0, m1, ... They give the same readings, but differ in their offset and so in their hash."""
-    base = mask_for(config.geometry(), images)
+    # With a typical gap stored, a runner needs no torch, and so starts sooner.
+    base = replace(mask_for(config.geometry(), images), typical_gap=0.1)
     for number in range(count):
         save_mask(replace(base, name=f"m{number}", phase_rad=base.phase_rad + np.float32(number / 7)))
     return [f"m{number}" for number in range(count)]

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from labctl.analysis.ranking import held_out_error, rank
+from labctl.analysis.held_out import misses_of_each_family, misses_of_each_mask
+from labctl.analysis.paired import mean_with_interval
+from labctl.analysis.ranking import rank
 from labctl.campaign.predictors import decision_margin, jump_share
 from labctl.plots.campaign import pareto_front
 
@@ -67,13 +69,49 @@ def test_enough_masks_can_show_that_roughness_does_not_predict(masks, slope, wor
     assert ("too few" in verdict) == (masks == 30)
 
 
-def test_the_held_out_error_is_that_of_fits_without_each_mask():
+def test_the_held_out_misses_are_those_of_fits_without_each_mask():
     x, y = np.random.default_rng(0).normal(size=(2, 12))
-    misses = [
-        abs(np.polyval(np.polyfit(np.delete(x, i), np.delete(y, i), 1), x[i]) - y[i]) for i in range(12)
-    ]
-    assert held_out_error(x, y) == pytest.approx(np.mean(misses))
-    assert held_out_error(np.array([0.0, 0, 1]), np.array([1.0, 3, 8])) == pytest.approx((2 + 2 + 6) / 3)
+    misses = [y[i] - np.polyval(np.polyfit(np.delete(x, i), np.delete(y, i), 1), x[i]) for i in range(12)]
+    assert misses_of_each_mask(x[:, None], y) == pytest.approx(misses)
+    assert misses_of_each_family(x[:, None], y, list("abcdefghijkl")) == pytest.approx(misses)
+    lone = np.array([[0.0], [0], [1]])
+    assert misses_of_each_mask(lone, np.array([1.0, 3, 8])) == pytest.approx([-2, 2, 6])
+    assert misses_of_each_family(lone, np.array([1.0, 3, 8]), list("abc")) == pytest.approx([-2, 2, 6])
+
+
+def test_a_score_that_only_names_the_family_is_found_out_when_families_are_left_out():
+    rng = np.random.default_rng(0)
+    families = np.repeat(["a", "b", "c"], 20)
+    gaps = np.repeat([0.1, 0.2, 0.8], 20) + rng.normal(0, 0.01, 60)
+    predictors = {
+        "roughness": np.repeat([1.0, 1, 9], 20),
+        "typical_gap": gaps + rng.normal(0, 0.01, 60),
+        "twin_gap": gaps,
+    }
+    ranking = rank("", gaps, predictors, 200, list(families))
+    scores = {score.predictor: score for score in ranking.scores}
+    assert scores["roughness"].held_out_error == pytest.approx(0.035, abs=0.005)
+    # Families a and b are each taken for the other, and c for their mean.
+    assert scores["roughness"].family_error == pytest.approx((0.1 + 0.1 + 0.65) / 3, abs=0.01)
+    assert scores["roughness"].explained == pytest.approx(1 - (0.05**2 * 2 / 3) / gaps.var(), abs=0.01)
+    assert scores["typical_gap"].family_error < 0.05
+    # The twin is better still, but it needs the table.
+    assert (ranking.best_score, ranking.families) == ("typical_gap", 3)
+    assert ranking.blend.held_out_error > 0.005
+    assert "typical gap has the least held-out error" in ranking.verdict
+    assert "may be chance" not in ranking.verdict
+
+
+def test_a_paired_interval_covers_the_truth_although_pairs_share_their_images():
+    rng = np.random.default_rng(0)
+    covered = []
+    for _ in range(400):
+        of_seeds = rng.normal(0, 0.02, (3, 1))
+        of_images = rng.normal(0, 0.4, 200)
+        _, (low, high) = mean_with_interval(-0.1 + of_seeds + of_images + rng.normal(0, 0.2, (3, 200)))
+        covered.append(low < -0.1 < high)
+    assert 0.93 < np.mean(covered) < 0.995
+    assert mean_with_interval(np.array([[0.0, 1]])) == (0.5, None)
 
 
 def test_predictors_and_the_front_by_hand():
