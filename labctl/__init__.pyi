@@ -11,6 +11,9 @@ from .api.exchange import export_mask as export_mask
 from .api.exchange import import_mask as import_mask
 from .api.explaining import explain as explain
 from .api.geometries import geometry_for as geometry_for
+from .api.instrument import model_of as model_of
+from .api.instrument import open_instrument as open_instrument
+from .api.instrument import twin_of as twin_of
 from .api.measuring import deploy as deploy
 from .api.measuring import measure as measure
 from .api.readings import import_readings as import_readings
