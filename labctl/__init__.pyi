@@ -16,6 +16,7 @@ from .api.instrument import open_instrument as open_instrument
 from .api.instrument import twin_of as twin_of
 from .api.measuring import deploy as deploy
 from .api.measuring import measure as measure
+from .api.output_planes import output_planes as output_planes
 from .api.readings import import_readings as import_readings
 from .api.readings import readings_template as readings_template
 from .api.table import doctor as doctor

@@ -58,7 +58,7 @@ class CalibratedFrame:
 
 
 class Instrument:
-    """Shows phases and amplitudes on a calibrated bench, and takes frames. `labctl.open_instrument` gives one.
+    """Shows phases and amplitudes on a bench, and takes frames. `labctl.open_instrument` gives one.
 
     All arrays are on the neurons' grid and along the model's axes. At first the layers are flat and the input
     is fully bright. Whatever is shown stays until something else takes its place.
@@ -78,6 +78,9 @@ class Instrument:
         self._config = config = corrections.config
         self._imager = Imager(bench, calibration.timing_on(config), config=config)
         self._view = PlaneView(self._imager, corrections.layout)
+        self._gain: NDArray[np.float32] | float = 1.0
+        if corrections.sensor_gain:
+            self._gain = corrections.sensor_gain.at_pixels(self._view.crop)
         self.shape = config.neurons
         self.layers = len(config.layers)
         proof = prove_table(self._imager)
@@ -217,7 +220,7 @@ class Instrument:
         for picture, clipped in imager.pictures(patterns, self._camera, exposure_s, crop=crop):
             total = total + picture
             saturated = saturated | clipped
-        counts = self._view.on_plane(total / count, saturated)
+        counts = self._view.on_plane(total / count / self._gain, saturated)
         off_sensor = np.isnan(self._view.on_plane(total, np.zeros_like(saturated)))
         return CalibratedFrame(
             counts=counts,

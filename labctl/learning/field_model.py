@@ -5,14 +5,19 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from labctl.errors import LabctlError
+from labctl.learning.network_path import NetworkPath
 from labctl.learning.scoring import absorbed, transmission_of
 from labctl.optics.geometry import Box, Geometry
+from labctl.optics.heads import Electronics
 from labctl.optics.light_path import LightPath
 from labctl.optics.plane_values import real_values, require_amplitudes
 from labctl.optics.system import OpticalSystem
+
+IMAGES_AT_ONCE = 16
 
 
 class FieldModel:
@@ -56,7 +61,7 @@ class FieldModel:
             LabctlError: An argument has another shape, is not finite, or is out of its range.
         """
         fine, path = self._fine_field(phase_rad, amplitude, input_phase_rad)
-        return self._on_neurons(fine) * self._curvature(path.system)
+        return on_neurons(fine, self._samples) * self._curvature(path.system)
 
     def intensity(self, phase_rad: Any, amplitude: Any = None, *, input_phase_rad: Any = None) -> Tensor:
         """Returns the (rows, columns) intensity that a frame shows. The arguments are those of `field`."""
@@ -70,7 +75,7 @@ class FieldModel:
         return absorbed(transmission_of(phase_rad), phase_rad, self._geometry)
 
     def _as_camera_sees(self, fine_intensity: Tensor) -> Tensor:
-        return self._on_neurons(fine_intensity)
+        return on_neurons(fine_intensity, self._samples)
 
     def _fine_field(self, phase_rad: Any, amplitude: Any, input_phase_rad: Any) -> tuple[Tensor, LightPath]:
         layers_rad = self._tensor(phase_rad, (self.layers, *self.shape), "The phase")
@@ -104,7 +109,6 @@ class FieldModel:
         """Returns the path from the input's own neurons to one detector that covers the output plane."""
         if encoding not in self._paths:
             plain = {
-                "detectors": (Box(0, 0, *self.shape),),
                 "passes": 1,
                 "input_encoding": encoding,
                 "input_phase_rad": math.pi,
@@ -113,13 +117,9 @@ class FieldModel:
                 "input_offset": (0, 0),
                 "resize": "nearest",
             }
-            # No network has a single detector, so this skips the geometry's checks.
-            self._paths[encoding] = self._make_path(self._geometry.model_copy(update=plain))
+            geometry = with_whole_output(self._geometry).model_copy(update=plain)
+            self._paths[encoding] = self._make_path(geometry)
         return self._paths[encoding]
-
-    def _on_neurons(self, fine: Tensor) -> Tensor:
-        rows, columns = self.shape
-        return fine.reshape(*fine.shape[:-2], rows, self._samples, columns, self._samples).mean((-3, -1))
 
     def _curvature(self, system: OpticalSystem) -> Tensor:
         """Returns the curvature of the wavefront that a path through lenses leaves out of its samples."""
@@ -133,3 +133,38 @@ class FieldModel:
             phases_rad.append(math.pi * curvature_per_m * places_m**2 / system.wavelength_m)
         screen = np.exp(1j * np.add.outer(*phases_rad))
         return torch.tensor(screen, dtype=torch.complex64, device=self._device)
+
+
+def with_whole_output(geometry: Geometry) -> Geometry:
+    """Returns a geometry whose one detector covers the output plane. It is for light paths alone."""
+    # No network has a single detector, so this skips the geometry's checks.
+    return geometry.model_copy(update={"detectors": (Box(0, 0, *geometry.shape),)})
+
+
+def on_neurons(fine: Tensor, samples: int) -> Tensor:
+    """Returns the mean over each neuron of (..., rows, columns) values with so many `samples` a neuron."""
+    *others, rows, columns = fine.shape
+    return fine.reshape(*others, rows // samples, samples, columns // samples, samples).mean((-3, -1))
+
+
+@torch.no_grad()
+def last_intensities(
+    path: NetworkPath, transmission: Tensor, electronics: Electronics, images: NDArray[np.uint8]
+) -> NDArray[np.float32]:
+    """Returns the (count, rows, columns) intensity on the output plane's neurons, in a network's last pass.
+
+    Args:
+        path: On the CPU, of a geometry from `with_whole_output`.
+        transmission: The complex transmissions of each pass's layers in turn.
+        electronics: The network's, as arrays.
+        images: The (count, height, width) grey pictures, from 0 to 255.
+    """
+    (box,) = path.last.system.output.detectors
+    samples = box.height // path.system.output.shape[0]
+    tensors = {name: torch.tensor(values) for name, values in electronics.items()}
+    intensities = []
+    for some in torch.split(torch.tensor(images), IMAGES_AT_ONCE):
+        pixels = path.last_pixels(transmission, path.first.source.encode(some / 255), tensors)
+        fields = path.last.detector_fields(transmission[-len(path.system.layers) :], pixels)
+        intensities.append(on_neurons(fields.abs().square().reshape(-1, box.height, box.width), samples))
+    return torch.cat(intensities).numpy()

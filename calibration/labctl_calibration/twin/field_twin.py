@@ -64,7 +64,7 @@ class FieldTwin(FieldModel):
         for index, layer in enumerate(corrections.config.layers):
             if not isinstance(layer, Region):
                 continue
-            # The values are those of the very pattern that an instrument shows. Only the gradient is modelled.
+            # The values are those of the pattern that an instrument shows. Only the gradient is modelled.
             shown = phase_pattern(corrections, index, phase_rad[index].numpy(force=True))
             exact_rad = phase_rad.new_tensor(corrections.shown_phase(index, shown.pattern).copy())
             shown_rad[index] = exact_rad + self._change_of_cells(phase_rad[index], index)
