@@ -15,9 +15,32 @@ from labctl.cli import calibrate, campaign, demo, deploy, exchange, live, masks,
 from labctl.errors import LabctlError, reporting_memory
 from labctl.version import __version__
 
+# The commands as --help lists them, by task and in the order in which they are needed.
+GROUPS = {
+    "Get started": ("demo",),
+    "Set up a table": ("init", "bench", "doctor", "align", "focus", "keys"),
+    "Run a table": ("serve", "laser", "clear-interlock", "status", "watch", "ui"),
+    "Train and keep masks": ("train", "recipes", "masks"),
+    "Calibrate and adapt": ("calibrate", "calibrations", "adapt"),
+    "Measure": ("deploy", "measure", "measurements"),
+    "Run studies": ("campaign",),
+    "Tidy up and hand over": ("workspace", "disk", "prune", "bundle"),
+}
 
-class _PlainFlags(TyperGroup):
-    """The top command. In --help it shows every flag bare, where typer would write <bool> after it."""
+
+class _TopCommand(TyperGroup):
+    """The top command. Its --help groups the commands, and shows flags with no <bool> after them."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        """Returns the commands' names in the order of `GROUPS`, and gives each its group's heading."""
+        grouped = []
+        for heading, names in GROUPS.items():
+            for name in names:
+                command: Any = self.commands.get(name)
+                if command:
+                    command.rich_help_panel = heading
+                    grouped.append(name)
+        return grouped + [name for name in self.commands if name not in grouped]
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Parses as typer does, once the flags of this command and all below it have lost their type."""
@@ -33,7 +56,7 @@ def _clear_flag_types(command: Any, context: Any) -> None:
         _clear_flag_types(subcommand, context)
 
 
-app = typer.Typer(cls=_PlainFlags, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(cls=_TopCommand, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 masks.app.add_typer(exchange.app)
 for commands in (demo, train, deploy, calibrate, serve, table, live):
     app.add_typer(commands.app)

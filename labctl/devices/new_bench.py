@@ -20,17 +20,18 @@ from labctl.optics.printing import NEW_PRINT
 REAL_ONLY_KEYS = ("options", "address", "server_key", "timeout_s", "flatness_image", "flatness_two_pi_level")
 
 
-def write_bench_file(path: Path, like: str | Path | None = None, **options: Any) -> BenchConfig:
+def write_bench_file(path: str | Path, like: str | Path | None = None, **options: Any) -> BenchConfig:
     """Writes a commented bench file, and returns its settings.
 
     Args:
         path: The file to write.
         like: A preset or a bench file of which to write a simulated copy.
-        **options: Otherwise, the keys of `NewBenchOptions`.
+        **options: Otherwise, those of `labctl init`, such as `layout="2f"` or `wavelength_nm=633`.
 
     Raises:
         LabctlError: An option is wrong, no network could work in such optics, or the file exists already.
     """
+    path = Path(path).expanduser()
     name = name_from_file(path)[:MAX_STEM]
     if name.lower() in preset_names():
         name = f"my-{name}"
