@@ -196,6 +196,7 @@ class CalibrationRun:
         imager.timing = imager.patient
         if step in OPTICAL_STEPS and self.current.timing:
             imager.timing = self.current.timing
+        imager.camera = self.current.camera if step in OPTICAL_STEPS else None
         imager.forget_darks()
         started_s = time.perf_counter()
         frames_before = imager.frames

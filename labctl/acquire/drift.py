@@ -31,7 +31,7 @@ def measure_drift(
     None if other prints are in the beam than the reference was taken through.
     """
     assert calibration.reference
-    imager = Imager(bench, timing or calibration.timing, acquisition_id)
+    imager = Imager(bench, timing or calibration.timing, acquisition_id, camera=calibration.camera)
     if print_hashes(imager.config) != calibration.prints:
         return None
     now = _frames(imager, calibration)

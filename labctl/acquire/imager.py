@@ -10,10 +10,11 @@ from labctl.acquire.exposure import (
     LONGEST_EXPOSURE_S,
     ExposureRange,
     FoundExposure,
+    hot_pixels,
     peak_fill,
     search_exposure,
 )
-from labctl.acquire.patterns import dark_input
+from labctl.acquire.patterns import dark_input, white_input
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl, Frame, Pattern, Timing
 from labctl.devices.levels import blank_panels
@@ -28,6 +29,9 @@ Picture = NDArray[np.float32]
 MAX_LAG = 8
 PATIENT_SETTLE_MS = 1000
 MAX_SETTLE_MS = 60_000
+# A white input's exposure is shortened by this factor until no more than this share of the pixels saturate.
+WHITE_STEP = 8
+MAX_SATURATED_WHITE = 0.002
 
 
 class Imager:
@@ -38,8 +42,10 @@ class Imager:
         timing: How long to wait and how many frames to flush. None waits and flushes enough for any table.
         acquisition_id: Seeds the noise of a simulated bench. With none, every run has other noise.
         config: The bench's settings with its planes moved by a calibration, if they are.
+        camera: What the calibration's camera step has measured, if it has run.
 
     Attributes:
+        camera: The same. With no shutter, it says how much of the beam is left in a dark frame.
         frames: How many frames have been taken and used.
         flushed: How many more were thrown away to flush the camera.
     """
@@ -50,8 +56,10 @@ class Imager:
         timing: Timing | None,
         acquisition_id: str = "",
         config: BenchConfig | None = None,
+        camera: CameraFacts | None = None,
     ) -> None:
         self.bench = bench
+        self.camera = camera
         self.status = bench.status()
         self.config = config or self.status.config
         self.exposures = ExposureRange.of(self.status)
@@ -93,7 +101,37 @@ class Imager:
             yield frame
 
     def dark_frames(self, count: int, exposure_s: float, crop: Box | None = None) -> NDArray[np.float32]:
-        """Returns (count, rows, columns) counts with no light. With no shutter, it leaves the input dark."""
+        """Returns (count, rows, columns) counts without the beam. Room light stays in them.
+
+        With no shutter, they are taken with a dark input, which is left up. The light that leaks through it
+        is in every other frame too, but there it interferes with the rest. So it is taken out of these.
+        """
+        frames = self._darkest_frames(count, exposure_s, crop)
+        if not self.shutter and self.camera and self.camera.input_leak:
+            frames -= self.camera.input_leak * self.white_above(frames.mean(axis=0), exposure_s, crop)
+        return frames
+
+    def white_above(self, dark: Picture, exposure_s: float, crop: Box | None = None) -> Picture:
+        """Returns what a white input panel adds to the counts of a `dark` one, and leaves it dark again.
+
+        If that saturates the camera, it is worked out from a shorter exposure than `exposure_s`.
+        """
+        sound = ~hot_pixels(dark, self.status.saturation_level)
+        taken_s = exposure_s
+        while True:
+            (white,) = self.raw([white_input(self.config)], taken_s, crop=crop)
+            shorter_s = self.within_range(taken_s / WHITE_STEP)
+            saturated = sound & (white.counts >= white.saturation_level)
+            if saturated.mean() <= MAX_SATURATED_WHITE or shorter_s >= taken_s:
+                break
+            taken_s = shorter_s
+        if taken_s == exposure_s:
+            self.bench.show([self.bench.upload(dark_input(self.config))])
+        else:
+            (dark,) = self._darkest_frames(1, taken_s, crop)
+        return np.asarray((white.counts - dark) * (exposure_s / taken_s), np.float32)
+
+    def _darkest_frames(self, count: int, exposure_s: float, crop: Box | None) -> NDArray[np.float32]:
         patterns: list[Pattern | None] = [None] * count
         if not self.shutter:
             patterns[0] = dark_input(self.config)

@@ -76,7 +76,7 @@ class Instrument:
         self._camera = calibration.camera
         self._corrections = corrections
         self._config = config = corrections.config
-        self._imager = Imager(bench, calibration.timing_on(config), config=config)
+        self._imager = Imager(bench, calibration.timing_on(config), config=config, camera=calibration.camera)
         self._view = PlaneView(self._imager, corrections.layout)
         self._gain: NDArray[np.float32] | float = 1.0
         if corrections.sensor_gain:

@@ -12,7 +12,7 @@ from labctl.acquire.beam_shape import camera_plane, is_focused, is_imaged, textu
 from labctl.acquire.light import shutter_open
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl, Pattern
-from labctl.devices.levels import blank_panels, input_pattern, layer_pattern
+from labctl.devices.levels import blank_panels, input_pattern, layer_pattern, level_type
 from labctl.errors import LabctlError
 
 ZONES = 5
@@ -31,6 +31,12 @@ def dark_input(config: BenchConfig) -> Pattern:
     if config.input.slm in layer_slms(config):
         return even_input(config, 0)
     return next(panel for panel in blank_panels(config) if panel.slm == config.input.slm)
+
+
+def white_input(config: BenchConfig) -> Pattern:
+    """Returns the whole of the input's panel at its top level. That panel must show no layer."""
+    slm = config.slms[config.input.slm]
+    return Pattern(config.input.slm, np.full(slm.shape_px, slm.top_level, level_type(slm)))
 
 
 def layer_slms(config: BenchConfig) -> list[str]:

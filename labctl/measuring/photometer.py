@@ -82,7 +82,7 @@ class Photometer:
                 "centre_px and pixels_per_neuron."
             )
         timing = timing or corrections.calibration.timing_on(config)
-        self.imager = Imager(bench, timing, acquisition_id, config)
+        self.imager = Imager(bench, timing, acquisition_id, config, corrections.calibration.camera)
         self.corrections = corrections
         self._geometry = geometry
         self._whole_plane = whole_plane

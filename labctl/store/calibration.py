@@ -23,8 +23,10 @@ STEPS: tuple[Step, ...] = get_args(Step)
 CURVE_POINTS = 256
 
 
-class CameraFacts(Settings):
+class CameraFacts(GrownSettings):
     """What the camera step has measured. Levels are in counts, and hot pixels are (row, column)."""
+
+    LATER_KEYS = ("saturation_level", "beam_counts", "room_light_counts", "input_leak")
 
     # For probes: the plain beam fills about a quarter of the range, if the camera can expose that long.
     exposure_s: float
@@ -34,6 +36,12 @@ class CameraFacts(Settings):
     variance_per_count: float
     nonlinearity: float
     hot_pixels: tuple[tuple[int, int], ...]
+    saturation_level: int | None = None
+    # In the probes' exposure: the mean of the plain beam's bright part, and of light that is not the beam's.
+    beam_counts: float | None = None
+    room_light_counts: float | None = None
+    # With no shutter: the light of a dark input, as a share of what a white one adds to it.
+    input_leak: float | None = None
 
 
 class Curve(Settings):

@@ -12,6 +12,7 @@ from labctl.acquire.patterns import even_input
 from labctl.acquire.pictures import unexplained
 from labctl.acquire.probe_scenes import Texture, random_amplitudes, random_drives
 from labctl.acquire.spreading import needs_spreading, with_lens
+from labctl.acquire.stray_light import measure_input_leak, room_light_counts
 from labctl.devices.levels import drive_pattern, input_pattern
 from labctl.store.calibration import Calibration, CameraFacts
 from labctl_calibration.steps.proposal import StepProposal
@@ -51,14 +52,21 @@ def calibrate_camera(imager: Imager, calibration: Calibration) -> StepProposal:
         raise darkness_fault(beam.exposure_s)
     lit = (smooth > BRIGHT_SHARE * peak) & ~hot[beam.crop.slices]
     variance = float(np.var(unexplained(beam.picture[lit], beam.again[lit]))) / 2
+    input_leak = measure_input_leak(beam)
+    exposure_s = _probe_exposure_s(beam)
     facts = CameraFacts(
-        exposure_s=_probe_exposure_s(beam),
+        exposure_s=exposure_s,
         dark_level=level,
         read_noise_counts=noise,
         variance_per_count=max(0.0, variance - noise**2) / float(beam.picture[lit].mean()),
         nonlinearity=linearity.nonlinearity,
         hot_pixels=np.argwhere(hot).tolist(),
+        saturation_level=imager.status.saturation_level,
+        beam_counts=float(beam.picture[lit].mean()) * exposure_s / beam.exposure_s,
+        input_leak=input_leak,
     )
+    imager.camera = facts
+    facts = facts.changed(room_light_counts=room_light_counts(imager, exposure_s))
     plain = np.zeros_like(dark)
     plain[beam.crop.slices] = beam.picture
     return StepProposal(
