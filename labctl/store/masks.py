@@ -122,6 +122,9 @@ def _held_out_path(content_hash: str) -> Path:
 
 def _save_held_out(held_out: HeldOut) -> dict[str, Any]:
     arrays = held_out.arrays()
+    for name in SPLITS:
+        if (files := getattr(held_out, name).files) is not None:
+            arrays[f"{name}_files"] = files
     digest = hashlib.blake2b(digest_size=16)
     for array in arrays.values():
         digest.update(repr(array.shape).encode() + array.tobytes())
@@ -147,7 +150,10 @@ def _load_held_out(data: dict[str, Any]) -> HeldOut:
     if not path.exists():
         raise LabctlError(f"The mask's held-out images are missing. Copy {path} along with the mask.")
     with reading(path), path.open("rb") as file, np.load(file) as arrays:
-        validation, test = (Split(arrays[f"{name}_images"], arrays[f"{name}_labels"]) for name in SPLITS)
+        validation, test = (
+            Split(arrays[f"{name}_images"], arrays[f"{name}_labels"], files=arrays.get(f"{name}_files"))
+            for name in SPLITS
+        )
         return HeldOut(
             dataset=data["dataset"],
             class_names=tuple(data["class_names"]),

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -42,11 +42,13 @@ class Split:
         images: (count, height, width) grey levels, light on black. 255 is the full amplitude.
         labels: (count,) class numbers from 0. Class k belongs to detector k.
         originals: What the images were made from, if they were read from a user's files.
+        files: (count,) the name of each image's file below its dataset's folder, if it came from one.
     """
 
     images: NDArray[np.uint8]
     labels: NDArray[np.int64]
     originals: Originals | None = None
+    files: NDArray[np.str_] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -56,21 +58,24 @@ class Split:
         """Returns the images of all `splits`, one split after another. They must be of one size."""
         images = np.concatenate([split.images for split in splits])
         labels = np.concatenate([split.labels for split in splits])
+        named = [split.files for split in splits if split.files is not None]
+        files = np.concatenate(named) if len(named) == len(splits) else None
         sources = [split.originals for split in splits if split.originals]
         if len(sources) < len(splits):
-            return cls(images, labels)
+            return cls(images, labels, files=files)
         originals = Originals(
             np.concatenate([source.images for source in sources]),
             np.concatenate([source.fingerprints for source in sources]),
         )
-        return cls(images, labels, originals)
+        return cls(images, labels, originals, files)
 
     def take(self, indices: NDArray[np.int64] | slice) -> "Split":
         """Returns the images at these positions."""
         originals = None
         if self.originals:
             originals = Originals(self.originals.images[indices], self.originals.fingerprints[indices])
-        return Split(self.images[indices], self.labels[indices], originals)
+        files = None if self.files is None else self.files[indices]
+        return Split(self.images[indices], self.labels[indices], originals, files)
 
     def where(self, chosen: NDArray[np.bool_]) -> "Split":
         """Returns the images for which `chosen` is true."""
@@ -105,7 +110,7 @@ class Split:
     def only(self, labels: list[int]) -> "Split":
         """Returns the images of these classes, which must be in rising order, numbered again from 0."""
         kept = self.where(np.isin(self.labels, labels))
-        return Split(kept.images, np.searchsorted(labels, kept.labels).astype(np.int64), kept.originals)
+        return replace(kept, labels=np.searchsorted(labels, kept.labels).astype(np.int64))
 
     def fingerprints(self) -> NDArray[np.uint64]:
         """Returns a hash of each image that depends on no other image, to recognise it in any dataset."""

@@ -49,15 +49,17 @@ def read_folder(root: Path) -> OwnImages:
     class_names = in_class_order(names.values())
     label_of = {name: label for label, name in enumerate(class_names)}
     splits = {}
+    file_names = {}
     for role, files in found.items():
         images = _read_all(root, [path for path, _ in files])
         splits[role] = images, np.array([label_of[name] for _, name in files])
+        file_names[role] = np.array([path.relative_to(root).as_posix() for path, _ in files])
     notes = []
     if skipped:
         notes.append(
             f"Files that are no class's pictures were skipped ({len(skipped):,}), such as {min(skipped)}."
         )
-    return OwnImages(root, class_names, splits, notes)
+    return OwnImages(root, class_names, splits, notes, file_names)
 
 
 def _wrapping_folders(pictures: list[tuple[str, ...]]) -> int:

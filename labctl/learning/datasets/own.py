@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -38,12 +38,14 @@ class OwnImages:
         class_names: The name of each class, in the order of the labels.
         parts: For each split that the source names, its (height, width) grey images and their labels.
         notes: What was left out, as sentences for the user.
+        files: For each of those splits, the names of its images' files below a folder.
     """
 
     path: Path
     class_names: list[str]
     parts: dict[Role, tuple[list[Array], NDArray[np.int64]]]
     notes: list[str]
+    files: dict[Role, NDArray[np.str_]] = field(default_factory=dict)
 
 
 def assemble(source: OwnImages, splitter: Splitter) -> Dataset:
@@ -57,7 +59,9 @@ def assemble(source: OwnImages, splitter: Splitter) -> Dataset:
         raise LabctlError(f"{path} needs from 2 to {MAX_CLASSES} classes, and has {classes:,}.")
     notes = list(source.notes)
     shape = _common_shape(source, notes)
-    splits = {role: _as_split(images, labels, shape) for role, (images, labels) in source.parts.items()}
+    splits = {}
+    for role, (images, labels) in source.parts.items():
+        splits[role] = replace(_as_split(images, labels, shape), files=source.files.get(role))
     splits = _without_repeats(splits, notes)
     if "train" not in splits:
         raise LabctlError(f"{path} has no training images, or only ones that are repeated elsewhere in it.")

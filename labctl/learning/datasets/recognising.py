@@ -1,5 +1,7 @@
 """Recognises the images that a mask has met in a dataset that may have grown or changed since."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,9 +15,9 @@ def at_size(split: Split, shape: Shape) -> Split:
     if split.images.shape[1:] == shape:
         return split
     if split.originals is None:
-        return Split(fitted(split.images, shape), split.labels)
+        return replace(split, images=fitted(split.images, shape))
     levels = [to_8_bits(image) for image in split.originals.images]
-    return Split(fitted(levels, shape), split.labels, split.originals)
+    return replace(split, images=fitted(levels, shape))
 
 
 def has_other_number_types(split: Split) -> bool:
