@@ -3,9 +3,10 @@
 import json
 import secrets
 import zipfile
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ from labctl.store.catalogue import RECORD, reading
 FORMAT_VERSION = 1
 DOCUMENT = "calibration.json"
 ID_TIME = "%Y%m%d-%H%M%S"
+RESULT_ID = r"[0-9]{8}-[0-9]{6}-[a-z]{1,20}-[0-9a-f]{4}"
 
 
 class StepResult(Settings):
@@ -61,14 +63,19 @@ class StepResult(Settings):
         return datetime.strptime("-".join(result_id.split("-")[:2]), ID_TIME).replace(tzinfo=UTC)
 
     @property
+    def file(self) -> Path:
+        """Where the result is stored."""
+        return calibrations_folder() / f"{self.id}.npz"
+
+    @property
     def picture(self) -> Path:
         """Where the result's picture is kept, once it has been drawn."""
-        return _folder() / f"{self.id}.png"
+        return calibrations_folder() / f"{self.id}.png"
 
 
 def save_result(result: StepResult, document: bytes, arrays: dict[str, Any]) -> None:
     """Stores `result` with its calibration's `document` and the step's `arrays`. Raises `WriteError`."""
-    with write_atomically(_folder() / f"{result.id}.npz") as file:
+    with write_atomically(result.file) as file:
         np.savez(file, **arrays)
         with zipfile.ZipFile(file, "a", zipfile.ZIP_DEFLATED) as archive:
             archive.writestr(RECORD, result.model_dump_json(indent=1))
@@ -87,10 +94,40 @@ def read_results() -> tuple[list[StepResult], list[str]]:
     errors = []
     for path in _paths().values():
         try:
-            results.append(_record(path))
+            results.append(read_result(path))
         except LabctlError as error:
             errors.append(str(error))
     return sorted(results, key=lambda result: result.created), errors
+
+
+def with_foundations(wanted: Collection[str], results: Sequence[StepResult]) -> list[StepResult]:
+    """Returns those of `results` that are `wanted`, by either id, and those that they were built on.
+
+    Those are the results of a calibration's other steps, and the calibrations that it follows.
+
+    Raises:
+        LabctlError: One of their files is damaged.
+    """
+    by_id = {result.calibration: result for result in results} | {result.id: result for result in results}
+    found = set()
+    waiting = list(wanted)
+    while waiting:
+        result = by_id.get(waiting.pop())
+        if result is None or result.id in found:
+            continue
+        found.add(result.id)
+        with reading(result.file), zipfile.ZipFile(result.file) as archive:
+            waiting += foundations(archive.read(DOCUMENT))
+    return [result for result in results if result.id in found]
+
+
+def foundations(document: bytes) -> list[str]:
+    """Returns the ids of the results that a calibration's `document` needs, without parsing its twin.
+
+    Of the calibrations that it follows, only the first is needed, to compare its twin with another.
+    """
+    values = json.loads(document)
+    return [*values["results"].values(), *values.get("follows", [])[:1]]
 
 
 def load_result(result_id: str) -> StepResult:
@@ -100,7 +137,7 @@ def load_result(result_id: str) -> StepResult:
     """
     paths = _paths()
     if result_id in paths:
-        return _record(paths[result_id])
+        return read_result(paths[result_id])
     results, errors = read_results()
     for result in results:
         if result.calibration == result_id:
@@ -118,29 +155,35 @@ def load_calibration(result_id: str) -> Calibration:
 
 def load_document(result_id: str) -> bytes:
     """Returns the JSON of a result's calibration. It takes the ids, and raises, as `load_result` does."""
-    path = _folder() / f"{load_result(result_id).id}.npz"
+    path = load_result(result_id).file
     with reading(path), zipfile.ZipFile(path) as archive:
         return archive.read(DOCUMENT)
 
 
 def load_arrays(result_id: str) -> dict[str, NDArray[Any]]:
     """Returns the arrays stored with a result. It takes the ids, and raises, as `load_result` does."""
-    path = _folder() / f"{load_result(result_id).id}.npz"
+    path = load_result(result_id).file
     with reading(path), path.open("rb") as file, np.load(file) as arrays:
         return {name: arrays[name] for name in arrays if name not in (RECORD, DOCUMENT)}
 
 
-def _folder() -> Path:
+def calibrations_folder() -> Path:
+    """Returns the workspace's folder of calibration results, which may not exist yet."""
     return home() / "calibrations"
 
 
 def _paths() -> dict[str, Path]:
     # macOS leaves a hidden `._NAME.npz` beside each file that it copies to another file system.
-    return {path.stem: path for path in sorted(_folder().glob("[!.]*.npz"))}
+    return {path.stem: path for path in sorted(calibrations_folder().glob("[!.]*.npz"))}
 
 
-def _record(path: Path) -> StepResult:
-    with reading(path), zipfile.ZipFile(path) as archive:
+def read_result(path: Path, content: IO[bytes] | None = None) -> StepResult:
+    """Returns the record in a result's file. If the file's `content` is given, `path` only names it.
+
+    Raises:
+        LabctlError: The file is damaged, or is from a newer labctl.
+    """
+    with reading(path), zipfile.ZipFile(content or path) as archive:
         record = json.loads(archive.read(RECORD))
         require_known_format(path, record["format_version"], FORMAT_VERSION)
     return StepResult.parse(record, str(path))

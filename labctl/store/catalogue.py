@@ -7,14 +7,17 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+
+from filelock import FileLock
 
 from labctl.errors import LabctlError, did_you_mean, require_known_format
-from labctl.files import home
+from labctl.files import WriteError, cause_of_failed_write, home
 
 # Version 2 added the electronics and the geometry's later keys. Version 1 reads as it is.
 FORMAT_VERSION = 2
 RECORD = "record.json"
+MAX_NOTE = 2000
 
 # What a listing reads of a record.
 _RECORD_TYPES: dict[str, Any] = {
@@ -26,6 +29,21 @@ _RECORD_TYPES: dict[str, Any] = {
     "geometry": dict,
     "origin": dict,
     "data": dict | None,
+    "balanced_accuracy": float | None,
+    "parent_accuracy": float | None,
+    "head_size": int,
+    "flat_accuracy": float | None,
+    "typical_gap": float | None,
+    "note": str,
+}
+# What a record that is too old to have these keys gets.
+_LATER_VALUES = {
+    "balanced_accuracy": None,
+    "parent_accuracy": None,
+    "head_size": 0,
+    "flat_accuracy": None,
+    "typical_gap": None,
+    "note": "",
 }
 _NAME = re.compile(r"\w([\w.+=-]{0,98}\w)?")
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
@@ -34,6 +52,21 @@ _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IG
 def masks_folder() -> Path:
     """Returns the workspace's folder of masks, which may not exist yet."""
     return home() / "masks"
+
+
+@contextmanager
+def workspace_lock() -> Iterator[None]:
+    """Waits until no other process is storing a mask, tidying up or importing, and keeps them out meanwhile.
+
+    The lock dies with its process. Raises WriteError if the workspace cannot be written.
+    """
+    try:
+        masks_folder().mkdir(parents=True, exist_ok=True)
+        lock = FileLock(masks_folder() / ".lock").acquire()
+    except OSError as error:
+        raise WriteError(f"Cannot write in {home()}: {cause_of_failed_write(error, home())}.") from error
+    with lock:
+        yield
 
 
 def mask_paths() -> dict[str, Path]:
@@ -52,15 +85,23 @@ def mask_path(name: str) -> Path:
     return paths[name.casefold()]
 
 
-def require_free_name(name: str) -> None:
-    """Raises LabctlError if a mask has this name, or if some system could not store a file of it."""
+def require_legal_name(name: str) -> None:
+    """Raises LabctlError if some system could not store a mask of this name."""
     if not _NAME.fullmatch(name) or _RESERVED_ON_WINDOWS.fullmatch(name):
         raise LabctlError(
             f"{name!r} cannot name a mask: use up to 100 letters, digits and _ . + = -, starting and ending "
             "with a letter or digit, and not a name that Windows reserves."
         )
+
+
+def require_free_name(name: str) -> None:
+    """Raises LabctlError if a mask has this name, or if some system could not store a file of it."""
+    require_legal_name(name)
     if name.casefold() in mask_paths():
-        raise LabctlError(f"A mask called {name!r} exists, and masks never change. Choose another name.")
+        raise LabctlError(
+            f"A mask called {name!r} exists, and masks never change. Choose another name, or first rename "
+            "or delete that mask: see `labctl masks --help`."
+        )
 
 
 def free_name(stem: str, paths: dict[str, Path] | None = None) -> str:
@@ -86,16 +127,18 @@ def reading(path: Path) -> Iterator[None]:
         raise LabctlError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
 
 
-def read_record(path: Path) -> dict[str, Any]:
+def read_record(path: Path, content: IO[bytes] | None = None) -> dict[str, Any]:
     """Returns a mask file's record with the mask's `name`, and reads none of its arrays.
+
+    If the file's `content` is given, `path` only names it.
 
     Raises:
         LabctlError: The file is not a mask, is damaged, or is from a newer labctl.
     """
-    with reading(path), zipfile.ZipFile(path) as archive:
+    with reading(path), zipfile.ZipFile(content or path) as archive:
         record: dict[str, Any] = json.loads(archive.read(RECORD))
         require_known_format(path, record["format_version"], FORMAT_VERSION)
-        _require_types(record, _RECORD_TYPES)
+        _require_types(_LATER_VALUES | record, _RECORD_TYPES)
         _require_types(record["geometry"], {"shape": list, "distances_m": list})
         if record["data"] is not None:
             _require_types(record["data"], {"dataset": str})
@@ -104,14 +147,18 @@ def read_record(path: Path) -> dict[str, Any]:
             record["parent_accuracy"] = record["accuracy"]
             record["accuracy"] = record["origin"].get("predicted_accuracy")
             record["efficiency"] = None
-    later = {"balanced_accuracy": None, "parent_accuracy": None, "head_size": 0, "flat_accuracy": None}
-    return {"name": path.stem, **later, **record}
+    return {**_LATER_VALUES, **record, "name": path.stem}
 
 
 def _require_types(values: dict[str, Any], types: dict[str, Any]) -> None:
     for key, kind in types.items():
         if not isinstance(values[key], kind):
             raise TypeError(f"its {key} is {values[key]!r}")
+
+
+def readable_masks() -> list[dict[str, Any]]:
+    """Returns the record of every mask that can be read, oldest first."""
+    return [record for record in list_masks() if "error" not in record]
 
 
 def list_masks() -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ import io
 import json
 import sqlite3
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -47,15 +47,21 @@ def save_measurement(measurement: Stored, key: str | None = None) -> Stored:
     """
     with writing(database_path(), MEASUREMENTS) as database:
         if key is not None:
-            earlier = database.execute(
-                "SELECT measurements.id, uid FROM blobs CROSS JOIN parts ON blob = blobs.id "
-                "JOIN measurements ON measurements.id = measurement WHERE sha256 = ? AND name = ?",
-                (hashlib.sha256(key.encode()).digest(), KEY),
-            ).fetchone()
+            earlier = saved_under(database, key.encode())
             if earlier:
                 return replace(measurement, id=earlier["id"], uid=earlier["uid"])
         measurement = replace(measurement, uid=uuid.uuid4().hex)
         return replace(measurement, id=_insert(database, measurement, key))
+
+
+def saved_under(database: sqlite3.Connection, key: bytes) -> sqlite3.Row | None:
+    """Returns the `id` and `uid` of the measurement that was saved under `key`, or None."""
+    earlier: sqlite3.Row | None = database.execute(
+        "SELECT measurements.id, uid FROM blobs CROSS JOIN parts ON blob = blobs.id "
+        "JOIN measurements ON measurements.id = measurement WHERE sha256 = ? AND name = ?",
+        (hashlib.sha256(key).digest(), KEY),
+    ).fetchone()
+    return earlier
 
 
 def list_measurements(
@@ -66,7 +72,7 @@ def list_measurements(
     `mask` and `bench` are names, in any letter case, and keep only theirs. `last` keeps that many of the
     newest.
     """
-    rows = _query(
+    rows = query_rows(
         "SELECT * FROM measurements WHERE (:mask IS NULL OR mask = :mask) "
         "AND (:bench IS NULL OR bench = :bench) ORDER BY id DESC LIMIT :last",
         mask=mask,
@@ -76,10 +82,15 @@ def list_measurements(
     return [MeasurementSummary(**_summary_values(row)) for row in reversed(rows)]
 
 
+def measurements_of(name: str, content_hash: str) -> list[MeasurementSummary]:
+    """Returns the measurements of one mask, oldest first, without any of an earlier mask of its name."""
+    return [each for each in list_measurements(name) if each.mask_hash == content_hash]
+
+
 def measurement_keys() -> dict[int, str]:
     """Returns the key of each measurement that was saved under one, by its id."""
     query = "SELECT measurement, content FROM parts JOIN blobs ON blob = id WHERE name = :name"
-    return {row["measurement"]: row["content"].decode() for row in _query(query, name=KEY)}
+    return {row["measurement"]: row["content"].decode() for row in query_rows(query, name=KEY)}
 
 
 def load_measurement(measurement_id: int | str) -> Measurement:
@@ -94,17 +105,29 @@ def load_measurement(measurement_id: int | str) -> Measurement:
 
 def load_measurements(ids: Iterable[int | str]) -> Iterator[Measurement]:
     """Yields what `load_measurement` returns for each of `ids`, one at a time, so that any number fit."""
-    ids = list(ids)
-    if not ids:
-        return
-    if not database_path().exists():
-        raise _not_found(ids[0])
-    with reading(database_path(), MEASUREMENTS) as database:
-        for measurement_id in ids:
-            yield _load(database, measurement_id)
+    for row, parts in _rows_with_parts(ids):
+        values = {name: decoded_part(name, parts[name]) for name in (*JSON_PARTS, *ARRAYS)}
+        yield Measurement(**_summary_values(row), **values)
 
 
-def _query(query: str, **values: Any) -> list[sqlite3.Row]:
+def load_parts(ids: Iterable[int | str]) -> Iterator[dict[str, bytes]]:
+    """Yields each measurement's parts by name, as they are stored. It raises as `load_measurement` does."""
+    for _, parts in _rows_with_parts(ids):
+        yield parts
+
+
+def decoded_part(name: str, content: bytes) -> Any:
+    """Returns the value that a measurement's part of this name stores. Nothing is unpickled."""
+    if name in ARRAYS:
+        return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+    if name == KEY:
+        return content.decode()
+    values = json.loads(content)
+    return tuple(values) if name == "class_names" else values
+
+
+def query_rows(query: str, **values: Any) -> list[sqlite3.Row]:
+    """Returns the rows of an SQL `query` with named `values`. A workspace with no measurements gives none."""
     if not database_path().exists():
         return []
     with reading(database_path(), MEASUREMENTS) as database:
@@ -112,9 +135,6 @@ def _query(query: str, **values: Any) -> list[sqlite3.Row]:
 
 
 def _insert(database: sqlite3.Connection, measurement: Measurement, key: str | None) -> int | None:
-    row = measurement.summary()
-    del row["id"]
-    row["gap_low"], row["gap_high"] = row.pop("gap_interval")
     parts = {name: json.dumps(getattr(measurement, name)).encode() for name in JSON_PARTS}
     for name in ARRAYS:
         buffer = io.BytesIO()
@@ -122,7 +142,16 @@ def _insert(database: sqlite3.Connection, measurement: Measurement, key: str | N
         parts[name] = buffer.getvalue()
     if key is not None:
         parts[KEY] = key.encode()
+    return insert_parts(database, measurement, parts)
 
+
+def insert_parts(
+    database: sqlite3.Connection, summary: MeasurementSummary, parts: Mapping[str, bytes]
+) -> int | None:
+    """Adds a measurement's figures and its encoded `parts` to an open transaction, and returns its new id."""
+    row = summary.summary()
+    del row["id"]
+    row["gap_low"], row["gap_high"] = row.pop("gap_interval")
     insert = f"INSERT INTO measurements ({', '.join(row)}) VALUES (:{', :'.join(row)})"
     new_id = database.execute(insert, row).lastrowid
     for name, content in parts.items():
@@ -134,25 +163,28 @@ def _insert(database: sqlite3.Connection, measurement: Measurement, key: str | N
     return new_id
 
 
-def _load(database: sqlite3.Connection, measurement_id: int | str) -> Measurement:
-    # As text, a number too large for SQLite is merely not found.
-    query = "SELECT * FROM measurements WHERE id = :wanted OR uid = :wanted"
-    row = database.execute(query, {"wanted": str(measurement_id)}).fetchone()
-    if row is None:
-        raise _not_found(measurement_id)
-    parts = sound_parts(database, row["id"])
-    for name in (*JSON_PARTS, *ARRAYS):
-        if name not in parts:
-            raise LabctlError(f"Measurement {row['id']} in {database_path()} has damaged {name}.")
-    return Measurement(
-        **_summary_values(row),
-        class_names=tuple(json.loads(parts["class_names"])),
-        provenance=json.loads(parts["provenance"]),
-        **{name: np.load(io.BytesIO(parts[name])) for name in ARRAYS},
-    )
+def _rows_with_parts(ids: Iterable[int | str]) -> Iterator[tuple[sqlite3.Row, dict[str, bytes]]]:
+    ids = list(ids)
+    if not ids:
+        return
+    if not database_path().exists():
+        raise no_measurement_error(ids[0])
+    with reading(database_path(), MEASUREMENTS) as database:
+        for measurement_id in ids:
+            # As text, a number too large for SQLite is merely not found.
+            query = "SELECT * FROM measurements WHERE id = :wanted OR uid = :wanted"
+            row = database.execute(query, {"wanted": str(measurement_id)}).fetchone()
+            if row is None:
+                raise no_measurement_error(measurement_id)
+            parts = sound_parts(database, row["id"])
+            for name in (*JSON_PARTS, *ARRAYS):
+                if name not in parts:
+                    raise LabctlError(f"Measurement {row['id']} in {database_path()} has damaged {name}.")
+            yield row, parts
 
 
-def _not_found(measurement_id: int | str) -> LabctlError:
+def no_measurement_error(measurement_id: int | str) -> LabctlError:
+    """Returns the error for an id that no stored measurement has."""
     return LabctlError(f"There is no measurement {measurement_id}. See them with: labctl measurements list")
 
 
