@@ -335,6 +335,11 @@ class BenchConfig(GrownSettings):
             settings[f"device {name}"] = device.model_dump(mode="json", include=DEVICE_KEYS)
         return settings
 
+    def hardware_hash(self) -> str:
+        """Returns the SHA-256 of `hardware` and of any simulation, by which a moved file is recognised."""
+        described = json.dumps([self.hardware(), self.simulation], sort_keys=True, default=str)
+        return hashlib.sha256(described.encode()).hexdigest()
+
     def in_workspace(self) -> Self:
         """Returns these settings under the name by which the workspace knows their file.
 
@@ -342,9 +347,7 @@ class BenchConfig(GrownSettings):
         """
         if self.file is None:
             return self
-        described = json.dumps([self.hardware(), self.simulation], sort_keys=True, default=str)
-        hardware = hashlib.sha256(described.encode()).hexdigest()
-        name = claim_name(Claim(stated_name=self.name, file=self.file, hardware=hardware))
+        name = claim_name(Claim(stated_name=self.name, file=self.file, hardware=self.hardware_hash()))
         return self if name == self.name else self.model_copy(update={"name": name})
 
     def devices(self) -> dict[str, DeviceConfig]:

@@ -2,7 +2,8 @@
 
 A bench's calibration, latch, service and results all go by its name, so two files must never share one. The
 first file to ask for a name gets it, and a second `table.toml` becomes `table-2`. A file that has moved is
-recognised by its hardware, and keeps its name.
+recognised by its hardware, and keeps its name. A file that came in a bundle shares its name with a user's own
+file for the same hardware.
 """
 
 import itertools
@@ -21,6 +22,8 @@ from labctl.files import home, write_file
 # The prefix keeps a bench called "aux" or "con" legal on Windows.
 FOLDER_PREFIX = "bench-"
 CLAIM_FILE = "bench.json"
+# The workspace's folder for bench files that came in bundles.
+IMPORTED_FOLDER = "imported-benches"
 # Leaves room for a number, within the 64 characters of a name.
 MAX_STEM = 58
 
@@ -53,6 +56,11 @@ def name_from_file(path: Path) -> str:
     return legal.lstrip(" .+()-")[:64] or "bench"
 
 
+def is_imported(file: str | None) -> bool:
+    """Returns whether a bench file lies where `labctl bundle import` put it, in this workspace or another."""
+    return file is not None and Path(file).parent.name.casefold() == IMPORTED_FOLDER
+
+
 def is_same_file(first: str | Path, second: str | Path) -> bool:
     """Returns whether two paths lead to one file, or are one path to a file that is gone."""
     try:
@@ -63,15 +71,18 @@ def is_same_file(first: str | Path, second: str | Path) -> bool:
 
 def claim_name(claim: Claim) -> str:
     """Returns the workspace's name for a bench file, and records it if the workspace can be written to."""
-    claims = _read_claims()
+    claims = read_claims()
     name = _choose_name(claim, claims)
     if claims.get(name) == claim or not Path(claim.file).exists():
+        return name
+    if name in claims and is_imported(claim.file) and not is_imported(claims[name].file):
+        # The user's own file for this bench keeps the claim.
         return name
     # A full or read-only disk must stop neither a listing nor the darkening of a table.
     with suppress(OSError):
         benches_folder().mkdir(parents=True, exist_ok=True)
         with FileLock(benches_folder() / "names.lock"):
-            claims = _read_claims()
+            claims = read_claims()
             name = _choose_name(claim, claims)
             if name in claims and name == claim.stated_name:
                 # These settings bear the workspace's name already, in place of the file's.
@@ -81,7 +92,8 @@ def claim_name(claim: Claim) -> str:
     return name
 
 
-def _read_claims() -> dict[str, Claim]:
+def read_claims() -> dict[str, Claim]:
+    """Returns which file each bench of the workspace is, by the bench's name."""
     claims = {}
     for path in sorted(benches_folder().glob(f"{FOLDER_PREFIX}*/{CLAIM_FILE}")):
         with suppress(OSError, ValueError):
@@ -114,5 +126,11 @@ def _has_moved(name: str, known: Claim, claim: Claim) -> bool:
     if not Path(claim.file).exists():
         # A running program read these settings before their file was moved.
         return same_name
+    if is_imported(claim.file):
+        return same_name
+    if is_imported(known.file):
+        # A folder of its own name that has no claim was left by labctl 0.1.0, and is this file's.
+        folder = state_folder(claim.stated_name)
+        return same_name and (not folder.exists() or (folder / CLAIM_FILE).exists())
     renamed = all(each.stated_name == name_from_file(Path(each.file)) for each in (known, claim))
     return (same_name or renamed) and not Path(known.file).exists()

@@ -7,10 +7,12 @@ from pkgutil import resolve_name
 from typing import Any
 
 from labctl.devices.config import BenchConfig
+from labctl.devices.names import is_imported
 from labctl.devices.protocols import DeviceSetup
 from labctl.errors import LabctlError, did_you_mean
 
 Driver = Callable[[DeviceSetup[Any]], Any]
+SIMULATED_DRIVERS = ("sim-slm", "sim-camera", "sim-shutter", "sim-laser", "sim-stage", "sim-meter")
 
 
 def find_driver(name: str, folder: str | None = None) -> Driver:
@@ -33,6 +35,11 @@ def find_driver(name: str, folder: str | None = None) -> Driver:
 def driver_for(config: BenchConfig, device: str) -> Driver:
     """A simulated bench skips real waiting and labels its results, so it is simulated whole or not at all."""
     name = config.devices()[device].driver
+    if is_imported(config.file) and name not in SIMULATED_DRIVERS:
+        raise LabctlError(
+            f"{device}: {config.file} came in a bundle, so labctl does not load its driver {name!r}. "
+            "Read the file, copy it to a folder of your own, and use the copy."
+        )
     try:
         driver = find_driver(name, config.folder)
     except LabctlError as error:
