@@ -7,6 +7,7 @@ from .api.aligning import align as align
 from .api.calibrating import calibrate as calibrate
 from .api.calibrating import check_drift as check_drift
 from .api.calibrating import use_calibration as use_calibration
+from .api.comparing import compare_masks as compare_masks
 from .api.demo import demo as demo
 from .api.exchange import export_mask as export_mask
 from .api.exchange import import_mask as import_mask
@@ -48,6 +49,16 @@ from .devices.choice import forget_bench as forget_bench
 from .devices.choice import use_bench as use_bench
 from .devices.new_bench import write_bench_file as write_bench_file
 from .errors import LabctlError as LabctlError
+from .exchange.bundles.exporting import export_bundle as export_bundle
+from .exchange.bundles.importing import import_bundle as import_bundle
+from .housekeeping.calibrations import delete_calibrations as delete_calibrations
+from .housekeeping.campaigns import delete_campaign as delete_campaign
+from .housekeeping.disk import disk_usage as disk_usage
+from .housekeeping.masks import delete_mask as delete_mask
+from .housekeeping.masks import note_mask as note_mask
+from .housekeeping.masks import rename_mask as rename_mask
+from .housekeeping.measurements import delete_measurements as delete_measurements
+from .housekeeping.pruning import prune as prune
 from .learning.blocks import block_variance as block_variance
 from .learning.datasets import load_dataset as load_dataset
 from .learning.network import Network as Network

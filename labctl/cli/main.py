@@ -11,7 +11,20 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from labctl.cli import calibrate, campaign, demo, deploy, exchange, live, masks, serve, table, train
+from labctl.cli import (
+    bundle,
+    calibrate,
+    campaign,
+    demo,
+    deploy,
+    exchange,
+    housekeeping,
+    live,
+    masks,
+    serve,
+    table,
+    train,
+)
 from labctl.errors import LabctlError, reporting_memory
 from labctl.version import __version__
 
@@ -24,7 +37,7 @@ GROUPS = {
     "Calibrate and adapt": ("calibrate", "calibrations", "adapt"),
     "Measure": ("deploy", "measure", "measurements"),
     "Run studies": ("campaign",),
-    "Tidy up and hand over": ("workspace", "disk", "prune", "bundle"),
+    "Tidy up and hand over": ("disk", "prune", "bundle"),
 }
 
 
@@ -57,11 +70,16 @@ def _clear_flag_types(command: Any, context: Any) -> None:
 
 
 app = typer.Typer(cls=_TopCommand, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+masks.app.add_typer(housekeeping.masks)
 masks.app.add_typer(exchange.app)
-for commands in (demo, train, deploy, calibrate, serve, table, live):
+deploy.measurements.add_typer(housekeeping.measurements)
+calibrate.calibrations.add_typer(housekeeping.calibrations)
+campaign.app.add_typer(housekeeping.campaigns)
+for commands in (demo, train, deploy, calibrate, serve, table, live, housekeeping):
     app.add_typer(commands.app)
 app.add_typer(masks.app, name="masks")
 app.add_typer(campaign.app, name="campaign")
+app.add_typer(bundle.app, name="bundle")
 
 
 def _print_version(asked: bool) -> None:

@@ -9,7 +9,9 @@ import typer
 from labctl.cli.common import JsonOption, print_blocks, print_json, print_table
 from labctl.views import facts
 
-app = typer.Typer(no_args_is_help=True, help="List, look at, import and export masks.")
+app = typer.Typer(no_args_is_help=True, help="List, compare, rename, delete, import and export masks.")
+
+NOTE_COLUMN = 40
 
 OverwritePictureOption = Annotated[
     bool, typer.Option("--overwrite", help="Replace the picture even if labctl did not draw it.")
@@ -29,7 +31,11 @@ def list_(json: JsonOption = False) -> None:
     if not records:
         print(f"No masks yet in {home()}: run `labctl demo`, or see `labctl train --help`.")
         return
-    rows = [facts.mask_row(record) for record in records if "error" not in record]
+    readable = [record for record in records if "error" not in record]
+    rows = [facts.mask_row(record) for record in readable]
+    if any(record["note"] for record in readable):
+        for row, record in zip(rows, readable, strict=True):
+            row["Note"] = _shortened(record["note"]) or "-"
     if rows:
         print_table(*facts.listing(rows))
     for record in records:
@@ -70,5 +76,12 @@ def show(
         return
     versions = ", ".join(f"{package} {version}" for package, version in record["versions"].items())
     print_blocks([*facts.mask(mask), f"Made at {record['created']}, with {versions}"])
+    if record["note"]:
+        print(f"Note: {record['note']}")
     if picture:
         print(f"Picture: {picture}")
+
+
+def _shortened(note: str) -> str:
+    line = " ".join(note.split())
+    return line if len(line) <= NOTE_COLUMN else f"{line[: NOTE_COLUMN - 3]}..."
