@@ -10,7 +10,7 @@ from labctl.api.benches import BenchLike, config_of, opened
 from labctl.api.measuring import fitting_bench, require_exposure
 from labctl.devices.control import Frame
 from labctl.devices.prints import mount_prints
-from labctl.diagnostics.alignment import LABEL_PREFIX, stream, target_pattern
+from labctl.diagnostics.alignment import LABEL_PREFIX, alignment_image, stream, target_pattern
 from labctl.errors import LabctlError
 from labctl.measuring.deploy import pass_label
 from labctl.optics.encoding import values_on
@@ -36,8 +36,8 @@ def align(
         pattern: "spot", "cross" or "beam". The default is the spot, or the beam on a table whose layer 1 can
             make no spot.
         plane: 0 for the input, or a layer's number, which is 1 by default.
-        mask: Is shown in place of a pattern, with the first of its validation images. Of a network with
-            passes, the first pass is shown.
+        mask: Is shown in place of a pattern, with the first validation image that its model gets right.
+            Of a network with passes, the first pass is shown.
         corrections: "none", "registration", "response", or "all" that is calibrated.
         exposure_s: An exposure in seconds to keep. By default it follows the light.
 
@@ -62,9 +62,9 @@ def align(
             patterns, displayed_rad = applied.layers(mask)
             mount_prints(config, displayed_rad)
             name = pass_label(mask, 0)
-            if mask.held_out:
+            if image := alignment_image(mask):
                 input_plane = OpticalSystem.of(mask.geometry).input
-                (values,) = values_on(input_plane, mask.held_out.validation.images[:1])
+                (values,) = values_on(input_plane, image.images)
                 lit_input = applied.input_pattern(values, input_plane.white_phase_rad)
         require_laser_on(control, config)
         with plain_beam(control):

@@ -59,6 +59,18 @@ def align(
                 started_s = time.monotonic()
                 watch = labctl_command("ui", *bench_words(bench))
                 print(f"The light is on. Ctrl-C stops. Watch with: {watch}", file=sys.stderr, flush=True)
+                if mask:
+                    _name_the_right_class(mask)
             if seconds and time.monotonic() - started_s > seconds:
                 break
     print(f"Stopped after {count:,} frames.")
+
+
+def _name_the_right_class(mask_name: str) -> None:
+    from labctl.diagnostics.alignment import alignment_image
+    from labctl.store.masks import load_mask
+
+    mask = load_mask(mask_name)
+    if mask.held_out and (image := alignment_image(mask)):
+        name = mask.held_out.class_names[image.labels[0]]
+        print(f"The input shows an image of class {name}.", file=sys.stderr, flush=True)

@@ -12,6 +12,8 @@ from labctl.acquire.patterns import marked_plane, neuron_offsets, why_no_zone_pl
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import Frame, Pattern
 from labctl.errors import LabctlError, did_you_mean
+from labctl.learning.datasets import Split
+from labctl.store.mask import Mask
 
 AlignmentPattern = Literal["spot", "cross", "beam"]
 # Marks the bench's label, so that those who watch know that nothing is being measured.
@@ -56,6 +58,19 @@ def target_pattern(config: BenchConfig, target: str | None, plane: int | None) -
         pattern = marked_plane(config, plane, two_quadrants if plane else off_the_lines)
     where = f"layer {plane}" if plane else "the input"
     return [pattern], f"a {target} on {where}"
+
+
+def alignment_image(mask: Mask) -> Split | None:
+    """Returns the one image, with its label, that a mask is aligned with. None if the mask has no images.
+
+    It is the first validation image that the mask's model gets right, so that a table can get it right too.
+    """
+    if mask.held_out is None:
+        return None
+    validation = mask.held_out.validation
+    readings = (mask.twin_readings if mask.adapted else mask.readings).get("validation")
+    first = 0 if readings is None else int(mask.head.is_right(readings, validation.labels).argmax())
+    return validation.take(slice(first, first + 1))
 
 
 def stream(imager: Imager, lit_input: Pattern, exposure_s: float | None) -> Iterator[Frame]:

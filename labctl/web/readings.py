@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labctl.acquire.corrections import Corrections
+from labctl.class_labels import short_labels
 from labctl.devices.control import BenchStatus, Frame
-from labctl.diagnostics.alignment import LABEL_PREFIX
+from labctl.diagnostics.alignment import LABEL_PREFIX, alignment_image
 from labctl.errors import LabctlError
 from labctl.measuring.detectors import DetectorMap
 from labctl.optics.geometry import Geometry
@@ -37,6 +38,8 @@ class _ShownNetwork:
     class_names: list[str]
     # Counted from 1.
     shown_pass: int = 1
+    # The class of the image on the input, which is known only while `labctl align` shows it.
+    right: int | None = None
 
 
 class Scene:
@@ -48,12 +51,16 @@ class Scene:
         self._hot = tuple(np.array(self._camera.hot_pixels if self._camera else (), np.intp).reshape(-1, 2).T)
         corrections = Corrections(status, calibration, "none" if status.calibration_set_aside else "all")
         self._registration = corrections.layout.camera
+        self._gain = corrections.sensor_gain
+        self._right: int | None = None
         self._detectors: DetectorMap | None = None
         self._head: Head = DEFAULT_HEAD
         self.description: dict[str, Any] = {
             "axis": self._registration.centre_px,
             "detectors": [],
             "classes": [],
+            "labels": [],
+            "right": None,
             "head": DEFAULT_HEAD.name,
         }
         try:
@@ -72,13 +79,23 @@ class Scene:
                 "input, so it names no class."
             )
             return
-        detectors = DetectorMap(geometry, self._registration, camera_shape)
+        detectors = DetectorMap(geometry, self._registration, camera_shape, gain=self._gain)
         self._detectors = detectors
         self._head = network.head
-        names = detector_names(geometry.head, network.class_names, len(geometry.detectors))
-        for name, corners in zip(names, detectors.corners_px.round(2).tolist(), strict=True):
-            self.description["detectors"].append({"name": name, "corners": corners})
-        self.description |= {"classes": network.class_names, "head": geometry.head}
+        self._right = network.right
+        labels = short_labels(network.class_names)
+        names = detector_names(geometry.head, labels, len(geometry.detectors))
+        for index, corners in enumerate(detectors.corners_px.round(2).tolist()):
+            is_right = bool(names[index]) and index == network.right
+            self.description["detectors"].append(
+                {"name": names[index], "corners": corners, "right": is_right}
+            )
+        self.description |= {
+            "classes": network.class_names,
+            "labels": labels,
+            "head": geometry.head,
+            "right": network.right,
+        }
 
     def read(self, frame: Frame) -> dict[str, Any]:
         """Returns, as JSON, a whole frame's histogram, the head's answer and the brightest spot."""
@@ -86,10 +103,10 @@ class Scene:
         tally = cv2.calcHist([frame.counts], [0], None, [top + 1], [0, top + 1]).ravel().astype(np.int64)
         darkest = int(np.searchsorted(tally.cumsum(), DARKEST_SHARE * tally.sum()))
         dark = round(self._camera.dark_level) if self._camera else darkest
-        answer: dict[str, Any] = {"shares": [], "bars": [], "winner": -1, "lead": None}
+        answer: dict[str, Any] = {"shares": [], "bars": [], "winner": -1, "lead": None, "right_lead": None}
         if self._detectors:
-            light = self._detectors.read(frame.counts[self._detectors.crop.slices])
-            answer = self._answer((light - dark * self._detectors.areas_px).clip(0))
+            above_dark = frame.counts[self._detectors.crop.slices] - np.float32(dark)
+            answer = self._answer(self._detectors.read(above_dark).clip(0))
         edges = np.arange(HISTOGRAM_BINS) * (top + 1) // HISTOGRAM_BINS
         return {
             "sequence": frame.sequence,
@@ -103,12 +120,16 @@ class Scene:
         }
 
     def _answer(self, light: NDArray[np.float64]) -> dict[str, Any]:
-        """Each detector's share, each class's bar from 0 to 1, the best class and its lead over the next."""
+        """Each detector's share, each class's bar from 0 to 1, the best class, and the leads."""
         shares = light / max(light.sum(), 1)
         (scores,) = self._head.scores(shares[None])
         heights = scores if self._head.scores_are_powers else scores - scores.min()
         next_best, best = np.sort(scores)[-2:]
+        right_lead = None
+        if self._right is not None:
+            right_lead = float(scores[self._right] - np.delete(scores, self._right).max())
         return {
+            "right_lead": right_lead,
             "shares": shares.round(4).tolist(),
             "bars": (heights / (heights.max() or 1)).round(4).tolist(),
             "winner": int(self._head.classify(shares[None])[0]),
@@ -139,11 +160,19 @@ class Scene:
 
 def _network_on(status: BenchStatus) -> _ShownNetwork:
     """The mask that is up, if this workspace has it. Else the bench's own network, with ten detectors."""
-    name, _, which_pass = (status.label or "").removeprefix(LABEL_PREFIX).partition(", pass ")
+    label = status.label or ""
+    name, _, which_pass = label.removeprefix(LABEL_PREFIX).partition(", pass ")
     if name.casefold() not in mask_paths():
         geometry = status.config.geometry()
-        return _ShownNetwork(geometry, DEFAULT_HEAD, [str(label) for label in range(geometry.classes)])
+        return _ShownNetwork(geometry, DEFAULT_HEAD, list(map(str, range(geometry.classes))))
     mask = load_mask(name)
     names = mask.held_out.class_names if mask.held_out else map(str, range(mask.geometry.classes))
     shown_pass = re.match(r"\d+", which_pass)
-    return _ShownNetwork(mask.geometry, mask.head, list(names), int(shown_pass[0]) if shown_pass else 1)
+    image = alignment_image(mask) if label.startswith(LABEL_PREFIX) else None
+    return _ShownNetwork(
+        mask.geometry,
+        mask.head,
+        list(names),
+        shown_pass=int(shown_pass[0]) if shown_pass else 1,
+        right=int(image.labels[0]) if image else None,
+    )

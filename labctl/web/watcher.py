@@ -2,7 +2,7 @@
 
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 from labctl.devices.config import BenchConfig
@@ -13,7 +13,7 @@ from labctl.errors import LabctlError
 from labctl.service.client import Observer
 from labctl.service.connection import observe
 from labctl.store.calibration import Calibration
-from labctl.store.calibrations import StepResult, load_result
+from labctl.web.calibration import StoredCalibration, calibration_state
 from labctl.web.pictures import View, panel_picture, shades
 from labctl.web.planes import plane_rows
 from labctl.web.readings import Scene
@@ -38,7 +38,8 @@ class Watcher:
         self._observer: Observer | None = None
         self._scene: Scene | None = None
         self._scene_key: object = None
-        self._calibration: dict[str, Any] | None = None
+        self._calibration: dict[str, Any] = {}
+        self._stored_calibration = StoredCalibration(config)
         self._panels: tuple[object, list[dict[str, Any]]] = (None, [])
         self._throttled = False
         self._newest: tuple[Frame, dict[str, Any]] | None = None
@@ -59,7 +60,7 @@ class Watcher:
                 return about | self._state(self._observer)
             except LabctlError as error:
                 self._disconnect()
-                return about | {"trouble": str(error)}
+                return about | self._state_without_service() | {"trouble": str(error)}
 
     def picture(self, view: View) -> tuple[dict[str, Any], bytes] | None:
         """Returns the readings and shades of a frame that the page lacks, or None after a second."""
@@ -100,6 +101,14 @@ class Watcher:
         self._observer = self._scene_key = None
         self._panels = None, []
 
+    def _state_without_service(self) -> dict[str, Any]:
+        """Returns what the workspace knows of the bench, and where the detectors lay in the last frame."""
+        return {
+            "planes": plane_rows(self._config),
+            "scene": self._scene.description if self._scene else None,
+            **self._stored_calibration.state(),
+        }
+
     def _state(self, observer: Observer) -> dict[str, Any]:
         status, holder = observer.status()
         key = (status.label, status.calibration, status.calibration_set_aside, status.camera_shape)
@@ -107,11 +116,13 @@ class Watcher:
             calibration = Calibration.from_document(observer.calibration())
             self._scene = Scene(status, calibration)
             self._scene_key = key
-            self._calibration = _described(calibration)
+            self._calibration = calibration_state(status, calibration)
         if status.shown != self._panels[0]:
             self._panels = status.shown, _panels(status, observer)
-        self._throttled = self._config.simulated and not (status.label or "").startswith(LABEL_PREFIX)
+        is_aligning = (status.label or "").startswith(LABEL_PREFIX)
+        self._throttled = self._config.simulated and not is_aligning
         return {
+            "aligning": is_aligning,
             "holder": holder.model_dump() if holder else None,
             "label": status.label,
             "interlock": status.interlock,
@@ -123,8 +134,7 @@ class Watcher:
             "panels": self._panels[1],
             "planes": plane_rows(status.config),
             "scene": self._scene.description,
-            "calibration": self._calibration,
-            "calibration_set_aside": status.calibration_set_aside,
+            **self._calibration,
         }
 
 
@@ -137,15 +147,3 @@ def _panels(status: BenchStatus, observer: Observer) -> list[dict[str, Any]]:
         }
         for name, levels in observer.panels().items()
     ]
-
-
-def _described(calibration: Calibration) -> dict[str, Any] | None:
-    if not calibration.results:
-        return None
-    steps = []
-    for step, result_id in calibration.results.items():
-        steps.append({"step": step, "made": StepResult.time_of(result_id).isoformat()})
-        # The results lie on the PC that made them, which may be another.
-        with suppress(LabctlError):
-            steps[-1] |= load_result(result_id).model_dump(include={"quality", "before", "after"})
-    return {"id": calibration.id, "steps": steps}

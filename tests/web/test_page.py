@@ -96,12 +96,14 @@ def test_other_heads_have_a_bar_for_each_class_and_answer_as_the_model_does(page
     for head, detectors in (("differential", 20), ("linear", 64)):
         train_briefly(head, config, head=head)
         mask = labctl.load_mask(head)
-        (expected,) = mask.head.classify(mask.readings["validation"][:1])
+        labels = mask.held_out.validation.labels
+        expected = labels[mask.head.classify(mask.readings["validation"]) == labels][0]
         with aligning(mask=head):
             expect(page.locator("#bars-title")).to_contain_text(f"{head} head")
             expect(page.locator("#detectors polygon")).to_have_count(detectors)
             expect(page.locator("#bars > div")).to_have_count(10)
             expect(page.locator("#bars .winner")).to_have_text(str(expected))
+            expect(page.locator("#unit")).to_have_text(f"lead of the right class, {expected}")
             page.select_option("#quantity", "winner")
             expect(page.locator("#unit")).to_have_text(f"lead of class {expected}")
     expect(page.locator("#masks")).to_contain_text("linear head650")

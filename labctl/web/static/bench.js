@@ -1,8 +1,9 @@
 // The holder, the SLMs, the planes, the devices and the calibration.
 
-import { setScene } from "./camera.js";
+import { setConnected, setScene } from "./camera.js";
 import { age, byId, html, redraw, setNotice, setTable, setText, threeDigits } from "./dom.js";
 import { forgetBest } from "./meters.js";
+import { setWarning } from "./warnings.js";
 
 let label;
 
@@ -14,7 +15,13 @@ export function showBench(bench) {
     byId("simulated").hidden = !bench.simulated;
   }
   setNotice("trouble", bench.trouble);
-  setNotice("interlock", bench.interlock && `Latched dark: ${bench.interlock} Make the table safe, then run: ${bench.commands["clear-interlock"]}`);
+  const latched = bench.interlock && `Latched dark: ${bench.interlock} Make the table safe, then run: ${bench.commands["clear-interlock"]}`;
+  setNotice("interlock", latched);
+  setWarning("trouble", bench.trouble);
+  setWarning("interlock", latched);
+  const failed = (bench.devices ?? []).filter((device) => device.fault);
+  setWarning("devices", !latched && failed.map(({ name, fault }) => `${name}: ${fault}`).join(" "));
+  setConnected(!bench.trouble);
   const { holder } = bench;
   setText("holder", bench.trouble ? "" : holder ? `Held by ${holder.name}, for ${age(holder.held_s)}` : "Nobody holds the bench");
   if (label !== bench.label) forgetBest();
@@ -25,6 +32,7 @@ export function showBench(bench) {
   const devices = (bench.devices ?? []).map(({ name, model, fault }) => ({ Device: name, Model: model, Health: fault ?? "ok" }));
   setTable("devices", devices, "Not known.", (row) => (row.Health === "ok" ? "" : "fault"));
   showCalibration(bench);
+  showAdvice(bench);
   if (bench.scene) setScene(bench.scene, bench.throttled && holder);
 }
 
@@ -33,9 +41,9 @@ function panel({ name, picture, box: [top, left, height, width] }) {
   return html("figure", {}, html("img", { src: picture, alt: `Grey levels on ${name}` }), html("figcaption", {}, name, html("small", {}, place)));
 }
 
-function showCalibration({ calibration, calibration_set_aside: setAside, trouble, commands }) {
+function showCalibration({ calibration, calibration_set_aside: setAside, commands }) {
   const none = setAside ? `Not in use: ${setAside}.` : `None. Run: ${commands?.calibrate}`;
-  setText("calibration", trouble ? "Not known." : calibration ? `${calibration.id}. Lower scores are better.` : none);
+  setText("calibration", calibration === undefined ? "Not known." : calibration ? `${calibration.id}. Lower scores are better.` : none);
   const steps = (calibration?.steps ?? []).map(({ step, made, quality, before, after }) => ({
     Step: step,
     Age: age((Date.now() - Date.parse(made)) / 1000),
@@ -43,4 +51,19 @@ function showCalibration({ calibration, calibration_set_aside: setAside, trouble
     Of: quality ?? "made on another PC",
   }));
   setTable("steps", steps);
+}
+
+/** While someone is at the mirrors, the advice stands under the large figure, where they look. */
+function showAdvice({ calibration, aligning, commands }) {
+  const advice = calibration?.advice ?? [];
+  const place = aligning ? "aligning-advice" : "advice";
+  for (const id of ["aligning-advice", "advice"]) byId(id).hidden = id !== place || !advice.length;
+  if (!advice.length) return;
+  const made = Math.max(...calibration.steps.map((step) => Date.parse(step.made)));
+  const when = new Date(made).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
+  redraw(place, [advice, when], () => [
+    html("h2", {}, `Advice from the calibration of ${when}`),
+    html("ul", {}, ...advice.map((sentence) => html("li", {}, sentence))),
+    html("p", { class: "note" }, `This does not follow your adjustments. After them, run: ${commands.calibrate}`),
+  ]);
 }

@@ -2,6 +2,7 @@
 
 import { age, byId, redraw, setNotice, setText, svg, threeDigits } from "./dom.js";
 import { setClasses, showMeters } from "./meters.js";
+import { setWarning } from "./warnings.js";
 
 const STALE_MS = 3000;
 const view = { zoom: 1, down: 0.5, across: 0.5, log: false };
@@ -9,20 +10,40 @@ const [stage, canvas] = [byId("stage"), byId("frame")];
 // Greys, with red for a saturated pixel.
 const palette = new Uint32Array(new Uint8Array([...Array(256).keys()].flatMap((i) => (i < 255 ? [i, i, i, 255] : [255, 40, 40, 255]))).buffer);
 
-let scene = { detectors: [], classes: [], axis: null };
+let scene = { detectors: [], classes: [], labels: [], right: null, axis: null };
 let shown = null;
 let image = null;
 let request = null;
 let viewChanged = false;
 let lastArrival = 0;
 let arrivals = 0;
+let connected = true;
 
 export function setScene(next, throttled) {
   scene = next;
-  setClasses(scene.classes, scene.head);
+  setClasses(scene);
   const slowed = "This simulated bench shares the processor with the page, so the view is slowed while it measures.";
   setText("scene-note", [scene.note, throttled && slowed].filter(Boolean).join(" "));
-  if (shown) drawOverlay();
+  if (!shown) return;
+  drawOverlay();
+  showMeters(shown, scene.axis);
+}
+
+export function setConnected(isConnected) {
+  connected = isConnected;
+  showAge();
+}
+
+/** Dims all that comes from the frame once it is old, or its service is gone, and says how old it is. */
+function showAge() {
+  if (!shown) return;
+  const ageMs = performance.now() - lastArrival;
+  const stale = !connected || ageMs > STALE_MS;
+  const words = stale && `Not live: this frame is ${age(ageMs / 1000)} old`;
+  document.body.classList.toggle("stale", stale);
+  setNotice("frame-age", words);
+  setWarning("age", words);
+  byId("rate").hidden = stale;
 }
 
 /** The server answers when it has a frame other than `after`, or with nothing after a second. */
@@ -50,8 +71,11 @@ export async function nextFrame() {
   drawOverlay();
   showMeters(frame, scene.axis);
   byId("no-frame").hidden = true;
-  setNotice("saturation", frame.saturated && `Saturated: ${frame.saturated.toLocaleString("en")} pixels`);
-  setText("frame-facts", `Frame ${frame.sequence}, ${threeDigits(frame.exposure_ms)} ms,`);
+  const saturation = frame.saturated && `Saturated: ${frame.saturated.toLocaleString("en")} pixels`;
+  setNotice("saturation", saturation);
+  setWarning("saturation", saturation);
+  showAge();
+  setText("frame-facts", `Frame ${frame.sequence}, ${threeDigits(frame.exposure_ms)} ms`);
 }
 
 function drawPixels(shades) {
@@ -73,11 +97,11 @@ function drawOverlay() {
   if (byId("overlay").getAttribute("viewBox") !== box) byId("overlay").setAttribute("viewBox", box);
   const size = Math.max(width, height) / 36;
   redraw("detectors", [byId("regions").checked ? scene.detectors : [], size], ([detectors]) =>
-    detectors.flatMap(({ name, corners }) => {
+    detectors.flatMap(({ name, corners, right }) => {
       const [row, column] = [0, 1].map((axis) => Math.min(...corners.map((corner) => corner[axis])));
       return [
-        svg("polygon", { class: name ? "" : "bin", points: corners.map(([down, across]) => `${across},${down}`).join(" ") }),
-        svg("text", { x: column, y: row - size / 4, "font-size": detectors.length > scene.classes.length ? 0.75 * size : size }, name),
+        svg("polygon", { class: right ? "right" : name ? "" : "bin", points: corners.map(([down, across]) => `${across},${down}`).join(" ") }),
+        svg("text", { class: right ? "right" : "", x: column, y: row - size / 4, "font-size": detectors.length > scene.classes.length ? 0.75 * size : size }, name),
       ];
     }),
   );
@@ -116,8 +140,7 @@ changeView({ log: byId("log").checked, zoom: 2 ** byId("zoom").value });
 let counted = performance.now();
 setInterval(() => {
   const now = performance.now();
-  const stale = now - lastArrival > STALE_MS;
-  document.body.classList.toggle("stale", stale);
-  if (shown) setText("rate", stale ? `${age((now - lastArrival) / 1000)} old` : `${Math.round((1000 * arrivals) / (now - counted))} frames/s`);
+  showAge();
+  if (shown) setText("rate", `· ${Math.round((1000 * arrivals) / (now - counted))} frames/s`);
   [arrivals, counted] = [0, now];
 }, 2000);

@@ -3,9 +3,11 @@
 import { byId, html, redraw, setText, threeDigits } from "./dom.js";
 
 const ARROWS = "→↘↓↙←↖↑↗";
-const MAX_NAMED_BARS = 50;
+const MAX_NAMED_BARS = 20;
 let names = [];
 let head = "max";
+// The class of the image on the input, if it is known.
+let right = null;
 let best = null;
 let last = null;
 
@@ -28,17 +30,43 @@ const QUANTITIES = {
       return [frame.lead, `lead of class ${names[winner]}`, 2];
     },
   },
+  right: {
+    better: Math.max,
+    read(frame) {
+      if (right === null) return [null, "known only during labctl align --mask"];
+      const winner = winnerOf(frame);
+      if (winner < 0 || frame.right_lead === null) return [null, "no reading"];
+      const beaten = winner === right ? "" : `, but ${names[winner]} wins`;
+      if (head === "max") return [100 * frame.shares[right], `% on the right detector, ${names[right]}${beaten}`];
+      return [frame.right_lead, `lead of the right class, ${names[right]}${beaten}`, 2];
+    },
+  },
 };
 
 const winnerOf = ({ winner, spot }) => (spot ? winner : -1);
 const large = (value, decimals) => (value < 1e5 ? value.toFixed(value < 100 ? decimals : 0) : `${threeDigits(value / 1e3)}k`);
 
-export function setClasses(classNames, headName) {
-  names = classNames;
-  head = headName;
+export function setClasses(scene) {
+  names = scene.classes;
+  if (scene.right !== right || scene.head !== head) followRight(scene.right);
+  head = scene.head;
   setText("bars-title", head === "max" ? "Light on each detector" : `Each class's score, from the ${head} head`);
-  const bar = (name) => html("div", { title: name }, html("i"), html("span", {}, names.length > MAX_NAMED_BARS ? "" : name));
+  // Long names would be cut alike under the bars, so those have numbers, and the key has the names.
+  const { labels } = scene;
+  const every = Math.ceil(names.length / MAX_NAMED_BARS);
+  const bar = (name, index) => html("div", { title: name }, html("i"), html("span", {}, index % every ? "" : labels[index]));
   redraw("bars", names, () => names.map(bar));
+  const key = (name, index) => (name === labels[index] ? [] : [html("span", {}, html("b", {}, labels[index]), ` ${name}`)]);
+  redraw("class-key", names, () => names.flatMap(key));
+}
+
+/** Aligning with a mask is done by the right class, so the large figure turns to it, and back afterwards. */
+function followRight(next) {
+  right = next;
+  const quantity = byId("quantity");
+  if (right !== null) quantity.value = "right";
+  else if (quantity.value === "right") quantity.value = "offAxis";
+  forgetBest();
 }
 
 export function showMeters(frame, axis) {
@@ -52,8 +80,12 @@ export function showMeters(frame, axis) {
   setText("best", best === null ? "" : `· best ${large(best, decimals)}`);
 
   const winner = winnerOf(frame);
+  const isWrong = right !== null && winner >= 0 && winner !== right;
+  byId("bars").classList.toggle("wrong", isWrong);
+  byId("meter").classList.toggle("wrong", isWrong && ["winner", "right"].includes(byId("quantity").value));
   [...byId("bars").children].forEach((bar, index) => {
     bar.classList.toggle("winner", index === winner);
+    bar.classList.toggle("right", index === right);
     bar.firstChild.style.transform = `scaleY(${winner < 0 ? 0 : (frame.bars[index] ?? 0)})`;
   });
 
