@@ -1,5 +1,6 @@
 # What `labctl` offers. Each name is imported on first use.
 from .analysis.export import export_campaign as export_campaign
+from .analysis.measurement_report import report_measurement as report_measurement
 from .analysis.report import report_campaign as report_campaign
 from .api.adapting import adapt as adapt
 from .api.adapting import predict as predict
@@ -39,6 +40,7 @@ from .api.table import doctor as doctor
 from .api.table import focus as focus
 from .api.training import save_network as save_network
 from .api.training import train as train
+from .api.wrong_answers import wrong_answers as wrong_answers
 from .campaign.runner import plan_campaign as plan_campaign
 from .campaign.runner import resume_campaign as resume_campaign
 from .campaign.runner import run_campaign as run_campaign

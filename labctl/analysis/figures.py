@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 from matplotlib.figure import Figure
 
+from labctl.analysis.labels import labelled_variants
 from labctl.analysis.results import MaskResult, ResultGroup, grouped, with_readings
 from labctl.analysis.variants import RecipeVariant, sweeps_of, variants_of
 from labctl.bench_labels import bench_label
@@ -16,10 +17,13 @@ from labctl.campaign.journal import Journal
 from labctl.campaign.links import linked_measurements
 from labctl.errors import LabctlError
 from labctl.plots import campaign as plots
+from labctl.plots.confusion import confusion_figure
+from labctl.plots.masks import layer_title
 from labctl.store.masks import load_mask
 
 MAX_PANELS = 12
 MAX_ROWS_OF_PICTURES = 6
+MAX_CONFUSED_GROUPS = 4
 MAX_MASKS_IN_A_ROW = 8
 MASKS_OF_ONE_RECIPE = 5
 NOTHING_YET = "No mask that can be compared has been measured yet."
@@ -41,15 +45,21 @@ class ReportFigure:
 def report_figures(journal: Journal, groups: list[ResultGroup]) -> Iterator[ReportFigure]:
     """Yields the figures of the campaign in `journal`, whose results are `groups`."""
     groups = [group for group in groups if group.masks]
-    yield _gaps([group for group in groups if group.rankable])
-    yield _fronts(groups)
-    yield _sweeps(groups)
+    benches = [bench.name for bench in journal.benches()]
+    benches += [_bench_of(group) for group in groups if _bench_of(group) not in benches]
+    yield _gaps([group for group in groups if group.rankable], benches)
+    yield _fronts(groups, benches)
+    yield _sweeps(groups, benches)
     yield _gallery(groups)
     yield _confusions(groups)
-    yield _drift(journal)
+    yield _drift(journal, benches)
 
 
-def _gaps(groups: list[ResultGroup]) -> ReportFigure:
+def _bench_of(group: ResultGroup) -> str:
+    return group.results[0].measurement.bench
+
+
+def _gaps(groups: list[ResultGroup], benches: list[str]) -> ReportFigure:
     heading = "Gap against roughness"
     if not groups:
         return ReportFigure("gap", heading, "No mask that can be correlated has been measured yet.")
@@ -58,23 +68,24 @@ def _gaps(groups: list[ResultGroup]) -> ReportFigure:
         "One point a mask, with its 95 % interval. Unsteady points, masks at chance in the model and adapted "
         "masks are left out."
     )
-    panels = [_mask_panel(group.title, group.rankable) for group in groups]
+    panels = [_mask_panel(group, group.rankable, benches) for group in groups]
     return ReportFigure("gap", heading, caption + cut, plots.gap_figure(panels))
 
 
-def _fronts(groups: list[ResultGroup]) -> ReportFigure:
+def _fronts(groups: list[ResultGroup], benches: list[str]) -> ReportFigure:
     heading = "Accuracy against roughness"
     if not groups:
         return ReportFigure("pareto", heading, NOTHING_YET)
     groups, cut = _first(groups, MAX_PANELS)
     caption = "Each line joins the masks that no smoother mask beats, in the model or on the bench."
-    panels = [_mask_panel(group.title, group.masks) for group in groups]
+    panels = [_mask_panel(group, group.masks, benches) for group in groups]
     return ReportFigure("pareto", heading, caption + cut, plots.pareto_figure(panels))
 
 
-def _mask_panel(title: str, masks: list[MaskResult]) -> plots.MaskPanel:
+def _mask_panel(group: ResultGroup, masks: list[MaskResult], benches: list[str]) -> plots.MaskPanel:
     return plots.MaskPanel(
-        title=title,
+        title=group.title,
+        bench_number=benches.index(_bench_of(group)),
         roughness=np.array([mask.mean("roughness") for mask in masks]),
         gap=np.array([mask.mean("gap") for mask in masks]),
         gap_intervals=np.array([mask.gap_interval for mask in masks]),
@@ -83,12 +94,12 @@ def _mask_panel(title: str, masks: list[MaskResult]) -> plots.MaskPanel:
     )
 
 
-def _sweeps(groups: list[ResultGroup]) -> ReportFigure:
+def _sweeps(groups: list[ResultGroup], benches: list[str]) -> ReportFigure:
     panels = []
     for group in groups:
-        variants = variants_of(group)
+        variants = labelled_variants(group)
         for key in RECIPE_SETTINGS:
-            panels += [_sweep_panel(group, key, run) for run in sweeps_of(variants, key)]
+            panels += [_sweep_panel(group, key, run, benches) for run in sweeps_of(variants, key)]
     if not panels:
         return ReportFigure("sweeps", "Sweeps", "No numeric setting has been measured at two values.")
     # Pairs are mostly where two longer sweeps cross.
@@ -99,9 +110,12 @@ def _sweeps(groups: list[ResultGroup]) -> ReportFigure:
     return ReportFigure("sweeps", "Sweeps", caption + cut, plots.sweep_figure(panels))
 
 
-def _sweep_panel(group: ResultGroup, key: str, run: list[RecipeVariant]) -> plots.SweepPanel:
+def _sweep_panel(
+    group: ResultGroup, key: str, run: list[RecipeVariant], benches: list[str]
+) -> plots.SweepPanel:
     return plots.SweepPanel(
         title="\n".join([group.title, run[0].recipe, *run[0].described_changes(without=key)]),
+        bench_number=benches.index(_bench_of(group)),
         setting=key,
         values=[variant.settings[key] for variant in run],
         roughness=np.array([variant.mean("roughness") for variant in run]),
@@ -131,8 +145,9 @@ def _gallery(groups: list[ResultGroup]) -> ReportFigure:
                 caption += f" Mask {mask.name} can no longer be read from the workspace."
                 continue
             layer = min(2, len(stored.phase_rad))
+            title = layer_title(layer - 1, stored.geometry.passes, len(stored.phase_rad))
             lines = [variant.recipe, *variant.described_changes(), f"roughness {mask.mean('roughness'):,.0f}"]
-            pictures.append(("\n".join([*lines, f"layer {layer}"]), stored.phase_rad[layer - 1]))
+            pictures.append(("\n".join([*lines, title.lower()]), stored.phase_rad[layer - 1]))
         if pictures:
             rows.append(("\n".join(group.title for group in same[:MAX_ROWS_OF_PICTURES]), pictures))
     if not groups:
@@ -142,10 +157,10 @@ def _gallery(groups: list[ResultGroup]) -> ReportFigure:
 
 def _gallery_variants(group: ResultGroup) -> list[RecipeVariant]:
     """Picks each recipe's plainest variant, or for a single recipe, a few from rough to smooth."""
-    variants = variants_of(group)
-    by_recipe = grouped(variants, lambda variant: variant.recipe)
+    variants = labelled_variants(group)
+    by_recipe = grouped(zip(variants_of(group), variants, strict=True), lambda pair: pair[0].recipe)
     if len(by_recipe) > 1:
-        plainest = [min(own, key=lambda variant: len(variant.changes)) for own in by_recipe.values()]
+        plainest = [min(own, key=lambda pair: len(pair[0].changes))[1] for own in by_recipe.values()]
         return plainest[:MAX_MASKS_IN_A_ROW]
     variants.sort(key=lambda variant: -variant.mean("roughness"))
     places = np.linspace(0, len(variants) - 1, min(MASKS_OF_ONE_RECIPE, len(variants)))
@@ -156,17 +171,17 @@ def _confusions(groups: list[ResultGroup]) -> ReportFigure:
     heading = "Confusion matrices"
     if not groups:
         return ReportFigure("confusion", heading, NOTHING_YET)
-    groups, cut = _first(groups, MAX_ROWS_OF_PICTURES)
+    groups, cut = _first(groups, MAX_CONFUSED_GROUPS)
     rows = []
     for group in groups:
         masks = sorted(group.rankable or group.masks, key=lambda mask: mask.mean("gap"))
         ends = [masks[0], masks[-1]] if len(masks) > 1 else masks
         rows.append((group.title, list(with_readings(mask.repeats[0] for mask in ends))))
     caption = "For the masks of the smallest and the largest gap. Exports have them for every measurement."
-    return ReportFigure("confusion", heading, caption + cut, plots.confusion_figure(rows))
+    return ReportFigure("confusion", heading, caption + cut, confusion_figure(rows))
 
 
-def _drift(journal: Journal) -> ReportFigure:
+def _drift(journal: Journal, benches: list[str]) -> ReportFigure:
     heading = "Drift over time"
     checks = journal.reference_checks()
     if not checks:
@@ -180,6 +195,7 @@ def _drift(journal: Journal) -> ReportFigure:
         times = [datetime.fromisoformat(measurement.taken_at) for _, measurement in own]
         track = plots.ReferenceTrack(
             bench=bench,
+            bench_number=benches.index(own[0][1].bench),
             seconds=np.array([(time - start).total_seconds() for time in times]),
             accuracy=np.array([measurement.bench_accuracy for _, measurement in own]),
             change=np.array([check.change for check, _ in own], float),

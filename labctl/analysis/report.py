@@ -1,13 +1,10 @@
 """One self-contained page of a campaign's results, with its figures beside it."""
 
 import base64
-import io
 import math
 import os
-import warnings
 from dataclasses import dataclass
 from functools import partial
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +12,21 @@ import jinja2
 import matplotlib
 
 from labctl.analysis.figures import ReportFigure, report_figures
+from labctl.analysis.labels import labelled_variants
+from labctl.analysis.missing import missing_points
+from labctl.analysis.paired import PairedChange, paired_changes
+from labctl.analysis.predictor_figure import best_score_figure
 from labctl.analysis.ranking import Ranking, rankings_of
 from labctl.analysis.report_folder import PAGE, write_report_files
-from labctl.analysis.results import ResultGroup, groups_of, results_of
+from labctl.analysis.results import ResultGroup, groups_of, results_of, with_readings
 from labctl.analysis.variants import variants_of
 from labctl.campaign.journal import Journal, campaign_command
 from labctl.campaign.predictors import PREDICTORS
 from labctl.campaign.status import status_of
 from labctl.errors import LabctlError
 from labctl.plots.campaign import PRINT_DPI, STYLE
+from labctl.plots.saving import figure_bytes
+from labctl.plots.text import missing_font_note
 from labctl.version import __version__
 
 MAX_ROWS = 200
@@ -36,6 +39,8 @@ class CampaignReport:
     page: Path
     figures: list[Path]
     rankings: list[Ranking]
+    # What each recipe and the 2π step do to the gap, where masks can be paired.
+    paired_changes: list[PairedChange]
 
 
 def report_campaign(
@@ -61,21 +66,24 @@ def report_campaign(
     folder = journal.folder / "report" if folder is None else Path(folder).expanduser()
     groups = groups_of(results_of(journal))
     rankings = rankings_of(groups)
+    changes = [change for group in groups for change in paired_changes(group)]
     figures = {}
     files: dict[str, bytes | None] = {}
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-        # A name in a script that the font lacks is drawn as boxes, and is still right in the page.
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        for figure in report_figures(journal, groups):
+    with matplotlib.rc_context(STYLE):
+        for figure in (best_score_figure(groups, rankings), *report_figures(journal, groups)):
             figures[figure.name] = figure
             for file_format in ("png", "pdf"):
                 files[f"{figure.name}.{file_format}"] = _drawn(figure, file_format)
     figure_paths = [folder / file for file, content in files.items() if content]
+    status = status_of(journal)
     page = _template().render(
-        status=status_of(journal),
+        status=status,
+        missing=missing_points(journal, status),
+        font_note=missing_font_note(_names_in(groups)),
         options=journal.campaign().contents["options"],
         groups=groups,
         rankings=rankings,
+        paired_changes=changes,
         recipe_tables=[_recipe_table(group) for group in groups if group.masks],
         figures=figures,
         files=files,
@@ -85,37 +93,44 @@ def report_campaign(
         version=__version__,
     )
     write_report_files(folder, files | {PAGE: page.encode()}, overwrite=overwrite)
-    return CampaignReport(folder / PAGE, figure_paths, rankings)
+    return CampaignReport(folder / PAGE, figure_paths, rankings, changes)
+
+
+def _names_in(groups: list[ResultGroup]) -> list[str]:
+    names = [group.title for group in groups]
+    for measurement in with_readings(group.results[0] for group in groups):
+        names += measurement.class_names
+    return names
 
 
 def _drawn(figure: ReportFigure, file_format: str) -> bytes | None:
     if figure.figure is None:
         return None
-    content = io.BytesIO()
-    figure.figure.savefig(content, format=file_format, dpi=PRINT_DPI)
-    # The layout is settled by the first drawing, and is half of its cost.
-    figure.figure.set_layout_engine(None)
-    return content.getvalue()
+    return figure_bytes(figure.figure, file_format, PRINT_DPI)
 
 
 def _recipe_table(group: ResultGroup) -> dict[str, Any]:
-    variants = variants_of(group)
-    baselines = [variant for variant in variants if variant.recipe == "baseline"]
+    baselines = [variant for variant in variants_of(group) if variant.recipe == "baseline"]
     baseline = min(baselines, key=lambda variant: len(variant.changes), default=None)
     return {
         "title": group.title,
-        "variants": variants,
+        "variants": labelled_variants(group),
         "baseline_roughness": baseline.mean("roughness_before_two_pi") if baseline else None,
     }
 
 
 def _template() -> jinja2.Template:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("labctl", "analysis"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
     environment.filters["percent"] = partial(_formatted, form=".1%")
     environment.filters["points"] = partial(_formatted, form=".1f", scale=100)
     environment.filters["whole"] = partial(_formatted, form=",.0f")
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    return environment.from_string((resources.files(__package__) / "report.html").read_text("utf-8"))
+    return environment.get_template("report.html")
 
 
 def _formatted(value: float, form: str, scale: float = 1) -> str:

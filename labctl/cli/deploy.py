@@ -10,7 +10,7 @@ from labctl.cli.common import BenchOption, JsonOption, MaskOption, print_blocks,
 from labctl.errors import LabctlError
 from labctl.progress import progress_bar
 from labctl.shell import labctl_command
-from labctl.views import facts
+from labctl.views import answers, facts
 
 if TYPE_CHECKING:
     from labctl.devices.config import BenchConfig
@@ -107,6 +107,8 @@ def measure(
             print("\nThe gap by cause, each on top of those above it")
             print_table(("Cause", "Points"), ((cause, f"{100 * part:.1f}") for cause, part in causes.items()))
         print_blocks(facts.confusion(result))
+        if save_frames:
+            print_blocks(answers.saved_frames(result))
     _require_within(result, max_gap, min_accuracy)
 
 
@@ -145,17 +147,46 @@ def list_measurements(
 @measurements.command()
 def show(
     measurement_id: Annotated[int, typer.Argument(metavar="ID", help="From `labctl measurements list`.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            help="A folder for figures and CSV files of the confusion matrix and the wrong answers."
+        ),
+    ] = None,
+    wrong: Annotated[int, typer.Option(min=0, help="How many wrong answers to list and to draw.")] = 12,
+    dataset: Annotated[
+        str | None, typer.Option(help="Where the measurement's own --dataset is now, if it has moved.")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace files in that folder that labctl did not write.")
+    ] = False,
     json: JsonOption = False,
 ) -> None:
-    """Show one measurement. --json adds its provenance."""
+    """Show one measurement with its wrong answers, and with --out draw them. --json adds its provenance."""
     from labctl.store.measurements import load_measurement
 
+    if out is None and (dataset or overwrite):
+        raise LabctlError("--dataset and --overwrite are for the figures, so they need --out FOLDER.")
     result = load_measurement(measurement_id)
+    files: list[Path] = []
+    if out is not None:
+        from labctl.analysis.measurement_report import report_measurement
+
+        report = report_measurement(result, out, wrong=wrong, dataset=dataset, overwrite=overwrite)
+        files = report.files
+        for note in report.notes:
+            print(note, file=sys.stderr)
     if json:
-        print_json({**result.report(), "provenance": result.provenance})
+        written = {"files": list(map(str, files))} if files else {}
+        print_json({**result.report(), "provenance": result.provenance, **written})
         return
     print_blocks(facts.measurement(result))
     print_blocks(facts.confusion(result))
+    print_blocks(answers.wrong_answers(result, wrong))
+    if files:
+        print(f"\nWrote {len(files)} files in {files[0].parent}: {', '.join(file.name for file in files)}")
+    else:
+        print(f"\n{answers.drawing_hint(result)}")
 
 
 @measurements.command()

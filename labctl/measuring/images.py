@@ -37,6 +37,7 @@ class Sample:
         notes: What the user should know about the images, as sentences.
         available: How many images could have been drawn.
         held_out: False if the mask may well have been trained on them, although it has no record of it.
+        dataset_path: Where they were read from, if they are a user's images other than the mask's own.
     """
 
     dataset: str
@@ -51,6 +52,7 @@ class Sample:
     notes: tuple[str, ...]
     available: int = 0
     held_out: bool = True
+    dataset_path: str | None = None
 
     @property
     def content_hash(self) -> str:
@@ -69,6 +71,7 @@ class _Candidates:
     validation: Split
     notes: tuple[str, ...] = ()
     readings: NDArray[np.float32] | None = None
+    dataset_path: str | None = None
     held_out: bool = True
 
 
@@ -127,6 +130,7 @@ def draw_sample(
         notes=candidates.notes,
         available=len(unseen),
         held_out=candidates.held_out,
+        dataset_path=candidates.dataset_path,
     )
 
 
@@ -155,7 +159,16 @@ def _images_without_record(mask: Mask, data: Dataset, split_name: SplitName) -> 
         notes += (
             f"The demo digits are MNIST training images, so {mask.name} may have been trained on them.",
         )
-    return _Candidates(data.name, data.class_names, split, seen, data.validation, notes, held_out=not is_demo)
+    return _Candidates(
+        data.name,
+        data.class_names,
+        split,
+        seen,
+        data.validation,
+        notes,
+        dataset_path=data.path,
+        held_out=not is_demo,
+    )
 
 
 def _matched_images(mask: Mask, held_out: HeldOut, data: Dataset, split_name: SplitName) -> _Candidates:
@@ -179,4 +192,6 @@ def _matched_images(mask: Mask, held_out: HeldOut, data: Dataset, split_name: Sp
         )
     # The exposure is set on the mask's own validation images if the dataset has none left.
     validation = splits["validation"].split or held_out.validation
-    return _Candidates(data.name, held_out.class_names, matched.split, seen, validation, data.notes)
+    return _Candidates(
+        data.name, held_out.class_names, matched.split, seen, validation, data.notes, dataset_path=data.path
+    )

@@ -132,9 +132,20 @@ def network_provenance(mask: Mask, sample: Sample) -> dict[str, Any]:
         "twin_calibration": sample.twin_calibration if isinstance(sample, TwinSample) else None,
         "images_sha256": sample.content_hash,
         "dataset_notes": list(sample.notes),
+        **_image_sources(sample),
         "sample_seed": sample.seed,
         "versions": {"labctl": __version__, "python": platform.python_version(), "numpy": np.__version__},
     }
+
+
+def _image_sources(sample: Sample) -> dict[str, Any]:
+    """Returns what traces a user's own images back to their files."""
+    sources: dict[str, Any] = {}
+    if sample.split.files is not None:
+        sources["image_files"] = sample.split.files.tolist()
+    if sample.dataset_path is not None:
+        sources["dataset_path"] = sample.dataset_path
+    return sources
 
 
 def _parent_accuracy(head: Head, sample: Sample) -> float | None:

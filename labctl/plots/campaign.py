@@ -1,10 +1,8 @@
 """A campaign's figures, at the width of a journal's page. Draw and save them under `STYLE`."""
 
 import math
-import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from numpy.typing import NDArray
 
 from labctl.array_files import Floats
-from labctl.store.measurement import Measurement
+from labctl.plots.text import wrapped
 
 PAGE_IN = 7.2
 PRINT_DPI = 300
@@ -39,8 +37,13 @@ MARKERS = "os^Dv<>"
 # More points than this would make a PDF slow to open, so they go in as pixels.
 MAX_VECTOR_POINTS = 500
 MAX_TICKS = 8
+GALLERY_LETTERS = 26
 IN_MODEL: dict[str, Any] = {"color": "black", "marker": "x"}
-ON_BENCH: dict[str, Any] = {"color": COLOURS[0], "marker": MARKERS[0]}
+
+
+def bench_style(number: int) -> dict[str, Any]:
+    """Returns the colour and the marker that a campaign's bench, counted from 0, has in every figure."""
+    return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +51,7 @@ class MaskPanel:
     """Masks that may be compared, with one value for each. Accuracies and gaps are shares of 1."""
 
     title: str
+    bench_number: int
     roughness: Floats
     gap: Floats
     gap_intervals: Floats  # (masks, 2)
@@ -60,6 +64,7 @@ class SweepPanel:
     """Mean roughness and accuracy, from 0 to 1, at each of the `values` of one `setting` of a recipe."""
 
     title: str
+    bench_number: int
     setting: str
     values: list[float]
     roughness: Floats
@@ -72,6 +77,7 @@ class ReferenceTrack:
     """The measurements of the reference on one bench, with one value for each."""
 
     bench: str
+    bench_number: int
     seconds: Floats
     accuracy: Floats
     # The relative change of its readings. It is NaN for a baseline.
@@ -86,8 +92,9 @@ def gap_figure(panels: Sequence[MaskPanel]) -> Figure:
         many = len(panel.gap) > MAX_VECTOR_POINTS
         low, high = 100 * panel.gap_intervals.T
         axes.axhline(0, color="0.8", linewidth=0.6)
-        axes.vlines(panel.roughness, low, high, ON_BENCH["color"], linewidth=0.6, alpha=0.6, rasterized=many)
-        axes.plot(panel.roughness, 100 * panel.gap, linestyle="", rasterized=many, **ON_BENCH)
+        style = bench_style(panel.bench_number)
+        axes.vlines(panel.roughness, low, high, style["color"], linewidth=0.6, alpha=0.6, rasterized=many)
+        axes.plot(panel.roughness, 100 * panel.gap, linestyle="", rasterized=many, **style)
     return figure
 
 
@@ -96,8 +103,11 @@ def pareto_figure(panels: Sequence[MaskPanel]) -> Figure:
     figure, grid = _roughness_axes(panels, "Accuracy (%)")
     for axes, panel in zip(grid, panels, strict=True):
         _draw_front(axes, panel.roughness, panel.sim_accuracy, "In the model", IN_MODEL)
-        _draw_front(axes, panel.roughness, panel.bench_accuracy, "On the bench", ON_BENCH)
-    return _with_legend(figure)
+        _draw_front(
+            axes, panel.roughness, panel.bench_accuracy, "On the bench", bench_style(panel.bench_number)
+        )
+        axes.legend()
+    return figure
 
 
 def pareto_front(roughness: Floats, accuracy: Floats) -> NDArray[np.intp]:
@@ -117,7 +127,8 @@ def sweep_figure(panels: Sequence[SweepPanel]) -> Figure:
     below = grid[1::2].ravel()
     for panel, top, bottom in zip(panels, above, below, strict=False):
         top.plot(100 * panel.sim_accuracy, label="In the model", **IN_MODEL)
-        top.plot(100 * panel.bench_accuracy, label="On the bench", **ON_BENCH)
+        top.plot(100 * panel.bench_accuracy, label="On the bench", **bench_style(panel.bench_number))
+        top.legend()
         bottom.plot(panel.roughness, **IN_MODEL)
         ticks = range(0, len(panel.values), math.ceil(len(panel.values) / MAX_TICKS))
         labels = [f"{panel.values[tick]:g}" for tick in ticks]
@@ -127,7 +138,7 @@ def sweep_figure(panels: Sequence[SweepPanel]) -> Figure:
         bottom.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     for axes in (*above[len(panels) :], *below[len(panels) :]):
         axes.remove()
-    return _with_legend(figure)
+    return figure
 
 
 def gallery_figure(rows: Sequence[tuple[str, Sequence[tuple[str, NDArray[np.float32]]]]]) -> Figure:
@@ -136,7 +147,8 @@ def gallery_figure(rows: Sequence[tuple[str, Sequence[tuple[str, NDArray[np.floa
     width_in = min(PAGE_IN, max(4.2, 1 + 1.6 * most))
     heights_in = []
     for title, layers in rows:
-        lines = _wrapped(title, 1).count("\n") + max(label.count("\n") for label, _ in layers) + 2
+        label_lines = max(wrapped(label, GALLERY_LETTERS).count("\n") for label, _ in layers)
+        lines = _wrapped(title, 1).count("\n") + label_lines + 2
         heights_in.append(2 * min(1.6, (width_in - 1) / len(layers)) + 0.15 * lines + 0.1)
     figure = Figure((width_in, sum(heights_in)), layout="constrained")
     bands = figure.subfigures(len(rows), squeeze=False, height_ratios=heights_in).ravel()
@@ -146,38 +158,13 @@ def gallery_figure(rows: Sequence[tuple[str, Sequence[tuple[str, NDArray[np.floa
         low, high = np.percentile(np.concatenate([phase.ravel() for _, phase in layers]), (0.1, 99.9))
         for (label, phase), top, bottom in zip(layers, *grid, strict=True):
             one_turn = phase % np.float32(math.tau)
-            wrapped = top.imshow(one_turn, cmap="magma", vmin=0, vmax=math.tau, interpolation="nearest")
+            within_turn = top.imshow(one_turn, cmap="magma", vmin=0, vmax=math.tau, interpolation="nearest")
             stored = bottom.imshow(phase, cmap="viridis", vmin=low, vmax=high, interpolation="nearest")
-            top.set_title(label, fontsize=min(8, 36 / len(layers)))
+            top.set_title(wrapped(label, GALLERY_LETTERS), fontsize=min(8, 36 / len(layers)))
             top.set_axis_off()
             bottom.set_axis_off()
-        band.colorbar(wrapped, ax=grid[0], label="Modulo 2π (rad)", shrink=0.9, aspect=12, pad=0.02)
+        band.colorbar(within_turn, ax=grid[0], label="Modulo 2π (rad)", shrink=0.9, aspect=12, pad=0.02)
         band.colorbar(stored, ax=grid[1], label="With turns (rad)", shrink=0.9, aspect=12, pad=0.02)
-    return figure
-
-
-def confusion_figure(rows: Sequence[tuple[str, Sequence[Measurement]]]) -> Figure:
-    """Returns the model's and the bench's confusion matrices. Each of `rows` is a title and measurements."""
-    figure = Figure((PAGE_IN, 2.3 * len(rows)), layout="constrained")
-    bands = figure.subfigures(len(rows), squeeze=False).ravel()
-    for band, (title, measurements) in zip(bands, rows, strict=True):
-        band.suptitle(title, fontweight="bold")
-        grid = band.subplots(1, 2 * len(measurements))
-        for each, in_model, on_bench in zip(measurements, grid[0::2], grid[1::2], strict=True):
-            for axes, where, counts, accuracy in (
-                (in_model, each.compared_with.capitalize(), each.sim_confusion, each.sim_accuracy),
-                (on_bench, "Bench", each.bench_confusion, each.bench_accuracy),
-            ):
-                shares = 100 * counts / np.maximum(1, counts.sum(axis=1, keepdims=True))
-                image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, interpolation="nearest")
-                axes.set_title(f"{textwrap.fill(each.mask, 32)}\n{where}: {accuracy:.1%}", fontsize=6)
-                ticks = range(0, len(counts), math.ceil(len(counts) / 12))
-                names = [each.class_names[tick][:10] for tick in ticks]
-                axes.set_xticks(ticks, names, fontsize=6, rotation=90 if max(map(len, names)) > 2 else 0)
-                axes.set_yticks(ticks, names, fontsize=6)
-                axes.set_xlabel("Predicted")
-        grid[0].set_ylabel("True class")
-        band.colorbar(image, ax=grid, label="% of the class", shrink=0.7, pad=0.02)
     return figure
 
 
@@ -186,19 +173,22 @@ def drift_figure(tracks: Sequence[ReferenceTrack], limit: float) -> Figure:
     figure = Figure((PAGE_IN, 3.8), layout="constrained")
     top, bottom = figure.subplots(2, sharex=True)
     in_hours = max(track.seconds.max() for track in tracks) > 7200
-    for track, colour, marker in zip(tracks, cycle(COLOURS), cycle(MARKERS)):
+    lines = []
+    for track in tracks:
         times = track.seconds / (3600 if in_hours else 60)
-        style = {"color": colour, "marker": marker, "rasterized": len(times) > MAX_VECTOR_POINTS}
-        top.plot(times, 100 * track.accuracy, label=track.bench, **style)
+        style = bench_style(track.bench_number) | {"rasterized": len(times) > MAX_VECTOR_POINTS}
+        lines += top.plot(times, 100 * track.accuracy, **style)
         bottom.plot(times, 100 * track.change, **style)
         for axes in (top, bottom):
-            axes.vlines(times[track.drifted], 0, 1, colour, ":", transform=axes.get_xaxis_transform())
-    bottom.axhline(100 * limit, color="0.4", linestyle="--", linewidth=0.8, label="Limit")
+            axes.vlines(times[track.drifted], 0, 1, style["color"], ":", transform=axes.get_xaxis_transform())
+    lines.append(bottom.axhline(100 * limit, color="0.4", linestyle="--", linewidth=0.8))
     top.set(ylabel="Accuracy (%)")
     bottom.set_xlabel(f"Time since the first reference ({'hours' if in_hours else 'minutes'})")
     bottom.set_ylabel("Change of readings (%)")
     bottom.set_ylim(bottom=-0.04 * bottom.get_ylim()[1])
-    return _with_legend(figure)
+    labels = [wrapped(track.bench, 45) for track in tracks]
+    figure.legend(lines, [*labels, "Limit"], loc="outside lower center", ncols=2)
+    return figure
 
 
 def _roughness_axes(panels: Sequence[MaskPanel], quantity: str) -> tuple[Figure, list[Axes]]:
@@ -217,8 +207,7 @@ def _roughness_axes(panels: Sequence[MaskPanel], quantity: str) -> tuple[Figure,
 
 def _wrapped(title: str, columns: int) -> str:
     """Breaks the lines of a title to the width of one of so many columns."""
-    width = min(60, 96 // columns)
-    return "\n".join(textwrap.fill(line, width) for line in title.splitlines())
+    return wrapped(title, min(60, 96 // columns))
 
 
 def _draw_front(axes: Axes, roughness: Floats, accuracy: Floats, label: str, style: dict[str, Any]) -> None:
@@ -227,11 +216,3 @@ def _draw_front(axes: Axes, roughness: Floats, accuracy: Floats, label: str, sty
     percent = 100 * accuracy
     axes.plot(roughness, percent, linestyle="", alpha=0.3, markeredgewidth=0.6, rasterized=many, **style)
     axes.plot(roughness[front], percent[front], drawstyle="steps-post", label=label, **style)
-
-
-def _with_legend(figure: Figure) -> Figure:
-    # By hand, since matplotlib would drop a name that starts with an underscore.
-    lines = {str(line.get_label()): line for axes in figure.axes for line in axes.get_lines()}
-    named = {label: line for label, line in lines.items() if not label.startswith("_child")}
-    figure.legend(list(named.values()), list(named), loc="outside lower center", ncols=2)
-    return figure

@@ -7,12 +7,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Polygon
 
+from labctl.class_labels import keyed_names, short_labels
 from labctl.optics.heads.names import detector_names
 from labctl.plots.masks import draw_phase, layer_title
+from labctl.plots.text import shortened, wrapped
 from labctl.store.measurement import Deployment, Measurement
 
 # The heading needs this much room.
 LEAST_WIDTH_IN = 9
+LETTERS_AN_INCH = 10
 MAX_NAMED_DETECTORS = 30
 
 
@@ -22,12 +25,12 @@ def comparison_figure(rows: Sequence[tuple[Deployment, Measurement]]) -> Figure:
     figure = Figure(figsize=(max(LEAST_WIDTH_IN, 2.5 * (layers + 1)), 3.1 * len(rows)), layout="constrained")
     for band, (row, result) in zip(figure.subfigures(len(rows), squeeze=False).ravel(), rows, strict=True):
         bench = "the simulated bench" if result.simulated else "bench"
-        band.suptitle(
+        heading = (
             f"{result.mask}: roughness {result.roughness:,.0f}, {result.sim_accuracy:.1%} in the "
-            f"{result.compared_with}, {result.bench_accuracy:.1%} on {bench} {result.bench}",
-            fontweight="bold",
-            parse_math=False,
+            f"{result.compared_with}, {result.bench_accuracy:.1%} on {bench} {result.bench}"
         )
+        letters = int(LETTERS_AN_INCH * figure.get_figwidth())
+        band.suptitle(wrapped(heading, letters), fontweight="bold", parse_math=False)
         *for_layers, for_camera = band.subplots(1, layers + 1)
         for index, (axes, phase) in enumerate(zip(for_layers, row.displayed_phase_rad, strict=True)):
             draw_phase(axes, phase, layer_title(index, row.passes, layers))
@@ -36,9 +39,11 @@ def comparison_figure(rows: Sequence[tuple[Deployment, Measurement]]) -> Figure:
 
 
 def _draw_frame(axes: Axes, row: Deployment) -> None:
-    names = row.class_names
+    names = short_labels(row.class_names)
     frame = row.example
-    axes.set(xticks=[], yticks=[], title=f"Camera: class {names[frame.label]}".replace("$", r"\$"))
+    title = f"Camera: class {shortened(keyed_names(row.class_names)[frame.label], 16)}"
+    axes.set(xticks=[], yticks=[])
+    axes.set_title(title, parse_math=False)
     axes.imshow(frame.counts, cmap="gray", vmax=np.percentile(frame.counts, 99.8))
     count = len(frame.detector_corners_px)
     written = detector_names(row.head.name, names, count)

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from labctl.errors import LabctlError
 from labctl.files import write_file
+from labctl.plots.text import make_legible
 
 SUFFIXES = (".png", ".pdf", ".svg")
 # A PNG must end with its IEND chunk.
@@ -41,9 +42,17 @@ def save_figure(figure: Figure, path: Path, dpi: int = 110, *, overwrite: bool =
     """
     require_picture_path(path, overwrite=overwrite)
     suffix = path.suffix.lower()
+    write_file(path, _signed(figure_bytes(figure, suffix.removeprefix("."), dpi), suffix))
+
+
+def figure_bytes(figure: Figure, file_format: str, dpi: int) -> bytes:
+    """Returns a figure as the content of a "png", "pdf" or "svg" file, with all its names legible."""
+    make_legible(figure)
     content = io.BytesIO()
-    figure.savefig(content, format=suffix.removeprefix("."), dpi=dpi)
-    write_file(path, _signed(content.getvalue(), suffix))
+    figure.savefig(content, format=file_format, dpi=dpi)
+    # The layout is settled by the first drawing, and is half of its cost.
+    figure.set_layout_engine(None)
+    return content.getvalue()
 
 
 def is_own_figure(path: Path) -> bool:

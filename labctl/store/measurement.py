@@ -129,6 +129,19 @@ class Measurement(MeasurementSummary, Displayed):
         return accuracy
 
     @property
+    def image_files(self) -> list[str] | None:
+        """Each image's file, below its dataset's folder. None if the images did not come from a folder."""
+        files: list[str] | None = self.provenance.get("image_files")
+        return files
+
+    @property
+    def wrong_positions(self) -> NDArray[np.intp]:
+        """The positions of the bench's wrong answers. Images that the model gets right come first."""
+        wrong = np.flatnonzero(self.bench_predictions != self.labels)
+        is_wrong_in_model = (self.sim_predictions != self.labels)[wrong]
+        return wrong[np.argsort(is_wrong_in_model, kind="stable")]
+
+    @property
     def sim_predictions(self) -> NDArray[np.intp]:
         """The (images,) classes that the model gives."""
         return self.head.classify(self.sim_readings)
@@ -152,6 +165,12 @@ class Measurement(MeasurementSummary, Displayed):
     def bench_confusion(self) -> NDArray[np.intp]:
         """Counts of images: a row for each true class, a column for each prediction."""
         return self._confusion(self.bench_predictions)
+
+    def image_name(self, position: int) -> str:
+        """Returns the file of the image at a position in the measurement, or else its place in its split."""
+        if self.image_files:
+            return self.image_files[position]
+        return f"{self.split} image {self.image_indices[position]}"
 
     def report(self) -> dict[str, Any]:
         """Returns the figures and the confusion matrices by name, as `measure --json` prints them."""

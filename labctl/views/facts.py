@@ -5,8 +5,16 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from labctl.bench_labels import bench_label
+from labctl.class_labels import keyed_names, short_labels
 from labctl.progress import duration
-from labctl.views.networks import electronics_lines, network_kind, optics_lines, plane_name, signal_place
+from labctl.views.networks import (
+    electronics_lines,
+    network_kind,
+    optics_lines,
+    plane_name,
+    signal_place,
+    typical_gap_lines,
+)
 
 if TYPE_CHECKING:
     from labctl.api.adapting import Adapted
@@ -95,6 +103,7 @@ def mask_figures(mask: "Mask") -> dict[str, str]:
     lines |= electronics_lines(geometry.head, mask.electronics_size, mask.flat_accuracy, geometry.passes)
     lines["Roughness"] = f"{scores['roughness']:,.0f} ({scores['displayed_roughness']:,.0f} as displayed)"
     lines["Efficiency"] = _share(scores["efficiency"], 2, where)
+    lines |= typical_gap_lines(mask.typical_gap)
     return lines
 
 
@@ -172,13 +181,9 @@ def confusion(result: "Measurement") -> list[Block]:
     """Returns the bench's confusion matrix, or a pointer to `--json` if it is too wide."""
     if len(result.class_names) > MAX_TABULATED_CLASSES:
         return ["--json gives the confusion matrices."]
-    headings = []
+    headings = short_labels(result.class_names)
     rows = []
-    for label, (name, counts) in enumerate(zip(result.class_names, result.bench_confusion, strict=True)):
-        # Long names would not fit as headings, so the rows say which number is which.
-        heading = name if len(name) <= 3 else str(label)
-        title = name if name == heading else f"{heading} {name}"
-        headings.append(heading)
+    for title, counts in zip(keyed_names(result.class_names), result.bench_confusion, strict=True):
         rows.append((title, *(str(count or ".") for count in counts)))
     bench = "simulated bench" if result.simulated else "bench"
     return [f"\nPredictions on the {bench}", TextTable(("True class", *headings), rows)]
@@ -271,7 +276,13 @@ def campaign(status: "CampaignStatus") -> list[Block]:
         TextTable(("", "Done", "Failed", "Drifts"), rows),
         *(f"Bench {bench.name}: {bench.trouble}" for bench in status.benches if bench.trouble),
         *(f"Failed: {failure}" for failure in status.failures),
+        *_unlisted_failures(status),
     ]
+
+
+def _unlisted_failures(status: "CampaignStatus") -> list[str]:
+    unlisted = status.failed - len(status.failures)
+    return [f"{unlisted:,} more failed. The campaign's report gives every cause."] if unlisted else []
 
 
 def campaign_row(status: "CampaignStatus") -> dict[str, str]:

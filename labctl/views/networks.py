@@ -44,6 +44,13 @@ def electronics_lines(head: str, size: int, flat_accuracy: float | None, passes:
     return lines
 
 
+def typical_gap_lines(typical_gap: float | None) -> dict[str, str]:
+    """Returns the labelled line for a mask's typical gap, where 0.01 is one point, or none if it has none."""
+    if typical_gap is None:
+        return {}
+    return {"Typical gap": f"{100 * typical_gap:z.1f} points on simulated tables with no calibration"}
+
+
 def signal_place(head: str) -> str:
     """Returns where the light that counts towards the efficiency lands, for this kind of head."""
     return "the bins" if head == "linear" else "the right detector"

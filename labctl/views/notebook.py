@@ -1,7 +1,6 @@
 """Results as HTML, for Jupyter."""
 
 import base64
-import io
 from collections.abc import Iterable, Sequence
 from functools import singledispatch
 from html import escape
@@ -14,9 +13,11 @@ from labctl.api.calibrating import Calibrated, draw_result
 from labctl.api.training import Trained
 from labctl.bench_labels import bench_label
 from labctl.campaign.status import CampaignStatus
-from labctl.plots.campaign import STYLE, confusion_figure
+from labctl.plots.campaign import STYLE
+from labctl.plots.confusion import confusion_figure
 from labctl.plots.deployments import comparison_figure
 from labctl.plots.masks import mask_figure
+from labctl.plots.saving import figure_bytes
 from labctl.store.mask import Mask
 from labctl.store.masks import load_mask
 from labctl.store.measurement import Deployment, Measurement
@@ -53,7 +54,7 @@ def _(result: Mask) -> Sequence[NotebookPart]:
 def _(result: Measurement) -> Sequence[NotebookPart]:
     with matplotlib.rc_context(STYLE):
         figure = confusion_figure([(bench_label(result.bench, result.simulated), [result])])
-        return [*facts.measurement(result), _png(figure, SMALL_PRINT_DPI)]
+        return [*facts.measurement(result), figure_bytes(figure, "png", SMALL_PRINT_DPI)]
 
 
 @_parts.register
@@ -78,7 +79,7 @@ def _(result: CampaignStatus) -> Sequence[NotebookPart]:
 
 def _html(part: NotebookPart) -> str:
     if isinstance(part, Figure):
-        part = _png(part, DPI)
+        part = figure_bytes(part, "png", DPI)
     if isinstance(part, bytes):
         return f'<img style="max-width:100%" src="data:image/png;base64,{base64.b64encode(part).decode()}">'
     if isinstance(part, str):
@@ -88,11 +89,6 @@ def _html(part: NotebookPart) -> str:
     else:
         rows = [_cells("th", [name]) + _cells("td", [text]) for name, text in part.items()]
     return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
-
-
-def _png(figure: Figure, dpi: int) -> bytes:
-    figure.savefig(png := io.BytesIO(), format="png", dpi=dpi)
-    return png.getvalue()
 
 
 def _cells(tag: str, texts: Iterable[str]) -> str:

@@ -1,6 +1,7 @@
 """What a report keeps apart and leaves out, and which files it may replace."""
 
 import base64
+import html
 import re
 
 import numpy as np
@@ -11,7 +12,18 @@ from labctl.analysis.figures import report_figures
 from labctl.analysis.ranking import rankings_of
 from labctl.analysis.report_folder import write_report_files
 from labctl.analysis.results import groups_of, is_at_chance, results_of
+from labctl.campaign.entries import CampaignPoint
+from labctl.campaign.file import read_campaign
+from labctl.campaign.journal import Journal
+from labctl.campaign.plan import make_plan
+from labctl.campaign.runner import start
+from labctl.learning.recipes import get_recipe
+from labctl.store.mask import Mask
+from labctl.store.masks import save_mask
+from labctl.store.measurements import save_measurement
+from labctl.views import facts
 from tests.campaign.made_up import MadeUpCampaign
+from tests.campaign.rig import campaign_file, table
 from tests.measuring.records import record
 
 pytestmark = pytest.mark.usefixtures("masks")
@@ -120,3 +132,78 @@ def test_a_report_of_the_first_release_is_recognised(tmp_path):
     files = {"sweeps.png": None, "sweeps.pdf": None, "drift.png": None, "report.html": b"new"}
     write_report_files(tmp_path, files, overwrite=False)
     assert [path.name for path in tmp_path.glob("*.p*")] == ["drift.png"]
+
+
+def two_bench_campaign(folder, points):
+    table(folder, "second")
+    campaign = MadeUpCampaign(folder, "unused")
+    file = campaign_file(folder, mask="m0", repeats=points, bench=["table.toml", "second.toml"])
+    campaign.journal = Journal.called("study")
+    start(campaign.journal, "study", make_plan(read_campaign(file)))
+    return campaign
+
+
+def text_of(page):
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", page.read_text("utf-8"))).split())
+
+
+def test_a_half_finished_report_says_what_is_missing_and_why(tmp_path):
+    campaign = two_bench_campaign(tmp_path, points=30)
+    campaign.add(1)
+    journal = campaign.journal
+    for number in range(25):
+        journal.fail_point(journal.next_point("table"), "It is dark." if number < 24 else "<b>The last.</b>")
+    journal.set_trouble("second", "The laser is off.")
+    text = text_of(labctl.report_campaign("study").page)
+    assert "table (simulated) 1 of its 30 measurements has been made. 4 not yet tried." in text
+    assert "24 failed. It is dark. Masks: m0 1 failed. <b>The last.</b>" in text
+    assert (
+        "second (simulated) None of its 30 measurements has been made. 30 not yet tried. The bench stopped: "
+        "The laser is off. To go on, run: labctl campaign resume study"
+    ) in text
+    assert facts.campaign(labctl.campaign_status("study"))[-1].startswith("5 more failed.")
+
+
+def test_a_mask_that_is_gone_costs_only_its_picture(tmp_path, home):
+    MadeUpCampaign(tmp_path).add(0)
+    (home / "masks" / "m0.npz").unlink()
+    report = labctl.report_campaign("study")
+    assert "Mask m0 can no longer be read from the workspace." in text_of(report.page)
+    assert {path.stem for path in report.figures} == {"gap", "pareto", "confusion"}
+
+
+def test_a_bench_has_one_colour_in_every_figure(tmp_path):
+    campaign = two_bench_campaign(tmp_path, points=4)
+    for bench in ("second", "table"):
+        for size in (1, 2):
+            campaign.add(size, bench=bench)
+        check = save_measurement(record(bench=bench))
+        campaign.journal.end_steady_check(CampaignPoint(bench, "m0", "none"), check, 1, None)
+    groups = groups_of(results_of(campaign.journal))
+    figures = {each.name: each.figure for each in report_figures(campaign.journal, groups)}
+    (legend,) = figures["drift"].legends
+    colours = {}
+    for label, line in zip(legend.get_texts(), legend.get_lines(), strict=True):
+        colours[label.get_text()] = line.get_color()
+    assert colours["table (simulated)"] != colours["second (simulated)"]
+    for name in ("gap", "pareto", "sweeps"):
+        for axes in figures[name].axes[:2]:
+            assert axes.lines[-1].get_color() == colours[axes.get_title().split(",")[0]]
+
+
+def test_a_swept_value_is_named_even_if_it_is_the_default_and_a_single_layer_is_the_first(tmp_path):
+    campaign = MadeUpCampaign(tmp_path, points=2)
+    geometry = campaign.mask.geometry.changed(distances_m=(0.056, 0.056))
+    single = Mask("single", campaign.mask.phase_rad[:1], geometry)
+    save_mask(single)
+    default = get_recipe("roughness").roughness_weight
+    campaign.add(default, geometry, mask="single", mask_hash=single.content_hash)
+    campaign.add(7, geometry)
+    page = labctl.report_campaign("study").page
+    assert re.findall(r"roughness roughness_weight = (\S+)", text_of(page)) == [f"{default:g}", "7"]
+    figures = report_figures(campaign.journal, groups_of(results_of(campaign.journal)))
+    (gallery,) = (each for each in figures if each.name == "masks")
+    title = gallery.figure.axes[0].get_title()
+    assert f"{default:g}" in title
+    assert title.endswith("layer 1")
+    assert "second" not in gallery.caption

@@ -50,12 +50,13 @@ def test_the_page_stands_alone_pools_nothing_and_keeps_names_as_text(made_up, tm
 
     page = Page(report.page)
     assert not page.tags & {"script", "b", "link"}
-    assert [link[:22] for link in page.links] == ["data:image/png;base64,"] * 5
+    assert [link[:22] for link in page.links] == ["data:image/png;base64,"] * 6
     assert "Each mask sees 20 test images" in page.text
     for words in (NAME, f"table (simulated), {DATASET}, corrections: none", "SIMULATED", "Adapted masks"):
         assert words in page.text
     assert not re.search(r"\bnan\b", page.text)
-    assert {path.stem for path in report.figures} == {"gap", "pareto", "sweeps", "masks", "confusion"}
+    drawn = {path.stem for path in report.figures}
+    assert drawn == {"predictors", "gap", "pareto", "sweeps", "masks", "confusion"}
     for path in report.figures:
         assert path.read_bytes().startswith({".png": b"\x89PNG", ".pdf": b"%PDF"}[path.suffix])
         assert b"/Type3" not in path.read_bytes()
