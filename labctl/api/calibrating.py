@@ -11,7 +11,7 @@ from labctl.acquire.patterns import plain_beam
 from labctl.api.benches import BenchLike, config_of, opened
 from labctl.devices.adopted import table_key
 from labctl.devices.config import BenchConfig
-from labctl.devices.print_advice import print_advice
+from labctl.diagnostics.advice import table_advice
 from labctl.displayed import Displayed
 from labctl.errors import LabctlError, did_you_mean
 from labctl.progress import Progress, no_progress
@@ -36,7 +36,7 @@ class Calibrated(Displayed):
     flushed_frames: int
     seconds: float
     config: BenchConfig = field(repr=False)
-    # How to move each print that is out of line, one sentence each.
+    # What is wrong with the table and what to do about it, a few sentences for each fault, the worst first.
     advice: tuple[str, ...] = ()
 
 
@@ -117,7 +117,7 @@ def calibrate(
         flushed_frames=sum(result.flushed_frames for result in run.results),
         seconds=time.perf_counter() - started_s,
         config=config,
-        advice=print_advice(config, run.current.layout) if run.has_located_planes else (),
+        advice=table_advice(config, run.current) if run.has_located_planes else (),
     )
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from labctl.acquire.beam import PlainBeam
 from labctl.acquire.corrections import Corrections
 from labctl.acquire.faults import TableFault
@@ -47,7 +49,7 @@ def _check_beam(imager: Imager, corrections: Corrections, progress: Progress) ->
     except TableFault as fault:
         yield Finding("light", "failed", str(fault))
         return
-    yield Finding("light", "ok", f"The plain beam is well exposed in {beam.exposure_s * 1e3:.3g} ms.")
+    yield Finding("light", "ok", _exposure_of(beam))
     if imager.shutter:
         yield Finding("shutter in beam", "ok", "Closing it darkens the image.")
     elif imager.bench.shutter:
@@ -70,6 +72,11 @@ def _find_beam(imager: Imager) -> PlainBeam:
     imager.shutter = None
     imager.forget_darks()
     return PlainBeam(imager)
+
+
+def _exposure_of(beam: PlainBeam) -> str:
+    fill = float(np.quantile(beam.picture, 0.999)) / beam.imager.status.saturation_level
+    return f"The plain beam fills {fill:.0%} of the camera's range in {beam.exposure_s * 1e3:.3g} ms."
 
 
 def _check_meter(power_w: float) -> Finding:

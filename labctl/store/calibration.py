@@ -26,7 +26,7 @@ CURVE_POINTS = 256
 class CameraFacts(GrownSettings):
     """What the camera step has measured. Levels are in counts, and hot pixels are (row, column)."""
 
-    LATER_KEYS = ("saturation_level", "beam_counts", "room_light_counts", "input_leak")
+    LATER_KEYS = ("saturation_level", "beam_counts", "room_light_counts", "longest_exposure_s", "input_leak")
 
     # For probes: the plain beam fills about a quarter of the range, if the camera can expose that long.
     exposure_s: float
@@ -40,6 +40,8 @@ class CameraFacts(GrownSettings):
     # In the probes' exposure: the mean of the plain beam's bright part, and of light that is not the beam's.
     beam_counts: float | None = None
     room_light_counts: float | None = None
+    # The longest that a probe's exposure could have been.
+    longest_exposure_s: float | None = None
     # With no shutter: the light of a dark input, as a share of what a white one adds to it.
     input_leak: float | None = None
 

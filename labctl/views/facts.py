@@ -225,7 +225,12 @@ def calibrated(done: "Calibrated") -> list[Block]:
         ]
     blocks += _prints(done)
     if done.advice:
-        blocks += ["", *done.advice, f"Then run: {done.config.command('calibrate', '--refresh')}"]
+        blocks += ["", "What is left to mend at the table, the most important first:"]
+        blocks += [f"{number}. {advice}" for number, advice in enumerate(done.advice, start=1)]
+        blocks += [
+            f"After a small move of a plane, run: {done.config.command('calibrate', '--refresh')}",
+            f"After any other change, run: {done.config.command('calibrate')}",
+        ]
     return blocks
 
 

@@ -63,6 +63,7 @@ def calibrate_camera(imager: Imager, calibration: Calibration) -> StepProposal:
         hot_pixels=np.argwhere(hot).tolist(),
         saturation_level=imager.status.saturation_level,
         beam_counts=float(beam.picture[lit].mean()) * exposure_s / beam.exposure_s,
+        longest_exposure_s=imager.within_range(LONGEST_PROBE_S),
         input_leak=input_leak,
     )
     imager.camera = facts
