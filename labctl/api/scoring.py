@@ -31,11 +31,15 @@ def scored_mask(
     mask = Mask(name, phase_rad, geometry, origin, held_out, electronics=electronics or {})
     if held_out:
         from labctl.learning.scoring import read_detectors
+        from labctl.learning.typical_gap import typical_gap
 
         images = np.concatenate([held_out.validation.images, held_out.test.images])
         readings = read_detectors(mask.phase_rad, geometry, images, device, mask.electronics)
         mask.readings["validation"] = readings[: len(held_out.validation)]
         mask.readings["test"] = readings[len(held_out.validation) :]
+        in_model = mask.readings["validation"]
+        gap = typical_gap(mask.phase_rad, geometry, mask.electronics, held_out.validation, in_model, device)
+        mask = replace(mask, typical_gap=gap)
     return mask
 
 

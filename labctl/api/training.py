@@ -65,6 +65,8 @@ class Trained(Displayed):
         head: The kind of head.
         head_size: How many trained numbers are applied behind the camera.
         flat_accuracy: The test accuracy of the same kind of head behind flat masks. None for `head=max`.
+        typical_gap: The validation accuracy that it loses on simulated tables with typical faults and no
+            calibration. It predicts the gap better than roughness does.
     """
 
     name: str
@@ -87,6 +89,7 @@ class Trained(Displayed):
     head: str = "max"
     head_size: int = 0
     flat_accuracy: float | None = None
+    typical_gap: float | None = None
 
 
 def train(
@@ -172,6 +175,7 @@ def train(
         head=geometry.head,
         head_size=mask.electronics_size,
         flat_accuracy=mask.flat_accuracy,
+        typical_gap=mask.typical_gap,
     )
 
 
