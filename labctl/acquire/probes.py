@@ -55,6 +55,14 @@ class Probes:
     def __getitem__(self, scenes: slice) -> "Probes":
         return Probes(self.drives[scenes], self.amplitudes[scenes], self.frames[scenes])
 
+    def then(self, later: "Probes") -> "Probes":
+        """Returns these scenes, followed by `later` ones that were taken under the same layout."""
+        return Probes(
+            drives=np.concatenate([self.drives, later.drives]),
+            amplitudes=np.concatenate([self.amplitudes, later.amplitudes]),
+            frames=np.concatenate([self.frames, later.frames]),
+        )
+
 
 def window_of(neurons: tuple[int, int]) -> tuple[int, int]:
     """Returns the twin's grid, which is quick to transform and has an even margin around the plane."""

@@ -35,6 +35,10 @@ MAX_DISTORTED_COPIES = 32
 CHUNK_PIXELS = 400_000
 # Drawing fresh noise for each batch would take as long as the step, so batches take it from this much.
 NOISE_POOL = 4_000_000
+# A dark detector is as noisy as one that reads this share of the mean.
+DARK_SHARE = 0.1
+# The bins of a frame between passes are far smaller than detectors, and so many times noisier.
+FRAME_NOISE_FACTOR = 4
 
 
 class Batches(Protocol):
@@ -74,9 +78,15 @@ class _Noise:
         return self._pool[start : start + values.numel()].view(values.shape)
 
     def on_readings(self, share: float, rng: np.random.Generator, readings: Tensor) -> Tensor:
+        """Returns each image's readings with noise, of which a reading of average size gets this `share`.
+
+        It grows with the root of a reading, as shot noise does and as an error of the field does.
+        """
         if not share:
             return readings
-        return readings * (1 + share * self.like(readings, rng)).clamp_min_(0)
+        mean = readings.mean(dim=tuple(range(1, readings.ndim)), keepdim=True)
+        spread = ((readings + DARK_SHARE * mean) * mean + 1e-30).sqrt()
+        return (readings + share * spread * self.like(readings, rng)).clamp_min(0)
 
 
 class DirectBatches:
@@ -104,9 +114,10 @@ class DirectBatches:
             vectors = as_vectors(pixels)
             rms = vectors.square().mean(dim=1, keepdim=True).sqrt()
             pixels = as_pixels(vectors + recipe.input_noise * rms * self._noise.like(vectors, rng), source)
-        through_camera = partial(self._noise.on_readings, recipe.reading_noise, rng)
+        through_camera = partial(self._noise.on_readings, FRAME_NOISE_FACTOR * recipe.reading_noise, rng)
         readings = self._path.readings(transmission, pixels, electronics, through_camera)
-        return through_camera(readings), torch.from_numpy(batch.labels).to(transmission.device)
+        noisy = self._noise.on_readings(recipe.reading_noise, rng, readings)
+        return noisy, torch.from_numpy(batch.labels).to(transmission.device)
 
 
 class BasisBatches:

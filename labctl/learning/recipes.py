@@ -33,7 +33,7 @@ class Recipe(Settings):
     warp: float = Field(0, ge=0, le=0.5)
     # Noise on each training image's field, as a multiple of that field's rms.
     input_noise: float = Field(0, ge=0, le=3)
-    # Noise on every reading, as a share of it.
+    # Noise on every reading, as a share of one of average size.
     reading_noise: float = Field(0, ge=0, le=0.3)
     class_weights: ClassWeights = "none"
     # These layers, counted from 1 through all the passes, keep the phases that they start with.
@@ -108,6 +108,16 @@ RECIPES: dict[str, dict[str, Any]] = {
         "learning_rate": 0.2,
         "basis_size": (24, 60),
         "efficiency_weight": 0.03,
+        "roughness_weight": 0.08,
+        "imperfection": 1,
+    },
+    "bright": {
+        "start": "flat",
+        "steps": 700,
+        "learning_rate": 0.2,
+        "basis_size": (24, 60),
+        "efficiency_weight": 0.1,
+        "contrast_weight": 2,
         "roughness_weight": 0.08,
         "imperfection": 1,
     },

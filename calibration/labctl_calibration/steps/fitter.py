@@ -22,6 +22,7 @@ from labctl_calibration.twin.fitting import fit_twin
 from labctl_calibration.twin.frames import FramePair, ProbeComparison
 from labctl_calibration.twin.model import Resolution, Twin, load_twin_loops
 from labctl_calibration.twin.search import search_shifts
+from labctl_calibration.twin.sensor import evened, found_gain
 
 QUALITY = "relative error of frames that it was not fitted to"
 # With more than this left unexplained, something is wrong that no calibration mends.
@@ -47,14 +48,19 @@ class TwinFitter:
         load_twin_loops(self.device, self._progress)
         return Twin(self.config, layout, fitted).to(self.device)
 
-    def take(self, imager: Imager, old: Calibration, layout: Layout, schedule: FitSchedule) -> Probes:
-        """Takes a schedule's probes under `layout`, with the camera's facts from `old`."""
+    def take(
+        self, imager: Imager, old: Calibration, layout: Layout, schedule: FitSchedule, repeat: int = 0
+    ) -> Probes:
+        """Takes a schedule's probes under `layout`, with the camera's facts from `old`.
+
+        Each `repeat` has other scenes.
+        """
         assert old.camera
 
         def advance(done: int) -> None:
             self._progress(f"Probing: {schedule.name}", done, len(schedule.textures))
 
-        seed = int.from_bytes(schedule.name.encode()[:4])
+        seed = int.from_bytes(schedule.name.encode()[:4]) + repeat
         return take_probes(
             imager,
             old.camera,
@@ -69,8 +75,9 @@ class TwinFitter:
 
     def fit(self, twin: Twin, probes: Probes, schedule: FitSchedule, held: Mapping[str, Any]) -> None:
         """Runs a schedule on all but the last `HELD_OUT` probes. `held` is as `fit_twin` takes it."""
+        schedule = schedule.suited_to(self.config)
         stages = []
-        for stage in schedule.suited_to(self.config).stages:
+        for stage in schedule.stages:
             stages.append(replace(stage, steps=max(2, round(stage.steps * self._effort))))
         total = sum(stage.steps for stage in stages)
         done = count(1)
@@ -79,7 +86,10 @@ class TwinFitter:
             self._progress(f"Fitting: {schedule.name}", next(done), total)
 
         for stage in stages:
-            fit_twin(twin, probes[:-HELD_OUT], stage, advance, held)
+            fitted = probes[:-HELD_OUT]
+            if schedule.finds_gain:
+                fitted = evened(fitted, found_gain(twin, fitted, probes[-HELD_OUT:], stage.resolution))
+            fit_twin(twin, fitted, stage, advance, held)
 
     def search(self, twin: Twin, probes: Probes, old: Calibration) -> None:
         """Moves the planes of `twin` by whole neurons to where they fit best."""
@@ -97,7 +107,7 @@ def held_out_frames(twin: Twin, probes: Probes, resolution: Resolution) -> Frame
 def without_twin(calibration: Calibration) -> Calibration:
     """Returns the calibration without its twin step, which rested on results that are being replaced."""
     results = {step: result for step, result in calibration.results.items() if step != "twin"}
-    return calibration.changed(results=results, follows=())
+    return calibration.changed(results=results, follows=(), sensor_gain=None)
 
 
 def scored_proposal(

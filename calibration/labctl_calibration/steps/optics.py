@@ -1,7 +1,7 @@
 """Response and twin: two fits of one model, each to probes that bring out its own part."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from labctl.acquire.imager import Imager
 from labctl.acquire.probes import Probes
 from labctl.store.calibration import Calibration, Curve, OwnTable
+from labctl.store.sensor_gain import SensorGain
 from labctl_calibration.steps import schedules
 from labctl_calibration.steps.fitter import (
     MAX_ERROR,
@@ -19,14 +20,20 @@ from labctl_calibration.steps.fitter import (
     without_twin,
 )
 from labctl_calibration.steps.proposal import PoorFitError, StepProposal
-from labctl_calibration.steps.schedules import FINE, PHASE_CURVES, FitSchedule
+from labctl_calibration.steps.schedules import FINE, HELD_OUT, PHASE_CURVES, FitSchedule
 from labctl_calibration.twin.fitting import FitStage, fit_twin
 from labctl_calibration.twin.frames import ProbeComparison
 from labctl_calibration.twin.model import Twin
 from labctl_calibration.twin.phase_input import PhaseInputTwin
+from labctl_calibration.twin.sensor import evened, found_gain, stored_gain
 
 # A lab's own table is compared with what this many steps make of it.
 COMPARING_STEPS = 80
+# A twin whose `reading_error` is above this gets more probes, so many times at most, and only while each
+# time takes this share off the error.
+GOOD_READING_ERROR = 0.02
+MOST_REPEATS = 2
+WORTHWHILE_IMPROVEMENT = 0.15
 
 
 class OpticalSteps:
@@ -81,10 +88,24 @@ class OpticalSteps:
         return twin.curve()
 
     def twin(self, imager: Imager, old: Calibration) -> StepProposal:
-        """Fits every parameter to probes that are as rough as masks."""
+        """Fits every parameter to probes that are as rough as masks, and takes more while the fit is poor."""
         assert old.layout
         probes = self._fitter.take(imager, old, old.layout, schedules.TWIN)
-        return self._fit_whole_twin(probes, old, old, schedules.TWIN, follows=())
+        twin, before = self._twin_to_carry_on(probes, old, old)
+        best = self._fit_whole_twin(twin, probes, old, schedules.TWIN, before)
+        for repeat in range(MOST_REPEATS):
+            if _reading_error(best) <= GOOD_READING_ERROR:
+                break
+            probes = probes.then(self._fitter.take(imager, old, old.layout, schedules.MORE, repeat))
+            # Both twins are judged on the same new frames.
+            gain = stored_gain(best.calibration.sensor_gain, old.layout.camera, twin.neurons)
+            error = held_out_frames(twin, evened(probes, gain), FINE).reading_error()
+            fitted_on = self._fit_whole_twin(twin, probes, old, schedules.MORE, before)
+            if _reading_error(fitted_on) < error:
+                best = fitted_on
+            if _reading_error(fitted_on) > (1 - WORTHWHILE_IMPROVEMENT) * error:
+                break
+        return replace(best, calibration=best.calibration.changed(follows=()))
 
     def refresh(self, imager: Imager, old: Calibration) -> StepProposal:
         """Follows the planes to where they have moved, and leaves the panels' own properties as they are."""
@@ -98,33 +119,51 @@ class OpticalSteps:
 
         `plan` names the schedule that took them.
         """
-        schedule = schedules.TWIN_SCHEDULES[plan]
-        return self._fit_whole_twin(probes, old, taken_under, schedule, follows=(*old.follows, old.id))
+        assert old.layout
+        twin, before = self._twin_to_carry_on(probes, old, taken_under)
+        proposal = self._fit_whole_twin(twin, probes, old, schedules.TWIN_SCHEDULES[plan], before)
+        new = proposal.calibration.changed(follows=(*old.follows, old.id))
+        if taken_under is not old:
+            # Reference frames hold only while the regions stay put, and a refit takes no new ones.
+            new = new.changed(layout=twin.layout().at_offsets_of(old.layout, self._config))
+        return replace(proposal, calibration=new)
 
-    def _fit_whole_twin(
-        self,
-        probes: Probes,
-        old: Calibration,
-        taken_under: Calibration,
-        schedule: FitSchedule,
-        follows: Sequence[str],
-    ) -> StepProposal:
+    def _twin_to_carry_on(
+        self, probes: Probes, old: Calibration, taken_under: Calibration
+    ) -> tuple[Twin, float]:
+        """Returns the twin of `old` as the probes met it, and its error on those that are held out."""
         assert old.layout
         assert taken_under.layout
         twin = self._fitter.twin(old.layout.at_offsets_of(taken_under.layout, self._config), old.model)
         twin.read_through(taken_under.layout.camera)
-        before = held_out_frames(twin, probes, FINE).error()
+        gain = stored_gain(old.sensor_gain, taken_under.layout.camera, twin.neurons)
+        before = held_out_frames(twin, evened(probes, gain), FINE).error()
         if self._config.has_print and not before < MAX_ERROR:
             # A print has been moved by hand, perhaps by several neurons.
             self._fitter.search(twin, probes, old)
-        own_tables = self._fit_around_tables(twin, probes, schedule, old.own_tables)
-        new = _with_twin(old, twin, ProbeComparison(twin, probes[:1], FINE).counts_per_intensity())
-        layout = twin.layout().with_axis_on_prints(self._config)
-        if taken_under is not old:
-            # Reference frames hold only while the regions stay put, and a refit takes no new ones.
-            layout = twin.layout().at_offsets_of(old.layout, self._config)
-        new = new.changed(layout=layout, own_tables=own_tables, follows=follows)
-        return scored_proposal(new, before, held_out_frames(twin, probes, FINE), asdict(probes))
+        return twin, before
+
+    def _fit_whole_twin(
+        self, twin: Twin, probes: Probes, old: Calibration, schedule: FitSchedule, before: float
+    ) -> StepProposal:
+        """Fits `twin` in place, and proposes it with the sensor's gain in place of those of `old`."""
+        sensor_gain = old.sensor_gain
+        gain = stored_gain(sensor_gain, twin.camera, twin.neurons)
+        if schedule.suited_to(self._config).finds_gain:
+            own_tables = self._fit_around_tables(twin, probes, schedule, old.own_tables)
+            gain = found_gain(twin, probes[:-HELD_OUT], probes[-HELD_OUT:], FINE)
+            sensor_gain = None if gain is None else SensorGain.from_array(gain, twin.camera)
+        else:
+            own_tables = self._fit_around_tables(twin, evened(probes, gain), schedule, old.own_tables)
+        even = evened(probes, gain)
+        frames = held_out_frames(twin, even, FINE)
+        counts = ProbeComparison(twin, even[:1], FINE).counts_per_intensity()
+        new = _with_twin(old, twin, counts=counts, reading_error=frames.reading_error()).changed(
+            layout=twin.layout().with_axis_on_prints(self._config),
+            own_tables=own_tables,
+            sensor_gain=sensor_gain,
+        )
+        return scored_proposal(new, before, frames, asdict(probes))
 
     def _fit_around_tables(
         self, twin: Twin, probes: Probes, schedule: FitSchedule, slms: Collection[str]
@@ -153,9 +192,16 @@ class OpticalSteps:
         return compared
 
 
-def _with_twin(calibration: Calibration, twin: Twin, counts: float | None = None) -> Calibration:
+def _with_twin(calibration: Calibration, twin: Twin, **measured: float) -> Calibration:
     responses, input_response = twin.responses.curves()
-    model = twin.fitted().changed(counts=counts)
+    model = twin.fitted().changed(**measured)
     return calibration.changed(
         layout=twin.layout(), model=model, responses=responses, input_response=input_response
     )
+
+
+def _reading_error(proposal: StepProposal) -> float:
+    model = proposal.calibration.model
+    assert model
+    assert model.reading_error is not None
+    return model.reading_error

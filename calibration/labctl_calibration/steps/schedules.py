@@ -41,11 +41,15 @@ MASK_LIKE = (
 
 @dataclass(frozen=True, kw_only=True)
 class FitSchedule:
-    """One fit: its stored `name`, the texture of each scene that it takes, and its stages in order."""
+    """One fit: its stored `name`, the texture of each scene that it takes, and its stages in order.
+
+    If it `finds_gain`, the sensor's gain is found anew before each stage, and taken out of the frames.
+    """
 
     name: str
     textures: Sequence[Texture]
     stages: Sequence[FitStage]
+    finds_gain: bool = False
 
     def suited_to(self, config: BenchConfig) -> "FitSchedule":
         """Returns the schedule as one bench needs it."""
@@ -62,7 +66,9 @@ class FitSchedule:
             if "shift" in stage.free and is_focused(config, camera_plane(config)):
                 stage = replace(stage, free=(*stage.free, "camera_shift"))
             stages.append(stage)
-        return replace(self, stages=stages)
+        # Through prints alone, what the twin has wrong is in the same place in every frame, as a gain is.
+        has_panel = len(config.panel_planes) > 1
+        return replace(self, stages=stages, finds_gain=self.finds_gain and has_panel)
 
 
 def coarsest_resolution(config: BenchConfig) -> Resolution:
@@ -110,6 +116,22 @@ TWIN = FitSchedule(
         FitStage(steps=120, resolution=PIXELS, free=EVERYTHING, rate_factor=1),
         FitStage(steps=60, resolution=Resolution(samples=1.5), free=ALL_BUT_DISTANCES, rate_factor=0.25),
     ],
+    finds_gain=True,
+)
+# For a table that the twin follows poorly. It is fitted to these probes and to all the twin step's before.
+MORE = FitSchedule(
+    name="more probes",
+    textures=TWIN.textures,
+    stages=[
+        FitStage(steps=200, resolution=PIXELS, free=(*EVERYTHING, "ripples"), rate_factor=0.7),
+        FitStage(
+            steps=100,
+            resolution=Resolution(samples=1.5),
+            free=(*ALL_BUT_DISTANCES, "ripples"),
+            rate_factor=0.25,
+        ),
+    ],
+    finds_gain=True,
 )
 REFRESH = FitSchedule(
     name="refresh",

@@ -28,7 +28,7 @@ LEARNING_RATES = {
     "crosstalk": 0.05,
     "asymmetry": 0.03,
     "stroke_map": 0.002,
-    "ripples": 0.01,
+    "ripples": 0.006,
     "camera_blur": 0.02,
     "responses.stroke_rad": 0.15,
     "responses.bends": 0.05,
@@ -49,6 +49,8 @@ DECAYING_SHARE = 0.85
 DARK_FLOOR = 0.1
 # A lens and a change of scale look alike. This prefers the lens.
 SCALE_PRIOR = 3000
+# Keeps the ripples from following noise, most of all where little light falls.
+RIPPLE_PRIOR = 150
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +96,8 @@ def fit_twin(
             progress = step / stage.steps
             blur = FINAL_BLUR + (stage.first_blur - FINAL_BLUR) * max(0, 1 - 2 * progress)
             misfit = _misfit(comparison.scene(scene, blur, stage.free_camera))
-            torch.autograd.backward(misfit.log() + SCALE_PRIOR * twin.scale.var(correction=0))
+            prior = SCALE_PRIOR * twin.scale.var(correction=0) + RIPPLE_PRIOR * twin.ripples.square().mean()
+            torch.autograd.backward(misfit.log() + prior)
             rate_share = min(1, (step + 1) / WARMING_STEPS, (1 - progress) / DECAYING_SHARE)
             for name, optimiser in optimisers.items():
                 gradient = twin.get_parameter(name).grad

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 from torch.func import functional_call
+from torch.nn import functional
 
 from labctl.acquire.probes import Probes
 from labctl.optics.panel import sample_positions
@@ -18,6 +19,8 @@ FINAL_BLUR = 0.7
 # A blur is followed this many of its widths to each side, and the camera's own for up to this width.
 BLUR_REACH = 4
 WIDEST_CAMERA_BLUR = 1
+# Readings are judged on a grid of this many detectors a side, which gives them the default detectors' size.
+DETECTORS_A_SIDE = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,16 @@ class FramePair:
     def error(self) -> float:
         """Returns the mean, over the frames, of the difference's norm as a share of the camera's."""
         return float(((self.predicted - self.seen).norm(dim=(1, 2)) / self.seen.norm(dim=(1, 2))).mean())
+
+    def reading_error(self) -> float:
+        """Returns the rms error of detectors that tile the frames, as a share of a reading of average size.
+
+        An error of the field, like shot noise, grows with the root of a reading, so each is judged by that.
+        """
+        predicted = functional.adaptive_avg_pool2d(self.predicted, DETECTORS_A_SIDE).clamp_min(0)
+        seen = functional.adaptive_avg_pool2d(self.seen, DETECTORS_A_SIDE).clamp_min(0)
+        of_roots = (predicted.sqrt() - seen.sqrt()).square().sum((1, 2)) / seen.sum((1, 2))
+        return 2 * float(of_roots.mean().sqrt())
 
 
 class ProbeComparison:

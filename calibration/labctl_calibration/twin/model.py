@@ -134,6 +134,11 @@ class Twin(nn.Module):
         """The torch device that it computes on."""
         return self.shift.device
 
+    @property
+    def camera(self) -> Registration:
+        """The registration through which the frames that it is fitted to were brought onto the neurons."""
+        return self._layout.camera
+
     def fitted(self) -> TwinParameters:
         """Returns every parameter but those of the layout."""
         values = {name: value.tolist() for name, value in self.named_parameters()}
