@@ -89,6 +89,7 @@ class OpticalSteps:
 
     def twin(self, imager: Imager, old: Calibration) -> StepProposal:
         """Fits every parameter to probes that are as rough as masks, and takes more while the fit is poor."""
+        assert old.camera
         assert old.layout
         probes = self._fitter.take(imager, old, old.layout, schedules.TWIN)
         twin, before = self._twin_to_carry_on(probes, old, old)
@@ -99,7 +100,8 @@ class OpticalSteps:
             probes = probes.then(self._fitter.take(imager, old, old.layout, schedules.MORE, repeat))
             # Both twins are judged on the same new frames.
             gain = stored_gain(best.calibration.sensor_gain, old.layout.camera, twin.neurons)
-            error = held_out_frames(twin, evened(probes, gain), FINE).reading_error()
+            frames = held_out_frames(twin, evened(probes, gain), FINE)
+            error = frames.reading_error(old.camera, twin.camera.pixels_per_neuron)
             fitted_on = self._fit_whole_twin(twin, probes, old, schedules.MORE, before)
             if _reading_error(fitted_on) < error:
                 best = fitted_on
@@ -147,6 +149,7 @@ class OpticalSteps:
         self, twin: Twin, probes: Probes, old: Calibration, schedule: FitSchedule, before: float
     ) -> StepProposal:
         """Fits `twin` in place, and proposes it with the sensor's gain in place of those of `old`."""
+        assert old.camera
         sensor_gain = old.sensor_gain
         gain = stored_gain(sensor_gain, twin.camera, twin.neurons)
         if schedule.suited_to(self._config).finds_gain:
@@ -158,7 +161,8 @@ class OpticalSteps:
         even = evened(probes, gain)
         frames = held_out_frames(twin, even, FINE)
         counts = ProbeComparison(twin, even[:1], FINE).counts_per_intensity()
-        new = _with_twin(old, twin, counts=counts, reading_error=frames.reading_error()).changed(
+        reading_error = frames.reading_error(old.camera, twin.camera.pixels_per_neuron)
+        new = _with_twin(old, twin, counts=counts, reading_error=reading_error).changed(
             layout=twin.layout().with_axis_on_prints(self._config),
             own_tables=own_tables,
             sensor_gain=sensor_gain,

@@ -12,6 +12,7 @@ from labctl.acquire.probes import Probes
 from labctl.optics.panel import sample_positions
 from labctl.optics.panel_bands import Band, blended
 from labctl.optics.panel_grids import turning
+from labctl.store.calibration import CameraFacts
 from labctl_calibration.twin.model import Resolution, Twin
 
 # Frames are compared after this much blur, in neurons, which hides how the camera's pixels fell.
@@ -41,15 +42,19 @@ class FramePair:
         """Returns the mean, over the frames, of the difference's norm as a share of the camera's."""
         return float(((self.predicted - self.seen).norm(dim=(1, 2)) / self.seen.norm(dim=(1, 2))).mean())
 
-    def reading_error(self) -> float:
+    def reading_error(self, camera: CameraFacts, pixels_per_neuron: float) -> float:
         """Returns the rms error of detectors that tile the frames, as a share of a reading of average size.
 
-        An error of the field, like shot noise, grows with the root of a reading, so each is judged by that.
+        An error of the field grows with the root of a reading, so each is judged by that. What the noise of
+        the `camera` explains is taken off, since no twin could foresee it.
         """
         predicted = functional.adaptive_avg_pool2d(self.predicted, DETECTORS_A_SIDE).clamp_min(0)
         seen = functional.adaptive_avg_pool2d(self.seen, DETECTORS_A_SIDE).clamp_min(0)
-        of_roots = (predicted.sqrt() - seen.sqrt()).square().sum((1, 2)) / seen.sum((1, 2))
-        return 2 * float(of_roots.mean().sqrt())
+        counts = seen.mean((1, 2))
+        square_errors = 4 * (predicted.sqrt() - seen.sqrt()).square().mean((1, 2)) / counts
+        pixels = self.seen[0].numel() * (pixels_per_neuron / DETECTORS_A_SIDE) ** 2
+        of_noise = (camera.variance_per_count * counts + camera.read_noise_counts**2) / (pixels * counts**2)
+        return float((square_errors - of_noise).mean().clamp_min(0).sqrt())
 
 
 class ProbeComparison:

@@ -124,7 +124,6 @@ class Twin(nn.Module):
         self.camera_blur = nn.Parameter(torch.tensor(0.3))
         if fitted is not None:
             self._load(fitted, config.name)
-        self._has_ripples = bool(self.ripples.any())
         self.requires_grad_(False)
         self._first_errors_m = self._errors_m().tolist()
         self._hops: dict[tuple[float, torch.device, bool], MovableHops] = {}
@@ -335,12 +334,9 @@ class Twin(nn.Module):
             openings.append(first * second)
         down, across = bases
         terms = torch.stack([self.wavefront * self._wavefront_weights, self.profile * self._profile_weights])
-        maps = down @ terms @ across.T
-        if self._has_ripples or self.ripples.requires_grad:
-            self._has_ripples = True
-            knots_values = functional.pad(self.ripples.transpose(0, 1).flatten(0, 1), (1, 1, 1, 1))
-            maps = maps + blended(knots_values, *between_knots).view_as(maps)
-        phase_rad, log_amplitude = maps
+        smooth = down @ terms @ across.T
+        at_knots = functional.pad(self.ripples.transpose(0, 1).flatten(0, 1), (1, 1, 1, 1))
+        phase_rad, log_amplitude = smooth + blended(at_knots, *between_knots).view_as(smooth)
         return phasor(phase_rad, log_amplitude.exp() * (openings[0][:, :, None] @ openings[1][:, None]))
 
 
