@@ -69,6 +69,7 @@ def trained(result: "Trained") -> list[Block]:
         f"{result.displayed_roughness:,.0f} as displayed)"
     )
     lines["Efficiency"] = f"{result.efficiency:.2%} of the input light reaches {signal_place(result.head)}"
+    lines |= typical_gap_lines(result.typical_gap)
     return [heading, lines]
 
 
