@@ -11,7 +11,8 @@ from tests.instruments.wire import FakeInstrument
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "reference" / "drivers.md").read_text("utf-8")
-BLOCKS = dict(re.findall(r"```\w+\n# ([^\n]+)\n(.*?)```", PAGE, re.DOTALL))
+HOW_TO = (ROOT / "docs" / "how-to" / "write-a-driver.md").read_text("utf-8")
+BLOCKS = dict(re.findall(r"```\w+\n# ([^\n]+)\n(.*?)```", HOW_TO, re.DOTALL))
 REST_OF_BENCH = """
 wavelength_nm = 532
 neurons = [200, 200]
