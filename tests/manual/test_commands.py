@@ -48,7 +48,7 @@ def commands(page):
 
 
 @pytest.fixture
-def lab(calibrated, tmp_path, monkeypatch):  # noqa: F811
+def lab(calibrated, services_in_this_process, tmp_path, monkeypatch):  # noqa: F811
     """A folder with the files that the manual speaks of, where every preset is the small table."""
     monkeypatch.chdir(tmp_path)
     table = toml_text(calibrated.model_dump(mode="json", exclude_none=True))
