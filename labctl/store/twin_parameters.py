@@ -27,6 +27,8 @@ STROKE_MAP_DEGREE = 4
 STROKE_MAP_WEIGHTS = np.where(ORDERS > 0, 1.0, 0)[: STROKE_MAP_DEGREE + 1, : STROKE_MAP_DEGREE + 1]
 # In neurons. It is added to each crosstalk width, so that no pixel's edge is infinitely steep.
 SHARPEST_EDGE = 0.02
+# A twin whose `reading_error` is above this has missed something that matters.
+GOOD_READING_ERROR = 0.02
 
 
 class ResponseParameters(Settings):

@@ -225,6 +225,12 @@ def calibrated(done: "Calibrated") -> list[Block]:
             f"The camera lags by {timing.discard_frames} frames.",
         ]
     blocks += _prints(done)
+    model = done.calibration.model
+    if "twin" in done.calibration.results and model and model.reading_error is not None:
+        blocks.append(
+            f"On probes that it was not fitted to, the twin misses a detector's reading by "
+            f"{model.reading_error:.1%} rms."
+        )
     if done.advice:
         blocks += ["", "What is left to mend at the table, the most important first:"]
         blocks += [f"{number}. {advice}" for number, advice in enumerate(done.advice, start=1)]

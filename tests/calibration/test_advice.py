@@ -11,7 +11,7 @@ from labctl.devices.bench_file import load_bench
 from labctl.devices.config import Registration
 from labctl.devices.layout import Layout, Placement
 from labctl.diagnostics.advice import table_advice
-from labctl.store.calibration import Calibration, CameraFacts
+from labctl.store.calibration import Calibration, CameraFacts, Reference
 from labctl.store.sensor_gain import SensorGain
 from labctl_calibration.twin.model import Twin
 from labctl_drivers.sim import cover_glass
@@ -20,6 +20,14 @@ from tests.calibration.tables import mounts
 
 SIM = load_bench("sim")
 CAMERA = Registration(centre_px=(99.5, 99.5), pixels_per_neuron=1)
+FACTS = CameraFacts(
+    exposure_s=0.1,
+    dark_level=5,
+    read_noise_counts=0.5,
+    variance_per_count=0.02,
+    nonlinearity=0,
+    hot_pixels=(),
+)
 IN_PLACE = (Placement(),) * 4
 NUMBER = r"(\d[\d.]*)"
 
@@ -136,22 +144,30 @@ def test_the_simulator_s_fringes_and_dust_are_told_apart(seed):
     assert numbers(advice_behind(fringe_depth=0.12, dust_specks=8), "# specks") == pytest.approx([8], abs=2)
 
 
-def test_faults_that_change_the_light_come_before_noise_and_that_before_what_is_corrected():
-    camera = CameraFacts(
-        exposure_s=0.1,
-        dark_level=5,
-        read_noise_counts=0.5,
-        variance_per_count=0.02,
-        nonlinearity=0,
-        hot_pixels=(),
-        saturation_level=255,
-        beam_counts=5,
-        room_light_counts=1,
-        longest_exposure_s=0.2,
-    )
+@pytest.mark.parametrize("flicker", [0, 0.08])
+def test_a_table_is_unsteady_only_beyond_its_camera_s_noise(flicker):
+    random = np.random.default_rng(0)
+    # Two frames of 20,000 bins, each of four pixels.
+    light = 6 * (1 + flicker / 2**0.5 * random.standard_normal((2, 20_000, 1)))
+    first, again = random.normal(light, np.sqrt(0.5**2 + 0.02 * light), (2, 20_000, 4)).sum(axis=-1)
+    repeatability = np.linalg.norm(first - again) / np.linalg.norm(first)
+    assert repeatability > 0.06
+    reference = Reference(frames=[np.rint(first).astype(int).tolist()], repeatability=repeatability)
+    advice = table_advice(SIM, fitted().changed(camera=FACTS, reference=reference))
+    if flicker:
+        assert numbers(advice, "not steady.* differ by #%") == [8]
+    else:
+        assert advice == ()
+
+
+def test_faults_come_in_the_order_of_their_harm():
+    camera = FACTS.changed(saturation_level=255, beam_counts=5, room_light_counts=1, longest_exposure_s=0.2)
     planes = [Placement(), Placement(shift=(0, -11)), Placement(), Placement()]
-    calibration = fitted(planes, wavefront=curved(15, *[math.inf] * 3)).changed(camera=camera)
+    calibration = fitted(planes, wavefront=curved(15, *[math.inf] * 3), reading_error=0.04).changed(
+        camera=camera
+    )
     assert [each.split(". ")[0] for each in table_advice(SIM, calibration)] == [
+        "The twin misses the detectors' readings by 4.0%",
         "The beam diverges, with a radius of about 15 m",
         "Room light on the sensor is 20% as bright as the beam there",
         "The beam is dim, and fills only 4% of the camera's range in 200 ms",

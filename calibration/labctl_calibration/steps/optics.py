@@ -11,6 +11,7 @@ from labctl.acquire.imager import Imager
 from labctl.acquire.probes import Probes
 from labctl.store.calibration import Calibration, Curve, OwnTable
 from labctl.store.sensor_gain import SensorGain
+from labctl.store.twin_parameters import GOOD_READING_ERROR
 from labctl_calibration.steps import schedules
 from labctl_calibration.steps.fitter import (
     MAX_ERROR,
@@ -29,9 +30,8 @@ from labctl_calibration.twin.sensor import evened, found_gain, stored_gain
 
 # A lab's own table is compared with what this many steps make of it.
 COMPARING_STEPS = 80
-# A twin whose `reading_error` is above this gets more probes, so many times at most, and only while each
+# A twin whose `reading_error` is not good gets more probes, so many times at most, and only while each
 # time takes this share off the error.
-GOOD_READING_ERROR = 0.02
 MOST_REPEATS = 2
 WORTHWHILE_IMPROVEMENT = 0.15
 

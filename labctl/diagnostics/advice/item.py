@@ -8,11 +8,13 @@ from enum import IntEnum
 class Harm(IntEnum):
     """What a fault does to a mask that was trained in the model. The lower it is, the more that matters."""
 
+    # The twin has not learned it, so not even an adapted mask makes up for it.
+    IS_UNKNOWN = 0
     # Only a mask that is adapted to the table makes up for it.
-    CHANGES_THE_LIGHT = 0
-    ADDS_NOISE = 1
+    CHANGES_THE_LIGHT = 1
+    ADDS_NOISE = 2
     # labctl makes up for nearly all of it, for every mask.
-    IS_CORRECTED = 2
+    IS_CORRECTED = 3
 
 
 @dataclass(frozen=True)

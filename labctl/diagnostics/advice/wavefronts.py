@@ -20,6 +20,8 @@ from labctl.store.twin_parameters import TwinParameters
 
 # As a share of the distance.
 DISTANCE_TOLERANCE = 0.012
+# An amplitude panel shifts the phase a little too, which looks like a change of the first distance.
+FIRST_DISTANCE_TOLERANCE = 0.035
 # The rms over a plane. It is an eighth of a wave.
 WAVEFRONT_TOLERANCE_RAD = 0.8
 
@@ -101,8 +103,9 @@ def _distance_advice(config: BenchConfig, distances_m: NDArray[np.float64]) -> l
         if not math.isnan(error_mm):
             way = "too far from" if error_mm > 0 else "too near to"
             clause = f"layer {number + 1} is about {rounded(abs(error_mm))} mm {way} {plane_called(number)}"
-            seen.append(Observation(abs(error_mm) / typed_mm, clause))
+            tolerance = DISTANCE_TOLERANCE if number else FIRST_DISTANCE_TOLERANCE
+            seen.append(Observation(abs(error_mm) / typed_mm / tolerance, clause))
     action = (
         "Move the mount along the beam, or correct distances_mm in the bench file and train for that bench."
     )
-    return advice_on(seen, DISTANCE_TOLERANCE, Harm.CHANGES_THE_LIGHT, action)
+    return advice_on(seen, 1, Harm.CHANGES_THE_LIGHT, action)
