@@ -5,7 +5,7 @@ import shutil
 import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,6 +28,9 @@ from labctl.store.mask import Mask
 from labctl.store.masks import save_mask
 from labctl.store.origin import AdaptedOrigin
 
+if TYPE_CHECKING:
+    from labctl_calibration.twin.uncertainty import Prediction
+
 
 @dataclass(frozen=True)
 class Adapted(Displayed):
@@ -40,8 +43,10 @@ class Adapted(Displayed):
     calibration: str
     # Exposures taken with the bench in the loop. Through the twin alone there are none.
     frames: int
-    # The twin's, on the test images, with the camera's noise.
+    # The twin's, on the test images, with the camera's noise and the twin's own errors.
     predicted_accuracy: float
+    # Its 95 % interval, from how the twin did on detector readings that it was not fitted to.
+    predicted_interval: tuple[float, float]
     seconds: float
     head: str = "max"
     # How many trained numbers are applied behind the camera.
@@ -152,7 +157,9 @@ def adapt(
     adapted = replace(adapted, phase_rad=corrections.layers(adapted)[1])
     readings, predicted = _held_out_predictions(corrections, adapted, adaptation.device)
     new_prints = print_hashes(adapted) if next_print else {}
-    origin = origin.changed(predicted_accuracy=predicted, table=table_with_prints(status, new_prints))
+    origin = origin.changed(
+        predicted_accuracy=predicted.accuracy, table=table_with_prints(status, new_prints)
+    )
     save_mask(replace(adapted, origin=origin, twin_readings=readings))
     shutil.rmtree(checkpoints, ignore_errors=True)
     return Adapted(
@@ -162,7 +169,8 @@ def adapt(
         simulated=config.simulated,
         calibration=calibration_id,
         frames=frames,
-        predicted_accuracy=predicted,
+        predicted_accuracy=predicted.accuracy,
+        predicted_interval=predicted.interval,
         seconds=time.perf_counter() - started_s,
         head=adapted.geometry.head,
         head_size=adapted.electronics_size,
@@ -176,9 +184,12 @@ def _checkpoint_folder(settings: tuple[Any, ...], train: Split) -> Path:
     return home() / "checkpoints" / hashlib.sha256(job).hexdigest()[:32]
 
 
-def _held_out_predictions(corrections: Corrections, mask: Mask, device: str) -> tuple[dict[str, Any], float]:
-    """Returns the twin's readings of each held-out split, and its test accuracy with the camera's noise."""
+def _held_out_predictions(
+    corrections: Corrections, mask: Mask, device: str
+) -> tuple[dict[str, Any], "Prediction"]:
+    """Returns the twin's readings of each held-out split, and the test accuracy that it expects."""
     from labctl_calibration.twin.prediction import TwinNetwork
+    from labctl_calibration.twin.uncertainty import predicted
 
     assert mask.held_out
     validation = mask.held_out.validation
@@ -188,9 +199,8 @@ def _held_out_predictions(corrections: Corrections, mask: Mask, device: str) -> 
     readings = network.read(np.concatenate([validation.images, test.images]))
     first_test = len(validation)
     noise = network.expected_noise(corrections, validation)
-    noisy = network.noisy_counts(test.images, noise, readings.intensities[first_test:])
     by_split = {"validation": readings.shares[:first_test], "test": readings.shares[first_test:]}
-    return by_split, mask.head.accuracy(noisy, test.labels)
+    return by_split, predicted(network, corrections, test, noise, readings.intensities[first_test:])
 
 
 def predict(
@@ -202,8 +212,8 @@ def predict(
 ) -> float:
     """Returns the accuracy, as a fraction, that the twin expects of `measure` with all corrections.
 
-    It takes no frames, and allows for the camera's noise. `dataset`, `images` and `seed` choose the test
-    images as they do for `measure`, except that no `images` means all.
+    It takes no frames, and allows for the camera's noise and for the twin's own errors. `dataset`, `images`
+    and `seed` choose the test images as they do for `measure`, except that no `images` means all.
 
     Raises:
         LabctlError: The mask does not fit the bench, or the bench has no twin.
@@ -236,9 +246,9 @@ def corrections_for(mask: Mask, bench: BenchControl, config: BenchConfig) -> Cor
 
 
 def twin_accuracy(corrections: Corrections, mask: Mask, split: Split) -> float:
-    """Returns the accuracy that the twin expects of a mask on `split`, with the camera's noise."""
+    """Returns the accuracy that the twin expects of a mask on `split`, with noise and its own errors."""
     from labctl_calibration.twin.prediction import TwinNetwork
+    from labctl_calibration.twin.uncertainty import predicted
 
     network = TwinNetwork.deployed(corrections, mask, split.images.shape[1:])
-    noisy = network.noisy_counts(split.images, network.expected_noise(corrections, split))
-    return mask.head.accuracy(noisy, split.labels)
+    return predicted(network, corrections, split, network.expected_noise(corrections, split)).accuracy

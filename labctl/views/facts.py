@@ -258,11 +258,12 @@ def step_results(results: Sequence["StepResult"], with_bench: bool = False) -> T
 
 def adapted(done: "Adapted") -> list[Block]:
     """Returns what `labctl adapt` prints."""
+    frames = f", with {done.frames} frames," if done.frames else ""
+    low, high = done.predicted_interval
     return [
-        f"Mask {done.name}: {done.parent} adapted to bench {_bench(done)}, with {done.frames} frames in "
-        f"{done.seconds:.0f} s",
+        f"Mask {done.name}: {done.parent} adapted to bench {_bench(done)}{frames} in {done.seconds:.0f} s",
         {
-            "The twin predicts": f"{done.predicted_accuracy:.1%}",
+            "The twin predicts": f"{done.predicted_accuracy:.1%} (95% interval {low:.1%} to {high:.1%})",
             **electronics_lines(done.head, done.head_size, done.flat_accuracy),
             "Calibration": done.calibration,
         },

@@ -101,7 +101,9 @@ def fit_twin(
             rate_share = min(1, (step + 1) / WARMING_STEPS, (1 - progress) / DECAYING_SHARE)
             for name, optimiser in optimisers.items():
                 gradient = twin.get_parameter(name).grad
-                assert gradient is not None
+                if gradient is None:
+                    # This table has nothing that the parameter describes.
+                    continue
                 if held and name in held:
                     gradient[held[name]] = 0
                 optimiser.step(LEARNING_RATES[name] * stage.rate_factor * rate_share)

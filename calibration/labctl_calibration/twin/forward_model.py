@@ -104,7 +104,15 @@ class TwinOptics:
         self.path = NetworkPath(OpticalSystem.of(geometry), image_shape, path_of, samples)
         self.twin = twin.to(device)
         self.samples = samples
+        self._beam_amplitude = optics[0].abs().numpy()
         self._panels = twin.panels(Resolution(samples), list(optics[1:].to(device)))
+
+    def beam_on_pixels(self, source: ImageSource) -> Tensor:
+        """Returns the beam's mean amplitude under each (height, width) pixel that `source` draws."""
+        rows, columns = (np.abs(matrix) for matrix in source.matrices)
+        covered = np.outer(rows.sum(axis=0), columns.sum(axis=0))
+        amplitude = rows.T @ self._beam_amplitude @ columns / np.maximum(covered, 1e-9)
+        return torch.tensor(amplitude, dtype=torch.float32, device=self.twin.device)
 
     def cells(self, drives: Tensor) -> list[Tensor]:
         """Returns what `Twin.layer_cells` does, for the (layers, rows, columns) drives of every pass."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,8 @@ from labctl.learning.datasets import Split
 from labctl.learning.scoring import BATCH_BYTES, read_along
 from labctl.measuring.photometer import TARGET_FILL
 from labctl.measuring.preparation import probe_images
+from labctl.optics.geometry import Geometry
+from labctl.optics.light_path import LightPath
 from labctl.optics.passes import BIN_NEURONS
 from labctl.store.mask import Mask
 from labctl_calibration.twin.forward_model import TwinOptics, twin_in_use
@@ -37,6 +40,11 @@ class TwinReadings:
     intensities: NDArray[np.float32]
 
 
+def detector_areas(geometry: Geometry) -> NDArray[np.int64]:
+    """Returns how many neurons each detector has."""
+    return np.array([box.height * box.width for box in geometry.detectors])
+
+
 class CameraNoise:
     """Seeded draws of the noise that a calibration has measured, in an exposure of `exposure_s`.
 
@@ -51,7 +59,10 @@ class CameraNoise:
         assert model.counts is not None
         self._camera = camera
         self._area_px = corrections.layout.camera.pixels_per_neuron**2
-        self._gain = model.counts * (exposure_s or camera.exposure_s) / camera.exposure_s
+        longer = (exposure_s or camera.exposure_s) / camera.exposure_s
+        self._gain = model.counts * longer
+        room_counts = (camera.room_light_counts or 0) * longer
+        self._dark_variance = camera.read_noise_counts**2 + camera.variance_per_count * room_counts
         self._rng = np.random.default_rng(0)
 
     def counts(
@@ -60,7 +71,7 @@ class CameraNoise:
         """Returns the noisy counts of `intensities`, each of which is a sum over so many `neurons`."""
         camera = self._camera
         counts = intensities * self._gain * self._area_px
-        variance = camera.variance_per_count * counts + camera.read_noise_counts**2 * neurons * self._area_px
+        variance = camera.variance_per_count * counts + self._dark_variance * neurons * self._area_px
         return np.asarray(counts + np.sqrt(variance) * self._rng.standard_normal(counts.shape), np.float32)
 
 
@@ -70,7 +81,7 @@ class TwinNetwork:
     def __init__(self, optics: TwinOptics, cells: Sequence[Tensor], mask: Mask) -> None:
         self._optics = optics
         self._transmission = optics.transmission(cells)
-        self._mask = mask
+        self.mask = mask
 
     @classmethod
     def deployed(
@@ -90,18 +101,17 @@ class TwinNetwork:
         path = self._optics.path
         if path.system.passes > 1:
             return self._through_passes(images, through_camera=None)
-        shares = read_along(path, self._transmission, images, self._mask.electronics)
+        shares = read_along(path, self._transmission, images, self.mask.electronics)
         powers = []
         for start in range(0, len(images), POWER_BATCH):
-            powers.append(path.first.input_power(self._pixels(images[start : start + POWER_BATCH])))
+            powers.append(self._powers(path.first, self._pixels(images[start : start + POWER_BATCH])))
         return self._readings(shares, powers)
 
     @torch.no_grad()
     def expected_noise(self, corrections: Corrections, split: Split) -> CameraNoise:
         """Returns the camera's noise in a measurement of images like those of `split`.
 
-        It is that of the calibration's probes, unless a bright spot on the first pass's detectors, such as a
-        focus, will force a shorter exposure.
+        The brightest spot on the first pass's detectors, such as a focus, sets the exposure.
         """
         camera = corrections.calibration.camera
         model = corrections.calibration.model
@@ -113,7 +123,8 @@ class TwinNetwork:
         fields = path.first.detector_fields(first_layers, self._pixels(probe_images(split)))
         peak_counts = model.counts * float(fields.abs().max()) ** 2
         allowed_counts = TARGET_FILL * corrections.saturation_level
-        return CameraNoise(corrections, camera.exposure_s * allowed_counts / max(peak_counts, allowed_counts))
+        wanted_s = camera.exposure_s * allowed_counts / max(peak_counts, 1e-6)
+        return CameraNoise(corrections, min(wanted_s, camera.longest_exposure_s or camera.exposure_s))
 
     def noisy_counts(
         self, images: NDArray[np.uint8], noise: CameraNoise, intensities: NDArray[np.float32] | None = None
@@ -122,17 +133,27 @@ class TwinNetwork:
 
         Their noiseless `intensities`, if they are known, save a network of one pass from computing again.
         """
+        last = self.last_intensities(images, partial(noise.counts, neurons=BIN_NEURONS**2), intensities)
+        return noise.counts(last, detector_areas(self.mask.geometry))
+
+    def last_intensities(
+        self,
+        images: NDArray[np.uint8],
+        between_passes: Callable[[NDArray[np.float32]], NDArray[np.float32]],
+        intensities: NDArray[np.float32] | None = None,
+    ) -> NDArray[np.float32]:
+        """Returns the (images, detectors) intensities of the last pass, without any noise of its own.
+
+        `between_passes` makes counts of the (images, rows, columns) intensities in the bins of each earlier
+        pass. The other arguments are those of `noisy_counts`.
+        """
 
         def through_camera(frames: Tensor) -> Tensor:
-            of_bins = frames.numpy(force=True) / self._optics.samples**2
-            return frames.new_tensor(noise.counts(of_bins, BIN_NEURONS**2))
+            return frames.new_tensor(between_passes(frames.numpy(force=True) / self._optics.samples**2))
 
-        geometry = self._mask.geometry
-        if geometry.passes > 1:
-            intensities = self._through_passes(images, through_camera).intensities
-        elif intensities is None:
-            intensities = self.read(images).intensities
-        return noise.counts(intensities, np.array([box.height * box.width for box in geometry.detectors]))
+        if self.mask.geometry.passes > 1:
+            return self._through_passes(images, through_camera).intensities
+        return self.read(images).intensities if intensities is None else intensities
 
     @torch.no_grad()
     def _through_passes(
@@ -140,7 +161,7 @@ class TwinNetwork:
     ) -> TwinReadings:
         path = self._optics.path
         electronics = {}
-        for name, values in self._mask.electronics.items():
+        for name, values in self.mask.electronics.items():
             electronics[name] = torch.tensor(values, device=self._transmission.device)
         last_layers = self._transmission[-len(path.system.layers) :]
         size = max(1, BATCH_BYTES // path.first.bytes_per_field)
@@ -150,13 +171,18 @@ class TwinNetwork:
             pixels = self._pixels(images[start : start + size])
             pixels = path.last_pixels(self._transmission, pixels, electronics, through_camera)
             shares.append(path.last.readings(last_layers, pixels))
-            powers.append(path.last.input_power(pixels))
+            powers.append(self._powers(path.last, pixels))
         return self._readings(torch.cat(shares).numpy(force=True), powers)
 
     def _pixels(self, images: NDArray[np.uint8]) -> Tensor:
         values = torch.tensor(images, device=self._transmission.device) / 255
         return self._optics.path.first.source.encode(values)
 
-    def _readings(self, shares: NDArray[np.float32], powers: list[Tensor]) -> TwinReadings:
-        power = torch.cat(powers).numpy(force=True) / self._optics.samples**2
-        return TwinReadings(shares, shares * power[:, None])
+    def _powers(self, path: LightPath, pixels: Tensor) -> Tensor:
+        """Returns (2, images): each input's power under an even beam, and under the table's own."""
+        lit = pixels * self._optics.beam_on_pixels(path.source)
+        return torch.stack([path.input_power(pixels), path.input_power(lit)])
+
+    def _readings(self, of_even_power: NDArray[np.float32], powers: list[Tensor]) -> TwinReadings:
+        even, lit = torch.cat(powers, dim=1).numpy(force=True)[..., None]
+        return TwinReadings(of_even_power * even / lit, of_even_power * even / self._optics.samples**2)
