@@ -22,6 +22,7 @@ PATTERNS = {
     "deploy": [r"mask {--mask} on bench small \(SIMULATED\)", r"\b10 validation images"],
     "doctor": [r"small \(SIMULATED\)", r"ok +camera", r"ok +light"],
     "init": [r"Wrote \w+\.toml", r"labctl doctor --bench \w+\.toml"],
+    "laser off": [r"small", r"the shutter is closed", r"the laser is off"],
     "laser on": [r"simulated bench small is on, set to 1 mW"],
     "masks export": [r"Wrote run42"],
     "masks import": [r"Imported {--name}: 2 x 48 x 48 neurons", r"532 nm, pitch 36 µm"],
