@@ -41,6 +41,8 @@ LIT_SHARE = 0.12
 MAX_MISFIT = 3
 MAX_SHIFT = 3
 MAX_ROTATION_DEG = 3
+# Astigmatism may spread the foci this many times as far in one direction as in the other.
+MAX_ASPECT = 1.35
 MAX_SCALE_ERROR = 0.05
 # In square neurons.
 SMALLEST_ZONE_AREA = 2
@@ -243,13 +245,19 @@ def _similarity(foci: Points, spots: Points, name: str, may_hide_one: bool) -> t
 
 
 def _fitted_similarity(foci: Points, spots: Points) -> tuple[float, NDArray[Any], Points]:
-    """Returns the largest misfit in neurons, the matrix and the offset."""
+    """Returns the largest misfit in neurons, the matrix and the offset.
+
+    A stretch along one direction, which an astigmatic panel gives the spots, does not count as misfit.
+    """
     source = foci - foci.mean(axis=0)
     target = spots - spots.mean(axis=0)
     left, strengths, right = np.linalg.svd(np.nan_to_num(target.T @ source))
     scale = strengths.sum() / np.square(source).sum()
     matrix = scale * left @ right
-    misfit = np.abs(source @ matrix.T - target).max() / scale if scale else math.inf
+    stretched = np.linalg.lstsq(source, np.nan_to_num(target))[0]
+    longer, shorter = np.linalg.svd(stretched, compute_uv=False)
+    best = stretched if longer < MAX_ASPECT * shorter else matrix.T
+    misfit = np.abs(source @ best - target).max() / scale if scale else math.inf
     return float(misfit), matrix, spots.mean(axis=0) - matrix @ foci.mean(axis=0)
 
 
