@@ -40,12 +40,14 @@ class TrainedNetwork:
     Attributes:
         phase_rad: The phases, (layers, rows, columns).
         electronics: The head's and the nonlinearity's parameters, by name.
+        temperature: The loss's at the end.
         method: "basis" or "direct".
         resumed_at_step: The steps that a checkpoint already held, or 0.
     """
 
     phase_rad: NDArray[np.float32]
     electronics: StoredElectronics
+    temperature: float
     method: str
     resumed_at_step: int
 
@@ -145,7 +147,13 @@ def fit(
                 _save(trainer, checkpoint)
                 saved_at = time.monotonic()
             progress(f"Training {recipe.name}", trainer.steps_done, recipe.steps)
-    return TrainedNetwork(trainer.phase_rad, trainer.electronics, trainer.batches.method, resumed_at_step)
+    return TrainedNetwork(
+        phase_rad=trainer.phase_rad,
+        electronics=trainer.electronics,
+        temperature=trainer.temperature,
+        method=trainer.batches.method,
+        resumed_at_step=resumed_at_step,
+    )
 
 
 def _save(trainer: Trainer, checkpoint: Path) -> None:

@@ -22,6 +22,8 @@ class Recipe(Settings):
     learning_rate: PositiveFloat = 0.4
     start: Literal["random", "flat"] = "random"
     loss: LossName = "cross-entropy"
+    # How sharply the loss tells the classes' scores apart. None lets the training find it.
+    temperature: PositiveFloat | None = None
     # "basis" propagates the training set's leading singular vectors; "direct" propagates the images.
     method: Literal["auto", "basis", "direct"] = "auto"
     # The basis grows from the first size to the second, since early steps need only the coarse shapes.

@@ -91,7 +91,7 @@ class Trainer:
         if recipe.class_weights == "balanced":
             self._class_weights = phase.new_tensor(label_weights(train.labels, geometry.classes))
         temperature = FIRST_TEMPERATURE_OF_LINEAR_HEAD if self._head.size else FIRST_TEMPERATURE
-        self._log_temperature = phase.new_tensor(math.log(temperature)).requires_grad_()
+        self._log_temperature = phase.new_tensor(math.log(recipe.temperature or temperature)).requires_grad_()
         self._roughness_weight = recipe.roughness_weight
         betas = ADAM_BETAS[self.batches.method]
         self._phase_adam = Adam(self._phase, betas, ADAM_EPSILON)
@@ -107,6 +107,11 @@ class Trainer:
     def electronics(self) -> StoredElectronics:
         """A copy of the present electronics."""
         return {name: values.numpy(force=True).copy() for name, values in self.live_electronics.items()}
+
+    @property
+    def temperature(self) -> float:
+        """The loss's present temperature."""
+        return self._log_temperature.exp().item()
 
     def step(self, correction: ExtraLoss | None = None) -> None:
         """Takes one step, with the term that `correction` returns added to its loss.
@@ -128,7 +133,7 @@ class Trainer:
         torch.autograd.backward(objective)
         self._require_sound_step(loss)
         self._phase_adam.step(self.recipe.learning_rate * rate_share)
-        self._temperature_adam.step(TEMPERATURE_LEARNING_RATE)
+        self._temperature_adam.step(0 if self.recipe.temperature else TEMPERATURE_LEARNING_RATE)
         for adam in self._electronics_adams:
             adam.step(ELECTRONICS_RATE_SHARE * self.recipe.learning_rate * rate_share)
         self.steps_done += 1

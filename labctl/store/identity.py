@@ -96,6 +96,7 @@ LATER_RECIPE: Mapping[str, Any] = {
     "input_noise": 0,
     "reading_noise": 0,
     "contrast_weight": 0,
+    "temperature": None,
     "class_weights": "none",
     "frozen_layers": (),
 }
