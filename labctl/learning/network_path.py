@@ -33,7 +33,7 @@ class NetworkPath:
         system: OpticalSystem,
         image_shape: tuple[int, ...],
         make_path: PathMaker = LightPath,
-        samples: int = 1,
+        samples: float = 1,
     ) -> None:
         self.system = system
         self.first = make_path(system.one_pass(0), image_shape)
@@ -41,7 +41,7 @@ class NetworkPath:
         for index in range(1, system.passes):
             self._paths.append(make_path(system.one_pass(index), frame_shape(system.output.shape)))
         self.last = self._paths[-1]
-        self._bin_samples = BIN_NEURONS * samples
+        self._bin_samples = round(BIN_NEURONS * samples)
 
     def readings(
         self,

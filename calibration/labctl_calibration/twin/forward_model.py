@@ -1,5 +1,6 @@
 """A fitted twin as a model to train through and to predict with. It gives what `Twin.forward` gives."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle
@@ -48,7 +49,7 @@ class TwinSource(ImageSource):
         samples: The light's samples a neuron.
     """
 
-    def __init__(self, twin: Twin, plane: InputPlane, image_shape: tuple[int, ...], samples: int) -> None:
+    def __init__(self, twin: Twin, plane: InputPlane, image_shape: tuple[int, ...], samples: float) -> None:
         super().__init__(plane, image_shape)
         matrices = []
         for band, to_cells in zip(twin.input_bands(samples), self.matrices, strict=True):
@@ -79,7 +80,7 @@ class TwinOptics:
         twin: On the CPU. It is moved to `device`.
         geometry: The network's.
         image_shape: The height and width of the images.
-        samples: The light's samples a neuron.
+        samples: The light's samples a neuron. They are rounded up if a detector's edge would cut one.
         device: The torch device to compute on.
 
     Attributes:
@@ -87,15 +88,18 @@ class TwinOptics:
     """
 
     def __init__(
-        self, twin: Twin, geometry: Geometry, image_shape: tuple[int, ...], samples: int, device: str = "cpu"
+        self, twin: Twin, geometry: Geometry, image_shape: tuple[int, ...], samples: float, device: str = "cpu"
     ) -> None:
+        top, left = (np.subtract(twin.window, twin.neurons) // 2).tolist()
+        lengths = np.append(geometry.detectors, [top, left, *twin.window])
+        if (lengths * samples % 1).any():
+            samples = math.ceil(samples)
         system = twin.system(samples)
         optics = twin.fixed_optics(samples)
-        top, left = (np.subtract(twin.window, twin.neurons) // 2).tolist()
 
         def path_of(one_pass: OpticalSystem, shape: tuple[int, ...]) -> LightPath:
             boxes = (np.array(one_pass.output.detectors) + np.array([top, left, 0, 0])) * samples
-            detectors = tuple(Box(*box) for box in boxes.tolist())
+            detectors = tuple(Box(*box) for box in boxes.astype(int).tolist())
             output = replace(system.output, detectors=detectors, readout=one_pass.output.readout)
             source = TwinSource(twin, one_pass.input, shape, samples)
             beam = optics[0].numpy()
@@ -157,7 +161,7 @@ class TwinForwardModel:
         geometry: Geometry,
         image_shape: tuple[int, ...],
         phase_rad: NDArray[np.float32],
-        samples: int,
+        samples: float,
         device: str = "cpu",
         *,
         onto_levels: bool = True,
