@@ -115,7 +115,7 @@ def adapt(
         corrections=corrections,
         geometry=adapted_geometry(parent, config, next_print),
         train=train,
-        kept=parent.origin.kept_settings(parent.geometry.passes),
+        kept=parent.origin.kept_settings(),
         effort=effort,
         seed=seed,
         device=choose_device(device),
@@ -143,7 +143,7 @@ def adapt(
         effort=effort,
         frames=frames,
         parent_head=parent_head or None,
-        **adaptation.kept,
+        **adaptation.kept | {"temperature": weights.temperature},
     )
     adapted = replace(
         parent,

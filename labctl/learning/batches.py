@@ -218,6 +218,9 @@ def _coefficients(images: NDArray[np.uint8], source: ImageSource, basis: Tensor,
     copies = 1
     if recipe.distortion or recipe.warp:
         copies = min(MAX_DISTORTED_COPIES, max(2, DISTORTED_ROWS // len(images)))
+        # A short training would never draw them all.
+        drawn = recipe.steps * (recipe.batch_size or IMAGES_PER_BASIS_FIELD * len(basis))
+        copies = min(copies, 1 + math.ceil(drawn / len(images)))
     coefficients = basis.new_empty(copies, len(images), len(basis))
     size = max(64, CHUNK_PIXELS // max(images[0].size, basis.shape[1]))
     rng = np.random.default_rng(0)

@@ -13,6 +13,8 @@ LossName = Literal["cross-entropy", "softmax-mse"]
 SparsityPattern = Literal["none", "block", "unstructured", "bank-balanced", "block-circulant"]
 TwoPiMethod = Literal["min-cut", "gumbel", "none"]
 
+MAX_READING_NOISE = 0.3
+
 
 class Recipe(Settings):
     """The settings of one training, which the manual explains. `get_recipe` gives the named recipes."""
@@ -36,7 +38,7 @@ class Recipe(Settings):
     # Noise on each training image's field, as a multiple of that field's rms.
     input_noise: float = Field(0, ge=0, le=3)
     # Noise on every reading, as a share of one of average size.
-    reading_noise: float = Field(0, ge=0, le=0.3)
+    reading_noise: float = Field(0, ge=0, le=MAX_READING_NOISE)
     class_weights: ClassWeights = "none"
     # These layers, counted from 1 through all the passes, keep the phases that they start with.
     frozen_layers: tuple[PositiveInt, ...] = ()

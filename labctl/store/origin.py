@@ -9,9 +9,8 @@ from labctl.settings import Settings
 
 # Settings of a recipe, by name.
 KeptSettings = dict[str, Any]
-# Adapting keeps these of its parent's recipe. The last two matter only where each image is propagated.
-KEPT_BY_EVERY_NETWORK = ("loss", "class_weights")
-KEPT_BY_PASSES = (*KEPT_BY_EVERY_NETWORK, "distortion", "warp")
+# Adapting keeps these of its parent's recipe.
+KEPT_SETTINGS = ("loss", "class_weights", "temperature", "contrast_weight", "distortion", "warp")
 
 
 class ImportedFrom(Settings):
@@ -30,11 +29,10 @@ class Origin(Settings):
     recipe: str | None = None
     imported: ImportedFrom | None = None
 
-    def kept_settings(self, passes: int) -> KeptSettings:
-        """Returns the settings of the mask's training that adapting keeps, for a network of these passes."""
+    def kept_settings(self) -> KeptSettings:
+        """Returns the settings of the mask's training that adapting keeps."""
         known = self._training_settings()
-        names = KEPT_BY_PASSES if passes > 1 else KEPT_BY_EVERY_NETWORK
-        return {name: known[name] for name in names if known.get(name) is not None}
+        return {name: known[name] for name in KEPT_SETTINGS if known.get(name) is not None}
 
     def _training_settings(self) -> Mapping[str, Any]:
         return {}
@@ -85,13 +83,16 @@ class AdaptedOrigin(Origin):
     # The parent's, which any further adaptation keeps too. None is the default.
     loss: str | None = None
     class_weights: str | None = None
+    contrast_weight: float | None = None
     distortion: float | None = None
     warp: float | None = None
+    # The loss's at the end, from which any further adaptation goes on.
+    temperature: float | None = None
     # The head's parameters before any adaptation, if it has some.
     parent_head: dict[str, list[Any]] | None = None
 
     def _training_settings(self) -> Mapping[str, Any]:
-        return self.model_dump(include=set(KEPT_BY_PASSES))
+        return self.model_dump(include=set(KEPT_SETTINGS))
 
 
 def parse_origin(values: Mapping[str, Any], source: str) -> Origin:

@@ -1,7 +1,7 @@
 """Retraining a mask for one table, through its twin."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +11,17 @@ from labctl.acquire.corrections import Corrections
 from labctl.learning.datasets import Split
 from labctl.learning.electronics import StoredElectronics
 from labctl.learning.fitting import fit
-from labctl.learning.recipes import Recipe
+from labctl.learning.recipes import MAX_READING_NOISE, Recipe
 from labctl.optics.geometry import Geometry
 from labctl.optics.printing import NEW_PRINT, relief_rad
 from labctl.progress import Progress
 from labctl.store.origin import KeptSettings
 from labctl_calibration.twin.adaptation_stages import AdaptationStage, twin_stages
 from labctl_calibration.twin.forward_model import TwinForwardModel, mounted_layers
+from labctl_calibration.twin.layer_ranges import LayerRanges
 from labctl_calibration.twin.model import load_twin_loops
+from labctl_calibration.twin.prediction import detector_areas
+from labctl_calibration.twin.uncertainty import reading_error
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +31,12 @@ class Weights:
     Attributes:
         phase_rad: The (layers, rows, columns) phases of the cells, with the layers of each pass in turn.
         electronics: The head's and the nonlinearity's parameters, by name.
+        temperature: The loss's that suits them, if it is known. A short training has no time to find it.
     """
 
     phase_rad: NDArray[np.float32]
     electronics: StoredElectronics
+    temperature: float | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -68,17 +73,19 @@ class Adaptation:
         for layer, name in enumerate(geometry.prints or ()):
             if name == NEW_PRINT:
                 phase_rad[layer] = relief_rad(phase_rad[layer]) - math.pi
-        weights = Weights(phase_rad, weights.electronics)
+        weights = replace(weights, phase_rad=phase_rad)
         changing_rad = np.delete(phase_rad, mounted_layers(geometry), axis=0)
         fitted_twin = self.corrections.calibration.model
         assert fitted_twin
         crosstalk = float(fitted_twin.crosstalk_widths().max())
         for stage in twin_stages(geometry, changing_rad, crosstalk):
+            if stage.starts_flat:
+                weights = replace(weights, phase_rad=self._flattened(weights.phase_rad))
             model = self.model(weights, stage)
-            checkpoint = checkpoints / f"{stage.samples}.pt"
-            recipe = self.recipe(stage)
+            checkpoint = checkpoints / f"{stage.samples:g}.pt"
+            recipe = self.recipe(stage, weights)
             fitted = fit(model, self.train, recipe, self.seed, checkpoint, self.progress, weights.electronics)
-            weights = Weights(fitted.phase_rad, fitted.electronics)
+            weights = Weights(fitted.phase_rad, fitted.electronics, fitted.temperature)
         return weights
 
     def model(self, weights: Weights, stage: AdaptationStage) -> TwinForwardModel:
@@ -94,7 +101,20 @@ class Adaptation:
             onto_levels=stage.onto_levels,
         )
 
-    def recipe(self, stage: AdaptationStage) -> Recipe:
-        """Returns the recipe of `stage`, with this adaptation's effort and kept settings."""
+    def recipe(self, stage: AdaptationStage, weights: Weights) -> Recipe:
+        """Returns the recipe by which `stage` trains `weights`, with this adaptation's effort and settings.
+
+        Its noise on the readings grows by the twin's own error, so that no answer rests on less than that.
+        """
         steps = max(1, round(self.effort * stage.recipe.steps))
-        return stage.recipe.changed(steps=steps, **self.kept)
+        unsure = reading_error(self.corrections, float(detector_areas(self.geometry).mean()))
+        noise = min(math.hypot(stage.recipe.reading_noise, unsure), MAX_READING_NOISE)
+        recipe = stage.recipe.changed(steps=steps, reading_noise=noise, **self.kept)
+        return recipe.changed(temperature=weights.temperature or recipe.temperature)
+
+    def _flattened(self, phase_rad: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Returns the phases with every layer that can change at the middle of its range."""
+        flat_rad = LayerRanges(self.corrections).middles(phase_rad)
+        mounted = mounted_layers(self.geometry)
+        flat_rad[mounted] = phase_rad[mounted]
+        return flat_rad

@@ -88,7 +88,12 @@ class TwinOptics:
     """
 
     def __init__(
-        self, twin: Twin, geometry: Geometry, image_shape: tuple[int, ...], samples: float, device: str = "cpu"
+        self,
+        twin: Twin,
+        geometry: Geometry,
+        image_shape: tuple[int, ...],
+        samples: float,
+        device: str = "cpu",
     ) -> None:
         top, left = (np.subtract(twin.window, twin.neurons) // 2).tolist()
         lengths = np.append(geometry.detectors, [top, left, *twin.window])

@@ -56,7 +56,9 @@ def _train(adaptation: Adaptation, weights: Weights, bench: BenchControl) -> tup
     """
     stage = in_loop_stage(adaptation.geometry)
     model = adaptation.model(weights, stage)
-    trainer = Trainer(model, adaptation.train, adaptation.recipe(stage), adaptation.seed, weights.electronics)
+    trainer = Trainer(
+        model, adaptation.train, adaptation.recipe(stage, weights), adaptation.seed, weights.electronics
+    )
     rng = np.random.default_rng(adaptation.seed)
     reader = PassReader(
         bench,
@@ -81,7 +83,7 @@ def _train(adaptation: Adaptation, weights: Weights, bench: BenchControl) -> tup
         if trainer.steps_done % STEPS_BETWEEN_CHECKS == 0 or trainer.steps_done == trainer.recipe.steps:
             reader.require_sound()
         adaptation.progress("Training in the loop", trainer.steps_done, trainer.recipe.steps)
-    return Weights(trainer.phase_rad, trainer.electronics), reader.frames_used
+    return Weights(trainer.phase_rad, trainer.electronics, trainer.temperature), reader.frames_used
 
 
 def _loss_on_bench_less_twin(

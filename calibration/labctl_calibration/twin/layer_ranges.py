@@ -103,6 +103,13 @@ class LayerRanges:
         """Returns the drives, from 0 to 1, that a deploy would choose. They have a gradient."""
         return torch.stack([layer.drives(phases) for layer, phases in zip(cycle(self._layers), phase_rad)])
 
+    def middles(self, phase_rad: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Returns flat phases of the same shape, with each layer at the middle of its range."""
+        flat_rad = np.empty_like(phase_rad)
+        for layer, phases in zip(cycle(self._layers), flat_rad):
+            phases[:] = np.mean(layer.limits_rad)
+        return flat_rad
+
     def constrain(self, phase_rad: Tensor) -> None:
         """Brings the phases, in place, within each panel's stroke, and within one turn on a print."""
         for layer, phases in zip(cycle(self._layers), phase_rad):
