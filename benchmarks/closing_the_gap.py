@@ -1,15 +1,19 @@
-"""The tables of docs/how-to/calibration.md. Stop it at any time: what has been measured is reused.
+"""The tables of docs/explanation/twin.md. Stop it at any time: what has been measured is reused.
 
     PYTHONPATH=. python benchmarks/closing_the_gap.py [CASE ...] [--home FOLDER]
 
-Every case is a simulated table whose seed was never used in tuning, sampled more finely than the twin.
+Every case is a simulated table whose seed was never used in tuning.
 `calibrate` and `adapt` run as commands on one thread, and their processor time includes the simulator's.
 """
 
 import argparse
 import math
 import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import torch
@@ -30,23 +34,61 @@ from labctl.store.origin import Origin
 from tests.calibration.tables import offset_error_px, response_error_rad
 
 IMAGES = 3000
-INDEPENDENT = (Path(__file__).parents[1] / "tests/calibration/independent.toml").as_posix()
-# The bench, its seed and samples a pixel, the dataset, and the options of `adapt`.
+UNADAPTED_IMAGES = 500
+SEEDS = range(111, 116)
+REPOSITORY = Path(__file__).parents[1]
+INDEPENDENT = (REPOSITORY / "tests/calibration/independent.toml").as_posix()
+UNFORESEEN = (REPOSITORY / "benchmarks/unforeseen.toml").as_posix()
+BOTH = ("sim-harsh", "sim-lab")
+NOMINAL_BATCH = 32
+NOMINAL_RATE = 0.03
+
+
+@dataclass(frozen=True)
+class Case:
+    """One parent, adapted at some `effort` to the first `seeds` of each of `benches`."""
+
+    parent: Callable[[], str]
+    effort: float
+    benches: tuple[str, ...]
+    seeds: int
+
+
+def default_parent():
+    return trained("mnist", "robust", seed=2)["name"]
+
+
+def folded_parent():
+    options = ("--bench", "sim-folded", "--steps", "150")
+    return trained("mnist", "robust", options=options, suffix="-folded")["name"]
+
+
+def accurate_parent(dataset, settings, suffix):
+    """Adapting keeps this parent's head and distortion but starts flat, so a short training will do."""
+    options = ["--steps", "60"]
+    for setting in settings.split():
+        options += ["--set", setting]
+    return lambda: trained(dataset, "accurate", options=options, suffix=suffix)["name"]
+
+
+ACCURATE = accurate_parent("mnist", "", "-short")
+DIFFERENTIAL = accurate_parent("mnist", "head=differential distortion=0.035 warp=0.025", "-short-head")
+FASHION = accurate_parent(
+    "fashion-mnist", "head=differential input_exponent=0.5 distortion=0.01 warp=0.01", "-short-head"
+)
 CASES = {
-    **{f"harsh-{seed}": ("sim-harsh", seed, 5, "mnist", ()) for seed in range(101, 106)},
-    "sim": ("sim", 101, 5, "mnist", ()),
-    "folded": ("sim-folded", 101, 1, "mnist", ()),
-    "fashion": ("sim-harsh", 101, 5, "fashion-mnist", ("--effort", "2")),
-    "independent": (INDEPENDENT, 101, None, "mnist", ()),
+    "default": Case(default_parent, 1, (*BOTH, "sim", INDEPENDENT, UNFORESEEN), seeds=1),
+    "folded": Case(folded_parent, 1, ("sim-folded",), seeds=1),
+    "max": Case(ACCURATE, 1.5, BOTH, seeds=5),
+    "head": Case(DIFFERENTIAL, 2.5, BOTH, seeds=5),
+    "fashion": Case(FASHION, 2.5, BOTH, seeds=2),
 }
-NOMINAL_BATCH, NOMINAL_RATE = 32, 0.03
 
 
-def bench_file(preset, seed, samples):
+def bench_file(preset, seed=SEEDS[0]):
     path = Path(os.environ["LABCTL_HOME"], f"{Path(preset).stem}-{seed}.toml")
-    sampling = f"samples_per_pixel = {samples}\n" if samples else ""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f"extends = {preset!r}\n[simulation]\nseed = {seed}\n{sampling}")
+    path.write_text(f"extends = {preset!r}\n[simulation]\nseed = {seed}\n")
     return path
 
 
@@ -55,65 +97,89 @@ def accuracy(mask, bench, images, **options):
     return remembered(key, lambda: labctl.measure(mask, bench, images=images, **options).bench_accuracy)
 
 
+def prediction(mask, bench, images):
+    return remembered(f"predict-{mask}-{bench.stem}", lambda: labctl.predict(mask, bench, images=images))
+
+
 def with_interval(share, images):
     low, high = binomtest(round(share * images), images).proportion_ci(method="wilson")
     return f"{share:.1%} ({100 * low:.1f} to {100 * high:.1f})"
-
-
-def default_parent():
-    return trained("mnist", "robust", seed=2)["name"]
 
 
 def calibrated(bench):
     return remembered(f"calibrate-{bench.stem}", lambda: timed_command("calibrate", "--bench", bench))
 
 
-def case(name):
-    preset, seed, samples, dataset, options = CASES[name]
-    bench = bench_file(preset, seed, samples)
-    if preset == "sim-folded":
-        parent = trained(dataset, "robust", options=("--bench", preset, "--steps", "150"), suffix="-folded")[
-            "name"
-        ]
-    else:
-        parent = default_parent() if dataset == "mnist" else trained(dataset, "smooth")["name"]
-    calibration = calibrated(bench)
-    adapt = ("adapt", "--mask", parent, "--name", f"adapted-{name}", "--bench", bench, *options)
-    adapted = remembered(f"adapt-{name}", lambda: timed_command(*adapt))
-    config, found = labctl.load_bench(bench), found_on(bench)
-    truth = ["", ""]
-    if samples:
-        truth = [f"{offset_error_px(config, found):.2f} px", f"{response_error_rad(config, found):.3f} rad"]
-    settle_ms = [found.timing.settle_ms[layer.slm] for layer in config.regions() if layer.slm != "dmd"]
+def adapted_row(name, bench):
+    """Prints one adapted mask's figures, and returns its accuracy on the bench."""
+    case = CASES[name]
+    calibrated(bench)
+    mask = f"adapted-{name}-{bench.stem}"
+    adapt = ("adapt", "--mask", case.parent(), "--name", mask, "--bench", bench, "--effort", case.effort)
+    adapted = remembered(mask, lambda: timed_command(*adapt))
+    measured = accuracy(mask, bench, IMAGES)
+    low, high = adapted["predicted_interval"]
     row(
         name,
-        with_interval(accuracy(adapted["name"], bench, IMAGES), IMAGES),
-        f"{remembered(f'predict-{name}', lambda: labctl.predict(adapted['name'], bench, images=IMAGES)):.1%}",
-        f"{calibration['frames']} ({calibration['flushed_frames']})",
-        f"{calibration['cpu_s']:.0f} + {adapted['cpu_s']:.0f} s",
-        f"{max(calibration['peak_gb'], adapted['peak_gb']):.1f} GB",
-        *truth,
-        f"{min(settle_ms):.0f} to {max(settle_ms):.0f} ms",
+        bench.stem,
+        f"{measured:.2%}",
+        f"{prediction(mask, bench, IMAGES):.2%}",
+        f"±{50 * (high - low):.2f}",
+        f"{adapted['cpu_s']:.0f} s",
+        f"{adapted['peak_gb']:.1f} GB",
     )
+    return measured
 
 
-def found_on(bench):
-    with labctl.connect(bench) as control:
-        return Calibration.in_use_on(control)
+def case(name):
+    row("Case", "Table", "On the bench", "Predicted", "Its interval", "Adapting", "Memory")
+    for preset in CASES[name].benches:
+        measured = [adapted_row(name, bench_file(preset, seed)) for seed in SEEDS[: CASES[name].seeds]]
+        row(name, Path(preset).stem, f"median {median(measured):.2%}", f"worst {min(measured):.2%}")
+
+
+def calibrations():
+    """What calibration finds, beside the simulator's hidden truth where that can be worked out."""
+    row("Table", "Frames", "Flushed", "Time", "Memory", "Reading error", "Offsets", "Response", "Settling")
+    benches = [bench_file(preset, seed) for preset in BOTH for seed in SEEDS]
+    benches += [bench_file(preset) for preset in ("sim", "sim-folded", INDEPENDENT, UNFORESEEN)]
+    for bench in benches:
+        done = calibrated(bench)
+        config = labctl.load_bench(bench)
+        with labctl.connect(bench) as control:
+            found = Calibration.in_use_on(control)
+        truth = ["", ""]
+        if bench.stem.startswith("sim") and "lab" not in bench.stem:
+            truth = [
+                f"{offset_error_px(config, found):.2f} px",
+                f"{response_error_rad(config, found):.3f} rad",
+            ]
+        settle_ms = [found.timing.settle_ms[layer.slm] for layer in config.regions() if layer.slm != "dmd"]
+        row(
+            bench.stem,
+            str(done["frames"]),
+            str(done["flushed_frames"]),
+            f"{done['cpu_s']:.0f} s",
+            f"{done['peak_gb']:.1f} GB",
+            f"{found.model.reading_error:.1%}",
+            *truth,
+            f"{min(settle_ms):.0f} to {max(settle_ms):.0f} ms",
+        )
 
 
 def other_masks():
     """The twin's prediction for masks that were not made with it, and what the bare table does to them."""
-    bench = bench_file("sim-harsh", 101, 5)
-    calibrated(bench)
-    row("Mask", "No corrections", "All corrections", "The twin's prediction")
-    for mask in (trained("mnist", "baseline")["name"], trained("mnist", "smooth")["name"], default_parent()):
-        predicted = remembered(f"predict-{mask}", lambda mask=mask: labctl.predict(mask, bench, images=500))
+    row("Table", "Mask", "No corrections", "All corrections", "The twin's prediction")
+    masks = [trained("mnist", "baseline")["name"], trained("mnist", "smooth")["name"], default_parent()]
+    for preset, mask in product(BOTH, masks):
+        bench = bench_file(preset)
+        calibrated(bench)
         row(
+            bench.stem,
             mask,
             f"{accuracy(mask, bench, 100, corrections='none'):.0%}",
-            f"{accuracy(mask, bench, 500):.1%}",
-            f"{predicted:.1%}",
+            f"{accuracy(mask, bench, UNADAPTED_IMAGES):.1%}",
+            f"{prediction(mask, bench, UNADAPTED_IMAGES):.1%}",
         )
 
 
@@ -122,10 +188,8 @@ def nominal_in_loop():
 
     It is given the measured responses as well as the registration, and starts from the same mask.
     """
-    steps = math.ceil(20 * calibrated(bench_file("sim-harsh", 101, 5))["frames"] / NOMINAL_BATCH)
-    # The same table, at the preset's own sampling, or this would take three times as long.
-    bench = labctl.load_bench(bench_file("sim-harsh", 101, 5))
-    bench = bench.changed(simulation=bench.simulation | {"samples_per_pixel": 3})
+    bench = bench_file("sim-harsh")
+    steps = math.ceil(20 * calibrated(bench)["frames"] / NOMINAL_BATCH)
     parent, train = labctl.load_mask(default_parent()), labctl.load_dataset("mnist").train
 
     def run():
@@ -176,22 +240,11 @@ def nominal_in_loop():
 
 
 if __name__ == "__main__":
-    extras = {"other-masks": other_masks, "nominal-in-loop": nominal_in_loop}
+    extras = {"calibrations": calibrations, "other-masks": other_masks, "nominal-in-loop": nominal_in_loop}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("cases", nargs="*", default=[*CASES, *extras], help=", ".join([*CASES, *extras]))
     parser.add_argument("--home", default=".soak/recipes", help="the workspace; delete it to start afresh")
     arguments = parser.parse_args()
     os.environ["LABCTL_HOME"] = str(Path(arguments.home).resolve())
-    row(
-        "Case",
-        "On the bench",
-        "Predicted",
-        "Frames (flushed)",
-        "Time",
-        "Memory",
-        "Offsets",
-        "Response",
-        "Settling",
-    )
     for name in arguments.cases:
         extras[name]() if name in extras else case(name)

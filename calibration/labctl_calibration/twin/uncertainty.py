@@ -16,8 +16,8 @@ from labctl_calibration.twin.prediction import CameraNoise, TwinNetwork, detecto
 MASK_FACTOR = 1.5
 # That factor is itself uncertain. This is the standard deviation of its logarithm.
 FACTOR_SPREAD = 0.35
-# Images of one class light the table alike, so they share this part of an error's variance.
-SHARED_BY_CLASS = 0.4
+# All the images share this part of the variance of a detector's error.
+SHARED_BY_IMAGES = 0.4
 # For a twin of labctl 0.1.0, which did not measure its own.
 UNKNOWN_READING_ERROR = 0.02
 DRAWS = 40
@@ -70,9 +70,9 @@ def predicted(
     usual_error = reading_error(corrections, float(areas.mean()))
     accuracies = []
     for _ in range(DRAWS):
-        of_classes = rng.standard_normal((mask.geometry.classes, len(areas)), np.float32)[split.labels]
+        of_detectors = rng.standard_normal(len(areas), np.float32)
         of_images = rng.standard_normal(last.shape, np.float32)
-        errors = math.sqrt(SHARED_BY_CLASS) * of_classes + math.sqrt(1 - SHARED_BY_CLASS) * of_images
+        errors = math.sqrt(SHARED_BY_IMAGES) * of_detectors + math.sqrt(1 - SHARED_BY_IMAGES) * of_images
         errors *= usual_error * rng.lognormal(0, FACTOR_SPREAD)
         counts = noise.counts(_with_errors(last, errors), areas)
         accuracies.append(mask.head.accuracy(counts, split.labels))
