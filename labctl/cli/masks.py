@@ -45,7 +45,7 @@ def list_(json: JsonOption = False) -> None:
 
 @app.command()
 def show(
-    name: str,
+    name: Annotated[str, typer.Argument(help="The mask's name.")],
     picture: Annotated[Path | None, typer.Option(help="Where to draw it: a png, pdf or svg file.")] = None,
     overwrite: OverwritePictureOption = False,
     json: JsonOption = False,

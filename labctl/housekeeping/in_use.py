@@ -1,4 +1,4 @@
-"""Refusals to change a mask that a campaign or a bench is working with."""
+"""What the workspace's campaigns and benches are working with."""
 
 from contextlib import closing, suppress
 
@@ -22,12 +22,19 @@ def require_mask_not_in_use(name: str) -> None:
             f"`{campaign_command('delete', campaign)}`."
         )
     for record in running_services():
-        if name.casefold() == _mask_being_driven(record).casefold():
+        if name.casefold() == (_mask_being_driven(record) or "").casefold():
             raise LabctlError(f"A command is using mask {name} on bench {record.name}. Wait until it ends.")
 
 
-def _mask_being_driven(record: ServiceRecord) -> str:
-    """Returns the name of the mask that a service shows while some client holds its lease, or else ""."""
+def is_measuring() -> bool:
+    """Returns whether a campaign is running, or a command is driving a bench that this workspace serves."""
+    if any(journal.is_locked() for journal in CampaignReferences.in_workspace()):
+        return True
+    return any(_mask_being_driven(record) is not None for record in running_services())
+
+
+def _mask_being_driven(record: ServiceRecord) -> str | None:
+    """Returns the name of the mask that a service shows, or "" for none. None if nobody holds its lease."""
     from labctl.service.link import ServiceLink, Target
     from labctl.service.messages import Status
 
@@ -37,4 +44,4 @@ def _mask_being_driven(record: ServiceRecord) -> str:
         state = link.ask(Status()).body
         if state.holder and state.bench:
             return str(state.bench["label"] or "").partition(", pass ")[0]
-    return ""
+    return None

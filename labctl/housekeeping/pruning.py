@@ -2,6 +2,7 @@
 
 from labctl.files import home
 from labctl.housekeeping.deletion import Confirm, Deletion, PlannedDeletion, carry_out
+from labctl.housekeeping.in_use import is_measuring
 from labctl.housekeeping.own_files import remove_file, remove_if_empty, size_of
 from labctl.housekeeping.unused import find_unused
 from labctl.store.measurement_rows import compact, free_bytes
@@ -30,6 +31,10 @@ def plan_pruning() -> PlannedDeletion:
     files = [path for kind in kinds for path in kind.files]
     items = [f"{kind.description} ({file_size(size_of(kind.files))})" for kind in kinds]
     empty_bytes = free_bytes()
+    if empty_bytes and is_measuring():
+        # Nothing can be stored while the file is rewritten, which can take longer than a writer waits.
+        passed_over.append("The file of measurements keeps its size for now, because a bench is at work.")
+        empty_bytes = 0
     if empty_bytes:
         items.append(f"the room that deleted measurements have left ({file_size(empty_bytes)})")
 

@@ -51,7 +51,7 @@ def save_measurement(measurement: Stored, key: str | None = None) -> Stored:
             if earlier:
                 return replace(measurement, id=earlier["id"], uid=earlier["uid"])
         measurement = replace(measurement, uid=uuid.uuid4().hex)
-        return replace(measurement, id=_insert(database, measurement, key))
+        return replace(measurement, id=insert_measurement(database, measurement, key))
 
 
 def saved_under(database: sqlite3.Connection, key: bytes) -> sqlite3.Row | None:
@@ -134,7 +134,8 @@ def query_rows(query: str, **values: Any) -> list[sqlite3.Row]:
         return database.execute(query, values).fetchall()
 
 
-def _insert(database: sqlite3.Connection, measurement: Measurement, key: str | None) -> int | None:
+def insert_measurement(database: sqlite3.Connection, measurement: Measurement, key: str | None) -> int | None:
+    """Adds a measurement that has a `uid` to an open transaction, under any `key`, and returns its new id."""
     parts = {name: json.dumps(getattr(measurement, name)).encode() for name in JSON_PARTS}
     for name in ARRAYS:
         buffer = io.BytesIO()

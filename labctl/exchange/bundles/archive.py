@@ -17,6 +17,8 @@ MAX_BUNDLE_BYTES = 20_000_000_000
 # Saved frames are copied as a stream. Every other member is read into memory.
 MAX_MEMBER_BYTES = 1_000_000_000
 MAX_JSON_BYTES = 100_000_000
+# Compression keeps a usual bundle small enough to mail. In a larger one it would take most of the time.
+COMPRESSED_UP_TO_BYTES = 50_000_000
 CHUNK_BYTES = 1 << 20
 # zipfile cannot stop any other method from unpacking more than a member says that it holds.
 COMPRESSIONS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
@@ -60,7 +62,8 @@ class BundleWriter:
         if member not in self.sha256:
             require_within(len(content), MAX_MEMBER_BYTES, f"The bundle's {member}")
             self._count(len(content))
-            method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+            is_small = self._size_bytes <= COMPRESSED_UP_TO_BYTES
+            method = zipfile.ZIP_DEFLATED if compress and is_small else zipfile.ZIP_STORED
             self._archive.writestr(member, content, method, compresslevel=1)
             self.sha256[member] = hashlib.sha256(content).hexdigest()
         return member
@@ -181,11 +184,13 @@ def open_bundle(path: Path) -> Iterator[BundleReader]:
     except (FileNotFoundError, PermissionError) as error:
         raise LabctlError(f"Cannot read {path}: {error.strerror}.") from error
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
-        raise LabctlError(
-            f"{path} is not a zip file, or it has been cut short. Copy or export it again."
-        ) from error
+        raise _cut_short_error(path) from error
     with archive:
         yield BundleReader(path, archive)
+
+
+def _cut_short_error(path: Path) -> LabctlError:
+    return LabctlError(f"{path} is not a zip file, or it has been cut short. Copy or export it again.")
 
 
 def _opened(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:
@@ -202,6 +207,9 @@ def _members_beside_manifest(path: Path, archive: zipfile.ZipFile) -> dict[str, 
     manifests = [name for name in entries if name.rpartition("/")[2] == MANIFEST]
     if len(manifests) > 1:
         raise LabctlError(f"{path} holds {len(manifests)} bundles. Import each from a zip file of its own.")
+    if not manifests and entries and min(entry.header_offset for entry in entries.values()) > 0:
+        # Without the bundle's own directory, zipfile has found that of an npz file inside it.
+        raise _cut_short_error(path)
     if not manifests:
         hint = "Make one with `labctl bundle export`."
         if any(name.endswith(".npy") for name in entries):

@@ -28,6 +28,7 @@ from labctl.exchange.bundles.manifest import (
 )
 from labctl.exchange.bundles.private_values import shareable_data, shareable_provenance
 from labctl.files import require_free_path, write_atomically
+from labctl.settings import first_difference
 from labctl.store.calibrations import StepResult, list_results, with_foundations
 from labctl.store.catalogue import mask_path, mask_paths, read_record
 from labctl.store.frames import frames_path, has_frames
@@ -98,6 +99,9 @@ def export_bundle(
     names += [measurement.bench for measurement in measurements]
     names += [result.bench for result in results]
     configs = _bench_files([name for name in dict.fromkeys(names) if name], bench, notes)
+    for result in results:
+        if result.calibration == deploy_with:
+            _note_edited_file(configs[result.bench], result, notes)
 
     with write_atomically(path) as output, zipfile.ZipFile(output, "w") as archive:
         writer = BundleWriter(archive)
@@ -197,6 +201,21 @@ def _bench_files(names: list[str], bench: BenchName, notes: list[str]) -> dict[s
         except LabctlError as error:
             notes.append(f"The file of bench {name} is left out. {error} If it has moved, add --bench FILE.")
     return configs
+
+
+def _note_edited_file(config: BenchConfig | None, result: StepResult, notes: list[str]) -> None:
+    if config is None:
+        return
+    # A result also has what the devices said of themselves, which no bench file states.
+    described = config.hardware()
+    for key, values in described.items():
+        if key.startswith("device "):
+            described[key] = result.table.get(key, {}) | values
+    if changed := first_difference(result.table, described):
+        notes.append(
+            f"The file of bench {result.bench} has another `{changed}` than when it was calibrated, so the "
+            "mask will not deploy with it."
+        )
 
 
 def _add_mask(writer: BundleWriter, number: int, record: Record) -> MaskEntry:

@@ -11,6 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from labctl.errors import LabctlError
 from labctl.exchange.bundles.archive import BundleReader
 from labctl.exchange.bundles.contents import PARTS_KEPT, BundledMask
 from labctl.exchange.bundles.private_values import shareable_data, shareable_provenance
@@ -44,7 +45,7 @@ def merge_frames(reader: BundleReader) -> None:
             with write_atomically(path) as file:
                 reader.copy(entry.frames, file)
                 file.flush()
-                SavedFrames(Path(file.name)).close()
+                _require_frames(Path(file.name), reader)
             written.append(path)
     except Exception:
         for path in written:
@@ -120,6 +121,16 @@ def merge_measurements(reader: BundleReader, masks: Mapping[str, str], benches: 
                 insert_parts(database, replace(figures, mask=mask, bench=benches[figures.bench]), parts)
                 added += 1
     return added
+
+
+def _require_frames(path: Path, reader: BundleReader) -> None:
+    try:
+        SavedFrames(path).close()
+    except LabctlError as error:
+        raise LabctlError(
+            f"{reader.path} holds saved frames that are damaged, or are from a newer labctl. Export it again "
+            "with --without-frames."
+        ) from error
 
 
 def _stored_as(record: Record, stored: Sequence[Record]) -> str | None:
