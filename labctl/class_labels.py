@@ -27,5 +27,5 @@ def keyed_names(class_names: Sequence[str]) -> list[str]:
     """Returns each class's name, after its number if `short_labels` gives it one."""
     keyed = []
     for label, name in zip(short_labels(class_names), class_names, strict=True):
-        keyed.append(name if label == name else f"{label} {name}")
+        keyed.append(name if label == name else f"{label}: {name}")
     return keyed

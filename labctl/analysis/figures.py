@@ -23,7 +23,6 @@ from labctl.store.masks import load_mask
 
 MAX_PANELS = 12
 MAX_ROWS_OF_PICTURES = 6
-MAX_CONFUSED_GROUPS = 4
 MAX_MASKS_IN_A_ROW = 8
 MASKS_OF_ONE_RECIPE = 5
 NOTHING_YET = "No mask that can be compared has been measured yet."
@@ -171,7 +170,7 @@ def _confusions(groups: list[ResultGroup]) -> ReportFigure:
     heading = "Confusion matrices"
     if not groups:
         return ReportFigure("confusion", heading, NOTHING_YET)
-    groups, cut = _first(groups, MAX_CONFUSED_GROUPS)
+    groups, cut = _first(groups, MAX_ROWS_OF_PICTURES)
     rows = []
     for group in groups:
         masks = sorted(group.rankable or group.masks, key=lambda mask: mask.mean("gap"))

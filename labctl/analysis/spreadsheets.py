@@ -25,4 +25,4 @@ def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
     for row in rows:
         writer.writerow(map(cell, row))
     # Without the byte order mark, Excel misreads accents.
-    return text.getvalue().encode("utf-8-sig")
+    return text.getvalue().encode("utf-8-sig", "backslashreplace")

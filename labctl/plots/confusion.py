@@ -17,7 +17,7 @@ from labctl.store.measurement import Measurement
 # With more classes, a cell has no room for its number, and only some classes get a label.
 MAX_NUMBERED_CLASSES = 30
 NAME_LETTERS = 30
-BAND_IN = 3.6
+BAND_IN = 3.3
 
 
 def confusion_figure(rows: Sequence[tuple[str, Sequence[Measurement]]]) -> Figure:
@@ -27,7 +27,7 @@ def confusion_figure(rows: Sequence[tuple[str, Sequence[Measurement]]]) -> Figur
     share of the true class.
     """
     titled = [(title, measurement) for title, measurements in rows for measurement in measurements]
-    figure = Figure((PAGE_IN, BAND_IN * len(titled)), layout="compressed")
+    figure = Figure((PAGE_IN, BAND_IN * len(titled)), layout="constrained")
     bands = figure.subfigures(len(titled), squeeze=False).ravel()
     for band, (title, measurement) in zip(bands, titled, strict=True):
         band.suptitle(wrapped(f"{measurement.mask} on {title}", 90), fontweight="bold")
@@ -49,7 +49,7 @@ def _draw_matrix(axes: Axes, counts: NDArray[np.intp]) -> AxesImage:
             colour = "white" if shares[row, column] > 55 else "black"
             number = str(counts[row, column])
             axes.text(column, row, number, color=colour, size=size, ha="center", va="center", in_layout=False)
-    return axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, interpolation="none")
+    return axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, aspect="auto", interpolation="none")
 
 
 def _label_classes(left: Axes, right: Axes, class_names: Sequence[str]) -> None:

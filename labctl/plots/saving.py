@@ -4,6 +4,7 @@ import hashlib
 import io
 import zlib
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -49,7 +50,11 @@ def figure_bytes(figure: Figure, file_format: str, dpi: int) -> bytes:
     """Returns a figure as the content of a "png", "pdf" or "svg" file, with all its names legible."""
     make_legible(figure)
     content = io.BytesIO()
-    figure.savefig(content, format=file_format, dpi=dpi)
+    options: dict[str, Any] = {}
+    if file_format == "png":
+        # Speckle hardly shrinks any further, and takes several times as long at the usual level.
+        options["pil_kwargs"] = {"compress_level": 2}
+    figure.savefig(content, format=file_format, dpi=dpi, **options)
     # The layout is settled by the first drawing, and is half of its cost.
     figure.set_layout_engine(None)
     return content.getvalue()

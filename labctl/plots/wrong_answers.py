@@ -34,6 +34,8 @@ WRONG_COLOUR = "#FF7F0E"
 OTHER_COLOUR = "0.55"
 # One hot pixel, or a focused zero order, must not leave the rest of a picture black.
 WHITE_PERCENTILE = 99.8
+# A larger frame has more pixels than its picture has dots, so it is smoothed down to those.
+MAX_WHOLE_FRAME_PX = 330
 
 
 def wrong_answers_figure(
@@ -115,7 +117,8 @@ class _Sheet:
         axes = self.figure.add_axes(
             (left_in / PAGE_IN, bottom, PICTURE_IN / PAGE_IN, PICTURE_IN / self._height_in)
         )
-        axes.set_axis_off()
+        # Even hidden ticks are slow to make.
+        axes.set(xticks=[], yticks=[], frame_on=False)
         return axes
 
     def _write(self, text: str, left_in: float, baseline_in: float, **style: Any) -> None:
@@ -160,7 +163,9 @@ def _draw_frame(axes: Axes, frame: SavedFrame, record: FramesRecord, geometry: G
     matrix[:2, 1] = (down - origin)[::-1]
     matrix[:2, 2] = (origin - (record.crop.top, record.crop.left))[::-1]
     to_neurons = Affine2D(matrix).inverted()
-    _draw_light(axes, frame.counts - frame.dark_counts, transform=to_neurons + axes.transData)
+    interpolation = "none" if max(frame.counts.shape) <= MAX_WHOLE_FRAME_PX else "antialiased"
+    light = frame.counts - frame.dark_counts
+    _draw_light(axes, light, transform=to_neurons + axes.transData, interpolation=interpolation)
 
 
 def _say_missing(axes: Axes, words: str) -> None:

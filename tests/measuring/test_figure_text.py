@@ -76,10 +76,11 @@ def test_a_confusion_matrix_has_its_numbers_and_a_label_of_its_own_for_each_clas
     figure = confusion_figure([(LONG_BENCH, [measurement])])
     in_model, on_bench = figure.axes[:2]
     labels = [*in_model.get_yticklabels(), *in_model.get_xticklabels(), *figure.subfigs[0].texts]
+    labels += [in_model.yaxis.label, figure.axes[2].yaxis.label]
     boxes = drawn_boxes(figure, labels)
     assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
     assert len({label.get_text() for label in labels[:10]}) == 10
-    assert labels[0].get_text() == ("0 猫" if has_font else "0 [732B]")
+    assert labels[0].get_text() == ("0: 猫" if has_font else "0: [732B]")
     assert bool(text.missing_font_note(names)) != has_font
 
     written = np.zeros((10, 10), int)
@@ -101,5 +102,5 @@ def test_a_legend_holds_long_names_whole(has_font):
 
 def test_a_number_never_stands_for_two_classes():
     assert short_labels(["1", "other"]) == ["0", "1"]
-    assert keyed_names(["1", "other"]) == ["0 1", "1 other"]
+    assert keyed_names(["1", "other"]) == ["0: 1", "1: other"]
     assert keyed_names(["猫", "7"]) == ["猫", "7"]

@@ -63,7 +63,7 @@ function showAdvice({ calibration, aligning, commands }) {
   const when = new Date(made).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
   redraw(place, [advice, when], () => [
     html("h2", {}, `Advice from the calibration of ${when}`),
-    html("ul", {}, ...advice.map((sentence) => html("li", {}, sentence))),
-    html("p", { class: "note" }, `This does not follow your adjustments. After them, run: ${commands.calibrate}`),
+    html("ol", {}, ...advice.map((sentence) => html("li", {}, sentence))),
+    html("p", { class: "note" }, `It does not follow your adjustments. Afterwards, run: ${commands.calibrate}`),
   ]);
 }
