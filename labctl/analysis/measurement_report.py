@@ -109,7 +109,10 @@ def report_measurement(
 
 def _in_every_format(name: str, figure: Figure | None) -> dict[str, bytes | None]:
     """With no figure, the files have no content, so that an earlier report's are removed."""
-    return {f"{name}.{ending}": figure and figure_bytes(figure, ending, PRINT_DPI) for ending in FORMATS}
+    files = {}
+    for ending in FORMATS:
+        files[f"{name}.{ending}"] = None if figure is None else figure_bytes(figure, ending, PRINT_DPI)
+    return files
 
 
 def _confusion_rows(measurement: Measurement) -> Iterator[list[Any]]:

@@ -23,8 +23,6 @@ from labctl.store.frames import FramesRecord, WhichFrames
 from labctl.store.measurement import Measurement
 from labctl.store.measurements import save_measurement
 
-PIXEL_BYTES = 2
-
 
 def frames_called(name: str | None) -> WhichFrames | None:
     """Returns the choice of frames that a user typed, in any letter case, or raises LabctlError."""
@@ -75,13 +73,15 @@ class FrameRecorder:
             LabctlError: The frames would be over the limit, or the disk has no room for them.
         """
         crop = photometer.crop
-        self._frame_bytes = PIXEL_BYTES * crop.height * crop.width
+        saturation_level = photometer.imager.status.saturation_level
+        self._pixel_type = np.min_scalar_type(saturation_level)
+        self._frame_bytes = self._pixel_type.itemsize * crop.height * crop.width
         self._max_images = store.MAX_FRAME_BYTES // (self._passes * self._frame_bytes)
         self._record = FramesRecord(
             which=self._which,
             crop=crop,
             registration=photometer.corrections.layout.camera,
-            saturation_level=photometer.imager.status.saturation_level,
+            saturation_level=saturation_level,
             exposures_s={},
             dark_exposures_s=[[] for _ in range(self._passes)],
         )
@@ -91,8 +91,8 @@ class FrameRecorder:
             self._require_room()
             scratch = tempfile.TemporaryFile(dir=self._partial.parent)  # noqa: SIM115
             self._scratch = self._open_files.enter_context(scratch)
-            archive = zipfile.ZipFile(self._partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1)
-            self._archive = self._open_files.enter_context(archive)
+            # Noisy frames would shrink by only a third, and the table would have to wait for that.
+            self._archive = self._open_files.enter_context(zipfile.ZipFile(self._partial, "w"))
 
     def hold(self, pass_index: int, position: int, frame: Frame, dark_counts: NDArray[np.float32]) -> None:
         """Takes the newest frame of the image at a position in the sample, and its dark frame."""
@@ -101,7 +101,9 @@ class FrameRecorder:
         dark_exposures_s = self._record.dark_exposures_s[pass_index]
         with self._writing():
             self._scratch.seek(place * self._frame_bytes)
-            self._scratch.write(frame.counts.astype(np.uint16).tobytes())
+            # A count over the camera's stated range must not wrap round to a dark one.
+            counts = frame.counts.clip(max=np.iinfo(self._pixel_type).max)
+            self._scratch.write(counts.astype(self._pixel_type).tobytes())
             if frame.exposure_s not in dark_exposures_s:
                 self._write(store.dark_name(pass_index, len(dark_exposures_s)), dark_counts)
                 dark_exposures_s.append(frame.exposure_s)
@@ -147,7 +149,7 @@ class FrameRecorder:
             for pass_index in range(self._passes):
                 place = self._place(pass_index, position)
                 self._scratch.seek(place * self._frame_bytes)
-                counts = np.frombuffer(self._scratch.read(self._frame_bytes), np.uint16)
+                counts = np.frombuffer(self._scratch.read(self._frame_bytes), self._pixel_type)
                 self._write(store.frame_name(position, pass_index), counts.reshape(crop.height, crop.width))
                 exposures_s.append(float(self._waiting_exposures_s[place]))
         self._record.exposures_s[position] = exposures_s

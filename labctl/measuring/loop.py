@@ -212,7 +212,7 @@ class _Loop:
         part = slice(done, done + (self._options.batch_images or len(images)))
         expected = self._sample.sim_readings[part] if is_last else None
         dark_allowed = dark_allowance(len(images)) - sum(batch.readout.dark for batch in own)
-        readouts = []
+        readouts: list[ImageReadings] = []
         made = []
         keep = self._frame_keeper(index, len(images))
         for readout in read_stretches(

@@ -150,7 +150,7 @@ class _Sheet:
 
 
 def _draw_light(axes: Axes, light: NDArray[np.float32], **options: Any) -> None:
-    white = max(float(np.percentile(light, WHITE_PERCENTILE)), np.finfo(np.float32).tiny)
+    white = max(float(np.percentile(light, WHITE_PERCENTILE)), float(np.finfo(np.float32).tiny))
     axes.imshow(light, cmap="gray", vmin=0, vmax=white, **options)
 
 

@@ -21,7 +21,7 @@ from labctl.store.measurement import MeasurementSummary
 from labctl.store.measurements import load_measurement
 
 FORMAT_VERSION = 1
-# What the frames of one measurement may take before they are compressed.
+# What the frames of one measurement may take.
 MAX_FRAME_BYTES = 4_000_000_000
 MAX_RECORD_BYTES = 200_000_000
 # An array of this many bytes a pixel, with its header, is the largest that a file holds.
@@ -64,7 +64,7 @@ class SavedFrame:
         exposure_s: The exposure of both, in seconds.
     """
 
-    counts: NDArray[np.uint16]
+    counts: NDArray[np.uint8 | np.uint16]
     dark_counts: NDArray[np.float32]
     exposure_s: float
 

@@ -6,6 +6,7 @@ from labctl.bench_labels import bench_label
 from labctl.campaign.links import campaigns_by_measurement
 from labctl.campaign.status import list_campaigns
 from labctl.store.catalogue import list_masks, masks_folder
+from labctl.store.measurement_rows import revision
 from labctl.store.measurements import list_measurements
 from labctl.views.facts import campaign_row, mask_row, measurement_row, without_empty_columns
 from labctl.views.networks import network_kind
@@ -34,8 +35,7 @@ class Workspace:
             troubles += [f"{bench.name}: {bench.trouble}" for bench in status.benches if bench.trouble]
             progress.append((status.done, [bench.unconfirmed for bench in status.benches]))
         masks_changed_ns = masks_folder().stat().st_mtime_ns if masks_folder().exists() else 0
-        newest = [measurement.id for measurement in list_measurements(last=1)]
-        version = repr((masks_changed_ns, newest, progress))
+        version = repr((masks_changed_ns, revision(), progress))
         contents: dict[str, Any] = {"version": version, "campaigns": campaigns, "troubles": troubles}
         if version == known_version:
             return contents

@@ -49,7 +49,10 @@ PATTERNS = {
         r"Gap +0\.0 ",
     ],
     "measurements list": [r"run42 .* 10 demo validation", r"run42 .* 100 demo test"],
-    "measurements show": [r"Measurement 2: mask run42"],
+    "measurements show": [
+        r"Measurement [12]: mask run42",
+        r"The bench got (every image right|\d+ of 100 images wrong)",
+    ],
     "measurements template": [r"Wrote the images to show", r"Fill in readings\.csv"],
     "recipes": [r"\nbaseline +steps=", r"\nrobust "],
     "status": [r"small \(simulated\) at tcp://127\.0\.0\.1", r"Showing +run42"],

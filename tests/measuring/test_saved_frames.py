@@ -56,10 +56,12 @@ def test_every_reading_follows_from_its_frame_also_after_retakes(tmp_path):
     assert [path.name for path in store.frames_folder().iterdir()] == [f"{result.uid}.npz"]
 
 
-@pytest.mark.parametrize("changes", [{"head": "differential"}, {"head": "linear", "passes": 3}], ids=str)
-def test_wrong_answers_keep_their_frames_of_every_pass(tmp_path, changes):
-    config = table(tmp_path, "single", simulation={"camera": NOISY_CAMERA})
-    mask = network_for(labctl.geometry_for(10, config, **changes))
+@pytest.mark.parametrize(("head", "passes", "bits"), [("differential", 1, 8), ("linear", 3, 12)])
+def test_wrong_answers_keep_their_frames_of_every_pass(tmp_path, head, passes, bits):
+    config = table(
+        tmp_path, "single", simulation={"camera": NOISY_CAMERA | {"bits": bits, "dark_level": 2**bits // 64}}
+    )
+    mask = network_for(labctl.geometry_for(10, config, head=head, passes=passes))
     labels = mask.held_out.test.labels.copy()
     labels[::7] = (labels[::7] + 1) % 10
     mask = with_test_images(mask, mask.held_out.test.images, labels)

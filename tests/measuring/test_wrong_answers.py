@@ -23,6 +23,7 @@ from labctl.store.origin import Origin
 from tests.measuring.kinds import network_for, table
 from tests.measuring.records import record
 from tests.measuring.tables import mask_for, small_bench
+from tests.released.archive import unpack_released
 
 CLASSES = ("=1+1", "$x_1$ & co", "猫")
 
@@ -158,3 +159,11 @@ def test_a_report_keeps_a_users_file_and_drops_its_own_stale_sheet(tmp_path):
     assert [path.name for path in tmp_path.glob("wrong-answers.*")] == ["wrong-answers.csv"]
     with pytest.raises(labctl.LabctlError, match="0 to 240"):
         labctl.report_measurement(stored.id, tmp_path, wrong=241)
+
+
+def test_every_measurement_of_the_first_release_can_be_traced(tmp_path, monkeypatch):
+    unpack_released(tmp_path, monkeypatch)
+    for summary in labctl.list_measurements():
+        for answer in labctl.wrong_answers(summary.id, 1):
+            assert answer.image is not None
+            assert (answer.model_plane is None) == summary.adapted

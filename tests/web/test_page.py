@@ -103,7 +103,7 @@ def test_other_heads_have_a_bar_for_each_class_and_answer_as_the_model_does(page
             expect(page.locator("#detectors polygon")).to_have_count(detectors)
             expect(page.locator("#bars > div")).to_have_count(10)
             expect(page.locator("#bars .winner")).to_have_text(str(expected))
-            expect(page.locator("#unit")).to_have_text(f"lead of the right class, {expected}")
+            expect(page.locator("#unit")).to_have_text(f"lead of the right class ({expected})")
             page.select_option("#quantity", "winner")
             expect(page.locator("#unit")).to_have_text(f"lead of class {expected}")
     expect(page.locator("#masks")).to_contain_text("linear head650")

@@ -69,7 +69,7 @@ def test_aligning_names_the_right_class_and_gives_the_advice_whatever_the_names_
     page.reload()
     expect(page.locator("#trouble")).to_be_visible()
     expect(page.locator("#calibration")).to_contain_text(calibrated.calibration.id)
-    expect(page.locator("#advice li")).to_have_text([advice])
+    expect(page.locator("#advice:visible li")).to_have_text([advice])
 
     mask = mask_for(config.geometry())
     readings = mask.readings["validation"][0]
@@ -81,14 +81,14 @@ def test_aligning_names_the_right_class_and_gives_the_advice_whatever_the_names_
     save_mask(replace(mask, held_out=replace(mask.held_out, validation=validation, class_names=names)))
     save_measurement(record(bench=LONG_NAME, dataset=LONG_NAME, corrections="response"))
     with aligning(mask=mask.name):
-        unit = f"% on the right detector, {names[right]}, but {names[brightest]} wins"
+        unit = f"% on the right detector ({names[right]}), but {names[brightest]} wins"
         expect(page.locator("#unit")).to_have_text(unit)
         assert abs(float(page.inner_text("#figure")) - 100 * readings[right] / readings.sum()) < 1.5
         expect(page.locator("#figure")).to_have_css("color", RED)
         expect(page.locator("#bars i").nth(brightest)).to_have_css("background-color", RED)
         expect(page.locator("#bars i").nth(right)).to_have_css("background-color", GREEN)
         expect(page.locator("#detectors text.right")).to_have_text(str(right))
-        expect(page.locator("#meter li")).to_have_text([advice])
+        expect(page.locator("#aligning-advice:visible li")).to_have_text([advice])
         expect(page.locator("#bars span")).to_have_text(list("0123456789"))
         expect(page.locator("#class-key span").last).to_have_text(f"9 {names[9]}")
 

@@ -5,6 +5,7 @@ import { age, byId, html, redraw, setNotice, setTable, setText, threeDigits } fr
 import { forgetBest } from "./meters.js";
 import { setWarning } from "./warnings.js";
 
+const ADVICE_WHILE_ALIGNING = 3;
 let label;
 
 export function showBench(bench) {
@@ -53,17 +54,20 @@ function showCalibration({ calibration, calibration_set_aside: setAside, command
   setTable("steps", steps);
 }
 
-/** While someone is at the mirrors, the advice stands under the large figure, where they look. */
+/** While someone is at the mirrors, the first of the advice also stands under the camera's picture, where they look. */
 function showAdvice({ calibration, aligning, commands }) {
   const advice = calibration?.advice ?? [];
-  const place = aligning ? "aligning-advice" : "advice";
-  for (const id of ["aligning-advice", "advice"]) byId(id).hidden = id !== place || !advice.length;
+  byId("advice").hidden = !advice.length;
+  byId("aligning-advice").hidden = !advice.length || !aligning;
   if (!advice.length) return;
   const made = Math.max(...calibration.steps.map((step) => Date.parse(step.made)));
   const when = new Date(made).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
-  redraw(place, [advice, when], () => [
+  const box = ([sentences, total]) => [
     html("h2", {}, `Advice from the calibration of ${when}`),
-    html("ol", {}, ...advice.map((sentence) => html("li", {}, sentence))),
-    html("p", { class: "note" }, `It does not follow your adjustments. Afterwards, run: ${commands.calibrate}`),
-  ]);
+    html("ol", {}, ...sentences.map((sentence) => html("li", {}, sentence))),
+    ...(total > sentences.length ? [html("p", {}, html("a", { href: "#advice" }, `See all ${total} points.`))] : []),
+    html("p", { class: "note" }, "It does not follow your adjustments. Afterwards, run: ", html("code", {}, commands.calibrate)),
+  ];
+  redraw("advice", [advice, advice.length, when], box);
+  redraw("aligning-advice", [advice.slice(0, ADVICE_WHILE_ALIGNING), advice.length, when], box);
 }

@@ -37,8 +37,8 @@ const QUANTITIES = {
       const winner = winnerOf(frame);
       if (winner < 0 || frame.right_lead === null) return [null, "no reading"];
       const beaten = winner === right ? "" : `, but ${names[winner]} wins`;
-      if (head === "max") return [100 * frame.shares[right], `% on the right detector, ${names[right]}${beaten}`];
-      return [frame.right_lead, `lead of the right class, ${names[right]}${beaten}`, 2];
+      if (head === "max") return [100 * frame.shares[right], `% on the right detector (${names[right]})${beaten}`];
+      return [frame.right_lead, `lead of the right class (${names[right]})${beaten}`, 2];
     },
   },
 };
