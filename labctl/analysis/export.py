@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labctl.analysis.results import PointResult, results_of, with_readings
+from labctl.analysis.spreadsheets import cell
 from labctl.campaign.journal import Journal
 from labctl.campaign.predictors import SCORE_KEYS
 from labctl.errors import LabctlError
@@ -21,7 +22,6 @@ from labctl.store.measurement import Measurement
 from labctl.version import __version__
 
 FORMAT_VERSION = 1
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # These may be unknown for every measurement, and are still numbers.
 OPTIONAL_NUMBERS = (
     *("drift", "parent_accuracy", "sim_balanced_accuracy", "bench_balanced_accuracy"),
@@ -92,16 +92,8 @@ def _write_csv(rows: Iterable[ExportRow], output: BinaryIO) -> None:
         row["gap_low"], row["gap_high"] = row["gap_interval"]
         if number == 0:
             writer.writerow(row)
-        writer.writerow(map(_cell, row.values()))
+        writer.writerow(map(cell, row.values()))
     text.detach()
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, list | tuple | dict):
-        return json.dumps(value, ensure_ascii=False)
-    if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS):
-        return f"'{value}"
-    return value
 
 
 def _write_netcdf(rows: Iterable[ExportRow], output: BinaryIO) -> None:

@@ -21,12 +21,21 @@ class PairedChange:
 
     # The conditions that all the pairs share.
     title: str
-    # Such as "roughness, against baseline".
+    # Such as "Recipe roughness, against baseline".
     change: str
     pairs: int
     gap_change: float
     # The 95 % interval. None for a single pair, which cannot show how much trainings vary.
     interval: tuple[float, float] | None
+
+    @property
+    def sentence(self) -> str:
+        """The change of the gap in words, with its interval."""
+        start = f"{self.change}: the gap changes by {100 * self.gap_change:+.1f} points"
+        if self.interval is None:
+            return f"{start}, in a single pair of masks."
+        low, high = self.interval
+        return f"{start} ({100 * low:+.1f} to {100 * high:+.1f}), over {self.pairs:,} pairs of masks."
 
 
 def paired_changes(group: ResultGroup) -> list[PairedChange]:
@@ -68,7 +77,7 @@ def _recipe_pairs(variants: list[RecipeVariant]) -> dict[str, list[MaskPair]]:
     baseline = plain.pop("baseline", None)
     if baseline is None:
         return {}
-    return {f"{recipe}, against baseline": _by_seed(variant, baseline) for recipe, variant in plain.items()}
+    return {f"Recipe {name}, against baseline": _by_seed(each, baseline) for name, each in plain.items()}
 
 
 def _two_pi_pairs(variants: list[RecipeVariant]) -> dict[str, list[MaskPair]]:

@@ -38,12 +38,11 @@ from labctl.measuring.images import Sample, draw_sample
 from labctl.measuring.loop import LoopOptions, measure_sample
 from labctl.progress import duration
 from labctl.store.calibration import STEPS, Calibration
-from labctl.store.catalogue import mask_paths
+from labctl.store.catalogue import mask_paths, read_record
 from labctl.store.mask import Mask
 from labctl.store.masks import load_mask
 from labctl.store.measurement import Measurement
 from labctl.store.measurements import load_measurements, save_measurement
-from labctl.store.origin import AdaptedOrigin
 
 # A mask that was adapted before a refresh needs only this share of the effort to follow it.
 READAPTING_SHARE = 0.2
@@ -271,11 +270,13 @@ class BenchWork:
     def _adapted_mask(self, pending: PendingPoint, bench: BenchControl) -> Mask:
         point = pending.point
         calibration = twin_corrections(bench, self.config).calibration.id
-        source = load_mask(pending.adapted_mask or point.mask)
+        earlier = self._adapted_earlier(point, calibration)
+        if earlier is not None and earlier.origin.document().get("calibration") == calibration:
+            self._journal.set_adapted_mask(pending, earlier.name)
+            return earlier
+        source = earlier or load_mask(point.mask)
         effort = self._options.effort
-        if pending.adapted_mask:
-            if isinstance(source.origin, AdaptedOrigin) and source.origin.calibration == calibration:
-                return source
+        if earlier is not None:
             effort *= READAPTING_SHARE
         inputs = repr((source.content_hash, point.training_data, calibration, effort))
         name = f"{point.mask[:80]}-adapted-{hashlib.sha256(inputs.encode()).hexdigest()[:8]}"
@@ -285,6 +286,19 @@ class BenchWork:
             adapt(source, bench, name=name, dataset=point.training_data, effort=effort, progress=progress)
         self._journal.set_adapted_mask(pending, name)
         return load_mask(name)
+
+    def _adapted_earlier(self, point: CampaignPoint, calibration: str) -> Mask | None:
+        """Returns the mask that a repeat of `point` has for this calibration, or else the latest."""
+        latest = None
+        stored = mask_paths()
+        for name in self._journal.adapted_masks(point):
+            # The mask of a finished point may have been deleted.
+            if name.casefold() not in stored:
+                continue
+            if read_record(stored[name.casefold()])["origin"].get("calibration") == calibration:
+                return load_mask(name)
+            latest = latest or name
+        return load_mask(latest) if latest else None
 
     def _acquisition_id(self, label: str) -> str:
         """It is the same in any workspace, so that a rerun on a simulated bench agrees to the count."""

@@ -62,7 +62,6 @@ class PendingPoint:
     number: int
     point: CampaignPoint
     retakes: int
-    adapted_mask: str | None
 
     @property
     def batch_key(self) -> str:

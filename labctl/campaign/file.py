@@ -46,7 +46,7 @@ class ReferenceOptions(Settings):
 
 
 class CampaignOptions(Settings):
-    """The settings that hold for the whole campaign. docs/how-to/campaigns.md gives the meaning of each."""
+    """The settings that hold for the whole campaign. The manual gives the meaning of each."""
 
     version: Literal[1] = 1
     name: str | None = None

@@ -115,7 +115,17 @@ class JournalReader:
             return None
         row = rows[0]
         point = CampaignPoint(**json.loads(row["point"]))
-        return PendingPoint(row["id"], point, row["retakes"], row["adapted_mask"])
+        return PendingPoint(row["id"], point, row["retakes"])
+
+    def adapted_masks(self, point: CampaignPoint) -> list[str]:
+        """Returns the names of the masks adapted for any repeat of `point`, the last step's first."""
+        query = """
+            SELECT adapted_mask FROM steps
+            WHERE bench = ? AND adapted_mask NOTNULL
+                AND json_extract(point, '$.mask') = ? AND json_extract(point, '$.training_data') IS ?
+            GROUP BY adapted_mask ORDER BY max(id) DESC
+        """
+        return [row[0] for row in self._rows(query, point.bench, point.mask, point.training_data)]
 
     def unconfirmed_points(self, bench: str) -> int:
         """Returns how many points have been measured on `bench` and still await a reference."""

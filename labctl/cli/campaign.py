@@ -117,6 +117,9 @@ def report(
         return
     for ranking in written.rankings:
         print(f"{ranking.title}\n  {ranking.verdict}")
+        for change in written.paired_changes:
+            if change.title == ranking.title:
+                print(f"  {change.sentence}")
     print(f"Wrote {written.page}, and its figures beside it.")
 
 

@@ -52,7 +52,7 @@ def train(
     name: Annotated[str, typer.Option(help="What to call the mask.")],
     dataset: Annotated[str, typer.Option(help="A dataset's name, an npz file or a folder.")] = "mnist",
     recipe: Annotated[str, typer.Option(help="See `labctl recipes`.")] = "robust",
-    seed: int = 0,
+    seed: Annotated[int, typer.Option(help="Fixes every random choice, so a training repeats.")] = 0,
     bench: Annotated[str | None, typer.Option(help="Take the geometry from a preset or bench file.")] = None,
     steps: Annotated[int | None, typer.Option(help="Train for this many steps, not the recipe's.")] = None,
     changes: Annotated[

@@ -1,6 +1,5 @@
 """The gap against the scores that might predict it. Draw and save the figure under `campaign.STYLE`."""
 
-import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
@@ -12,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from labctl.array_files import Floats
 from labctl.plots.campaign import COLOURS, MARKERS, MAX_VECTOR_POINTS, PAGE_IN
+from labctl.plots.text import wrapped
 
 FamilyStyles = dict[str, tuple[str, str]]
 
@@ -41,7 +41,7 @@ def predictor_figure(rows: Sequence[PredictorRow]) -> Figure:
         for axes in panels[len(row.predictors) :]:
             axes.remove()
         panels[0].set_ylabel("Gap (points)")
-        panels[0].set_title(textwrap.fill(row.title, 60), loc="left")
+        panels[0].set_title(wrapped(row.title, 60), loc="left")
     lines = {line.get_gid(): line for axes in figure.axes for line in axes.get_lines()}
     figure.legend([lines[family] for family in families], families, loc="outside lower center", ncols=3)
     return figure

@@ -11,8 +11,11 @@ from typer.testing import CliRunner
 
 import labctl
 from labctl import LabctlError
+from labctl.campaign.file import read_campaign
 from labctl.campaign.journal import Journal
 from labctl.campaign.links import campaigns_by_measurement
+from labctl.campaign.plan import make_plan
+from labctl.campaign.runner import start
 from labctl.cli.main import app
 from labctl.store.measurements import database_path, save_measurement
 from tests.campaign.made_up import MadeUpCampaign
@@ -113,3 +116,19 @@ def test_a_file_with_no_bench_takes_the_chosen_one_and_keeps_it(tmp_path, served
     assert [bench.name for bench in labctl.resume_campaign("study").benches] == ["table"]
     assert [bench.name for bench in labctl.run_campaign(file).benches] == ["table"]
     assert results()[0].measurement.bench == "table"
+
+
+def test_repeats_of_a_point_find_each_others_adapted_masks(tmp_path, masks):
+    journal = Journal.called("study")
+    file = campaign_file(tmp_path, mask=["m0", "m1"], adapt=True, calibrate=True, repeats=2)
+    start(journal, "study", make_plan(read_campaign(file)))
+    adapted = []
+    while pending := journal.next_point("table"):
+        if pending.point.adapt:
+            adapted.append((pending.point, f"{pending.point.mask} at step {pending.number}"))
+            journal.set_adapted_mask(pending, adapted[-1][1])
+        journal.fail_point(pending, "It is not measured here.")
+    for point, _ in adapted:
+        own = [name for other, name in reversed(adapted) if other.mask == point.mask]
+        assert len(own) == 2
+        assert journal.adapted_masks(point) == own

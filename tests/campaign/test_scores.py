@@ -91,7 +91,8 @@ def test_masks_are_paired_by_their_seed_and_by_nothing_else(tmp_path, masks):
         )
     (group,) = groups_of(results_of(campaign.journal))
     recipe, two_pi = paired_changes(group)
-    assert (recipe.change, recipe.pairs) == ("sparse, against baseline", 2)
+    assert (recipe.change, recipe.pairs) == ("Recipe sparse, against baseline", 2)
     assert recipe.gap_change == pytest.approx(-0.25)
     assert recipe.interval[0] < -0.3 < -0.2 < recipe.interval[1]
+    assert "changes by -25.0 points (-" in recipe.sentence
     assert (two_pi.pairs, two_pi.gap_change, two_pi.interval) == (1, pytest.approx(-0.05), None)
