@@ -42,6 +42,11 @@ def lens(after_layer):
     return {"after_layer": after_layer, "distance_mm": FOCAL_MM, "focal_length_mm": FOCAL_MM}
 
 
+def moves_in(calibrated):
+    """The advice, apart from the twin's own error, which is large at these tests' low effort."""
+    return [sentence for sentence in calibrated.advice if not sentence.startswith("The twin misses")]
+
+
 def mount_random_prints(config, seed):
     rng = np.random.default_rng(seed)
     mount_prints(config, np.array([3 * smooth_noise(rng, config.neurons, 2) for _ in config.layers]))
@@ -123,7 +128,7 @@ def test_prints_are_found_and_the_advice_brings_them_into_line_as_a_mirrored_cam
     positions = [plane.position for plane in found.calibration.layout.planes[1:]]
     assert np.abs(positions - true).max() < 0.2
 
-    for number, (sentence, position) in enumerate(zip(found.advice, true, strict=True), start=1):
+    for number, (sentence, position) in enumerate(zip(moves_in(found), true, strict=True), start=1):
         down_mm, right_mm = sensor_matrix(Registration(**camera)) @ -position / 1.5 * 0.036
         ways = ("down" if down_mm > 0 else "up", "right" if right_mm > 0 else "left")
         words = rf"Move layer {number} by (\S+) mm {ways[0]} and (\S+) mm to the {ways[1]}, as the camera's"
@@ -135,7 +140,7 @@ def test_prints_are_found_and_the_advice_brings_them_into_line_as_a_mirrored_cam
         mount_random_prints(config, seed=1)
         with pytest.raises(LabctlError, match=r"other prints.*labctl calibrate --refresh"):
             check_drift(bench)
-        assert labctl.calibrate(bench, refresh=True, effort=0.5).advice == ()
+        assert moves_in(labctl.calibrate(bench, refresh=True, effort=0.5)) == []
         assert check_drift(bench) < 0.03
 
 

@@ -33,7 +33,7 @@ def table_advice(config: BenchConfig, calibration: Calibration) -> tuple[str, ..
         found += tilt_advice(config, calibration.layout)
         found += wavefront_advice(config, calibration.layout, calibration.model)
         found += pixel_advice(config, calibration.model)
-        found += twin_advice(calibration.model)
+        found += twin_advice(config, calibration.model)
     if calibration.reference and calibration.camera and calibration.layout:
         pixels_per_neuron = calibration.layout.camera.pixels_per_neuron
         found += steadiness_advice(calibration.reference, calibration.camera, pixels_per_neuron)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from labctl.acquire.drift import BIN
+from labctl.devices.config import BenchConfig
 from labctl.diagnostics.advice.item import Advice, Harm, Observation, advice_on
 from labctl.store.calibration import CameraFacts, Reference
 from labctl.store.twin_parameters import GOOD_READING_ERROR, TwinParameters
@@ -13,14 +14,16 @@ from labctl.store.twin_parameters import GOOD_READING_ERROR, TwinParameters
 UNSTEADINESS_TOLERANCE = 0.03
 
 
-def twin_advice(model: TwinParameters) -> list[Advice]:
+def twin_advice(config: BenchConfig, model: TwinParameters) -> list[Advice]:
     """Returns advice if the twin misses the readings of probes that it was not fitted to."""
     if model.reading_error is None:
         return []
     clause = f"the twin misses the detectors' readings by {model.reading_error:.1%}"
+    causes = "dust on a panel, a stray reflection, a clipped beam and a wrong polarisation"
+    if config.has_print:
+        causes = "errors in the prints' heights, a stray reflection and a clipped beam"
     action = (
-        "The table has a fault that it cannot learn, so its predictions are less sure. Look for dust on the "
-        "panels, stray reflections, a clipped beam and a wrong polarisation, or adapt with --in-loop."
+        f"Its predictions are therefore less sure. Apart from a low --effort, the usual causes are {causes}."
     )
     return advice_on([Observation(model.reading_error, clause)], GOOD_READING_ERROR, Harm.IS_UNKNOWN, action)
 
