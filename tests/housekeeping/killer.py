@@ -7,13 +7,13 @@ that writes. Each run is a process of its own, and gets SIGKILL just before its 
 FOLDER as 1, 2, 3, ..., and the last is that of the run that ended by itself.
 """
 
-import importlib
 import itertools
 import os
 import shutil
 import signal
 import sqlite3
 import sys
+import tempfile
 from pathlib import Path
 
 import typer
@@ -22,13 +22,6 @@ from labctl.cli.main import app
 
 FILE_EVENTS = ("os.rename", "os.remove", "os.rmdir")
 WRITING_SQL = ("INSERT", "UPDATE", "DELETE", "COMMIT", "VACUUM", "CREATE")
-# Loaded once, so that the runs do not each load them.
-MODULES = (
-    "housekeeping.masks",
-    "housekeeping.campaigns",
-    "housekeeping.pruning",
-    "exchange.bundles.importing",
-)
 
 
 def die_before_step(fatal):
@@ -72,9 +65,11 @@ def die_before_step(fatal):
 
 
 def main(workspace, folder, *words):
-    for module in MODULES:
-        importlib.import_module(f"labctl.{module}")
     run = typer.main.get_command(app)
+    # One run in this process loads all that the command needs, so that the forks do not each load it.
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["LABCTL_HOME"] = shutil.copytree(workspace, scratch, dirs_exist_ok=True)
+        run(words, standalone_mode=False)
     for fatal in itertools.count(1):
         copy = Path(folder, str(fatal))
         shutil.copytree(workspace, copy)

@@ -1,7 +1,6 @@
 """A command that is killed at any step loses nothing else, and leaves a whole workspace."""
 
 import os
-import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -70,11 +69,16 @@ def killed(tmp_path, monkeypatch):
         monkeypatch.setenv("LABCTL_HOME", str(finished))
         after = holdings(finished)
         outcome = (after, names())
+        last_files = None
         for state in states:
+            # A kill inside a transaction often leaves the very same bytes as the one before it.
+            files = (files_in(state), [log.read_bytes() for log in sorted(state.rglob("*-wal"))])
+            if files == last_files:
+                continue
+            last_files = files
             monkeypatch.setenv("LABCTL_HOME", str(state))
             assert before & after <= holdings(state) <= before | after, f"killed at step {state.name}"
             yield state, outcome
-            shutil.rmtree(state)
 
     return each_state
 
@@ -91,7 +95,7 @@ def small_lab(lab):
 
 
 def test_renaming(small_lab, killed):
-    for state, outcome in killed(small_lab, "masks", "rename", "trained", "base", at_least=9):
+    for state, outcome in killed(small_lab, "masks", "rename", "trained", "base", at_least=7):
         # At no moment does a record name a mask that is not there.
         assert {measured_masks()[3], labctl.load_mask("adapted").origin.parent} <= mask_hashes().keys()
         labctl.rename_mask("trained", "base")
@@ -99,7 +103,7 @@ def test_renaming(small_lab, killed):
 
 
 def test_deleting_a_mask(small_lab, killed):
-    for state, outcome in killed(small_lab, "masks", "delete", "trained", "--yes", at_least=7):
+    for state, outcome in killed(small_lab, "masks", "delete", "trained", "--yes", at_least=5):
         if "trained" in mask_hashes():
             labctl.delete_mask("trained")
         assert holdings(state) == outcome[0]
@@ -108,7 +112,7 @@ def test_deleting_a_mask(small_lab, killed):
 
 
 def test_deleting_measurements(small_lab, killed):
-    for _ in killed(small_lab, "measurements", "delete", "3", "4", "--yes", at_least=7):
+    for _ in killed(small_lab, "measurements", "delete", "3", "4", "--yes", at_least=5):
         assert measured_masks().keys() & {3, 4} in ({3, 4}, set())
 
 
@@ -119,7 +123,7 @@ def test_deleting_calibration_results(small_lab, killed):
 
 def test_deleting_a_campaign(small_lab, killed):
     words = ("campaign", "delete", "finished", "--with-measurements", "--yes")
-    for _ in killed(small_lab, *words, at_least=8):
+    for _ in killed(small_lab, *words, at_least=5):
         with suppress(labctl.LabctlError):
             labctl.delete_campaign("finished")
         assert [journal.campaign().name for journal in Journal.in_workspace()] == ["interrupted"]
@@ -130,7 +134,7 @@ def test_pruning(small_lab, killed):
     labctl.delete_campaign("finished", with_measurements=True)
     old_file(small_lab / "checkpoints" / f"{32 * 'a'}.pt")
     old_file(small_lab / "masks" / f".{32 * 'b'}.partial")
-    for state, outcome in killed(small_lab, "prune", "--yes", at_least=5):
+    for state, outcome in killed(small_lab, "prune", "--yes", at_least=4):
         labctl.prune()
         assert (holdings(state), names()) == outcome
         assert labctl.disk_usage().prunable_bytes == 0
@@ -142,7 +146,7 @@ def test_importing_a_bundle(other_pc, lab, killed, monkeypatch):
     monkeypatch.setenv("LABCTL_HOME", str(other_pc))
     store_another_mask("trained", like)
     bundle = Path("adapted.zip").absolute()
-    for state, outcome in killed(other_pc, "bundle", "import", bundle, at_least=30):
+    for state, outcome in killed(other_pc, "bundle", "import", bundle, at_least=25):
         imported = labctl.import_bundle(bundle)
         assert (holdings(state), names()) == outcome
         assert imported.masks == {"trained": "trained-2", "adapted": "adapted"}
