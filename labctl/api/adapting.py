@@ -32,6 +32,23 @@ if TYPE_CHECKING:
     from labctl_calibration.twin.uncertainty import Prediction
 
 
+@dataclass(frozen=True, kw_only=True)
+class InLoopCheck:
+    """How the camera judged what the loop made of a mask.
+
+    Attributes:
+        changed: What was changed and kept: "nothing", the "head", or the whole "network".
+        images: How many training images were held back to judge by.
+        accuracy_before: The camera's on those, after adapting through the twin.
+        accuracy_after: The camera's on those, with what was kept.
+    """
+
+    changed: str
+    images: int
+    accuracy_before: float
+    accuracy_after: float
+
+
 @dataclass(frozen=True)
 class Adapted(Displayed):
     """The result of `adapt`: the new mask's name, and the bench and calibration that it was made for."""
@@ -55,6 +72,8 @@ class Adapted(Displayed):
     flat_accuracy: float | None = None
     # After `next_print`, the hash of each layer that is to be printed, by its number from 1.
     new_prints: dict[int, str] = field(default_factory=dict)
+    # None unless the bench was in the loop.
+    in_loop: InLoopCheck | None = None
 
 
 def adapt(
@@ -81,7 +100,8 @@ def adapt(
         bench: A bench with a whole calibration.
         name: What to call the new mask.
         dataset: Where the training images are, if not where the mask's own dataset was.
-        in_loop: Whether to go on with the bench itself in the loop, which takes frames.
+        in_loop: Whether to go on from the camera's own readings of training images, which takes about 1,100
+            frames a pass.
         next_print: Whether to train the printed layers too, which must then be printed again.
         effort: Scales the number of training steps.
         seed: Draws the batches.
@@ -123,6 +143,8 @@ def adapt(
     )
     weights = adaptation.through_twin(Weights(shown_rad, parent.electronics), checkpoints)
     frames = 0
+    detector_gains = None
+    check = None
     if in_loop:
         from labctl_calibration.twin.in_loop import train_in_loop
 
@@ -130,6 +152,13 @@ def adapt(
             looped = train_in_loop(adaptation, weights, control)
         weights = looped.weights
         frames = looped.frames
+        detector_gains = looped.detector_gains
+        check = InLoopCheck(
+            changed=looped.changed,
+            images=looped.images,
+            accuracy_before=looped.accuracy_before,
+            accuracy_after=looped.accuracy_after,
+        )
     parent_head = {key: values.tolist() for key, values in parent.parent_head.parameters.items()}
     origin = AdaptedOrigin(
         parent=parent.name,
@@ -142,6 +171,7 @@ def adapt(
         seed=seed,
         effort=effort,
         frames=frames,
+        detector_gains=detector_gains,
         parent_head=parent_head or None,
         **adaptation.kept | {"temperature": weights.temperature},
     )
@@ -176,6 +206,7 @@ def adapt(
         head_size=adapted.electronics_size,
         flat_accuracy=adapted.flat_accuracy,
         new_prints=new_prints,
+        in_loop=check,
     )
 
 

@@ -97,7 +97,14 @@ def watch(
 
 @app.command()
 def laser(
-    switch: Annotated[Switch | None, typer.Argument(case_sensitive=False, show_default=False)] = None,
+    switch: Annotated[
+        Switch | None,
+        typer.Argument(
+            case_sensitive=False,
+            show_default=False,
+            help="on or off. Leave it out to read the laser's state.",
+        ),
+    ] = None,
     bench: BenchOption = None,
     power_mw: Annotated[float | None, typer.Option(help="Up to the bench file's max_power_mw.")] = None,
 ) -> None:

@@ -35,7 +35,10 @@ def init(
     incidence_deg: Annotated[
         float | None, typer.Option(help="The beam's angle to the normal of each layer's SLM.")
     ] = None,
-    like: Annotated[str | None, typer.Option(help="Write a simulated copy of this bench.")] = None,
+    like: Annotated[
+        str | None,
+        typer.Option(help="Write a simulated copy of this bench, with the simulator's default faults."),
+    ] = None,
 ) -> None:
     """Write a commented bench file. Distances and lenses that you leave out will suit the neurons."""
     from labctl.devices.new_bench import write_bench_file

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from pydantic import PositiveFloat
+
 from labctl.devices.layout import Placement
 from labctl.errors import LabctlError
 from labctl.settings import Settings
@@ -79,6 +81,8 @@ class AdaptedOrigin(Origin):
     seed: int
     effort: float
     frames: int = 0
+    # What each detector read on the camera over what it reads in the twin, if the bench was in the loop.
+    detector_gains: tuple[PositiveFloat, ...] | None = None
     predicted_accuracy: float | None = None
     # The parent's, which any further adaptation keeps too. None is the default.
     loss: str | None = None

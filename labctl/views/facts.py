@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from labctl.bench_labels import bench_label
 from labctl.class_labels import keyed_names, short_labels
 from labctl.progress import duration
+from labctl.views.in_loop import in_loop_lines
 from labctl.views.networks import (
     electronics_lines,
     network_kind,
@@ -264,6 +265,7 @@ def adapted(done: "Adapted") -> list[Block]:
         f"Mask {done.name}: {done.parent} adapted to bench {_bench(done)}{frames} in {done.seconds:.0f} s",
         {
             "The twin predicts": f"{done.predicted_accuracy:.1%} (95% interval {low:.1%} to {high:.1%})",
+            **in_loop_lines(done.in_loop),
             **electronics_lines(done.head, done.head_size, done.flat_accuracy),
             "Calibration": done.calibration,
         },

@@ -23,7 +23,7 @@ COARSE = Recipe(
     reading_noise=0.015,
 )
 FINE = COARSE.changed(name="through the twin, finely", steps=22, learning_rate=0.04, basis_size=(100, 112))
-IN_LOOP = FINE.changed(name="in the loop", steps=20, learning_rate=0.015, basis_size=(90, 90))
+IN_LOOP = FINE.changed(name="in the loop", steps=30, learning_rate=0.03)
 
 # Where crosstalk is slight, a linear head gains from a rougher mask, which takes longer to find.
 COARSE_SHARP = COARSE.changed(
@@ -50,7 +50,7 @@ COARSE_PASSES = COARSE.changed(
     reading_noise=0.03,
 )
 FINE_PASSES = COARSE_PASSES.changed(name=FINE.name, steps=80, learning_rate=0.015)
-IN_LOOP_PASSES = FINE_PASSES.changed(name=IN_LOOP.name, steps=20, learning_rate=0.004, batch_size=256)
+IN_LOOP_PASSES = FINE_PASSES.changed(name=IN_LOOP.name, steps=100, learning_rate=0.01)
 
 # The light's samples a neuron.
 COARSE_SAMPLES = 1

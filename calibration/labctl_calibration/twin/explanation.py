@@ -30,9 +30,10 @@ CAUSES = ("pixels", "crosstalk", "response", "relief", "alignment", "aberration"
 NO_CROSSTALK = -20.0
 # What each of a twin's parameters is on a perfect table, by the cause that it belongs to.
 PERFECT = {
-    "response": {"responses.unmodulated": 0.0, "responses.input_leak": 0.0},
-    "alignment": {"shift": 0.0, "rotation_rad": 0.0, "scale": 1.0, "distance_error": 0.0},
-    "aberration": {"wavefront": 0.0, "profile": 0.0, "stop": 0.0},
+    "crosstalk": {"asymmetry": 0.0},
+    "response": {"responses.unmodulated": 0.0, "responses.input_leak": 0.0, "stroke_map": 0.0},
+    "alignment": {"shift": 0.0, "rotation_rad": 0.0, "scale": 1.0, "stretch": 0.0, "distance_error": 0.0},
+    "aberration": {"wavefront": 0.0, "profile": 0.0, "stop": 0.0, "ripples": 0.0},
 }
 
 
@@ -83,6 +84,8 @@ def _network_without(
     absent: Sequence[str], corrections: Corrections, mask: Mask, image_shape: tuple[int, ...]
 ) -> TwinNetwork:
     """Returns the mask on the twin of a table that lacks the `absent` causes."""
+    if not absent:
+        return TwinNetwork.deployed(corrections, mask, image_shape)
     config = corrections.config
     twin = twin_in_use(corrections)
     for cause in absent:

@@ -19,6 +19,7 @@ from labctl.optics.geometry import Geometry
 from labctl.optics.light_path import LightPath
 from labctl.optics.passes import BIN_NEURONS
 from labctl.store.mask import Mask
+from labctl.store.origin import AdaptedOrigin
 from labctl_calibration.twin.forward_model import TwinOptics, twin_in_use
 from labctl_calibration.twin.layer_ranges import LayerRanges
 
@@ -76,9 +77,19 @@ class CameraNoise:
 
 
 class TwinNetwork:
-    """A mask on a twin, whose layers show `cells` as `TwinOptics.cells` returns them."""
+    """A mask on a twin, whose layers show `cells` as `TwinOptics.cells` returns them.
 
-    def __init__(self, optics: TwinOptics, cells: Sequence[Tensor], mask: Mask) -> None:
+    Each detector's reading is multiplied by its entry in `detector_gains`, if they are given.
+    """
+
+    def __init__(
+        self,
+        optics: TwinOptics,
+        cells: Sequence[Tensor],
+        mask: Mask,
+        detector_gains: Sequence[float] | None = None,
+    ) -> None:
+        self._gains = np.array(detector_gains or 1, np.float32)
         self._optics = optics
         self._transmission = optics.transmission(cells)
         self.mask = mask
@@ -94,7 +105,8 @@ class TwinNetwork:
         """
         shown_rad = torch.tensor(corrections.layers(mask)[1], device=device)
         optics = TwinOptics(twin_in_use(corrections), mask.geometry, image_shape, PREDICTION_SAMPLES, device)
-        return cls(optics, optics.cells(LayerRanges(corrections, device).drives(shown_rad)), mask)
+        cells = optics.cells(LayerRanges(corrections, device).drives(shown_rad))
+        return cls(optics, cells, mask, _measured_gains(corrections, mask))
 
     def read(self, images: NDArray[np.uint8]) -> TwinReadings:
         """Returns the noiseless readings of (count, height, width) grey images."""
@@ -185,4 +197,14 @@ class TwinNetwork:
 
     def _readings(self, of_even_power: NDArray[np.float32], powers: list[Tensor]) -> TwinReadings:
         even, lit = torch.cat(powers, dim=1).numpy(force=True)[..., None]
-        return TwinReadings(of_even_power * even / lit, of_even_power * even / self._optics.samples**2)
+        power = self._gains * of_even_power * even
+        return TwinReadings(power / lit, power / self._optics.samples**2)
+
+
+def _measured_gains(corrections: Corrections, mask: Mask) -> tuple[float, ...] | None:
+    """Returns what the loop found of this twin's error for a mask. It says nothing of another twin's."""
+    calibration = corrections.calibration
+    origin = mask.origin
+    if isinstance(origin, AdaptedOrigin) and origin.calibration in (calibration.id, *calibration.follows):
+        return origin.detector_gains
+    return None
