@@ -134,6 +134,12 @@ def test_a_report_of_the_first_release_is_recognised(tmp_path):
     assert [path.name for path in tmp_path.glob("*.p*")] == ["drift.png"]
 
 
+@pytest.fixture
+def _undrawn(monkeypatch):
+    """Drawing takes most of a report's time, and these tests read only its text."""
+    monkeypatch.setattr("labctl.analysis.report.figure_bytes", lambda *arguments: b"figure")
+
+
 def two_bench_campaign(folder, points):
     table(folder, "second")
     campaign = MadeUpCampaign(folder, "unused")
@@ -147,6 +153,7 @@ def text_of(page):
     return " ".join(html.unescape(re.sub("<[^>]*>", " ", page.read_text("utf-8"))).split())
 
 
+@pytest.mark.usefixtures("_undrawn")
 def test_a_half_finished_report_says_what_is_missing_and_why(tmp_path):
     campaign = two_bench_campaign(tmp_path, points=30)
     campaign.add(1)
@@ -164,6 +171,7 @@ def test_a_half_finished_report_says_what_is_missing_and_why(tmp_path):
     assert facts.campaign(labctl.campaign_status("study"))[-1].startswith("5 more failed.")
 
 
+@pytest.mark.usefixtures("_undrawn")
 def test_a_mask_that_is_gone_costs_only_its_picture(tmp_path, home):
     MadeUpCampaign(tmp_path).add(0)
     (home / "masks" / "m0.npz").unlink()
@@ -191,6 +199,7 @@ def test_a_bench_has_one_colour_in_every_figure(tmp_path):
             assert axes.lines[-1].get_color() == colours[axes.get_title().split(",")[0]]
 
 
+@pytest.mark.usefixtures("_undrawn")
 def test_a_swept_value_is_named_even_if_it_is_the_default_and_a_single_layer_is_the_first(tmp_path):
     campaign = MadeUpCampaign(tmp_path, points=2)
     geometry = campaign.mask.geometry.changed(distances_m=(0.056, 0.056))

@@ -145,7 +145,8 @@ def test_a_turned_and_mirrored_frame_is_drawn_as_the_model_s_last_pass_lies(tmp_
     assert np.corrcoef(pictures)[0, 1] > 0.8
 
 
-def test_a_report_keeps_a_users_file_and_drops_its_own_stale_sheet(tmp_path):
+def test_a_report_keeps_a_users_file_and_drops_its_own_stale_sheet(tmp_path, monkeypatch):
+    monkeypatch.setattr("labctl.analysis.measurement_report.figure_bytes", lambda *arguments: b"figure")
     provenance = {"geometry": labctl.geometry_for(10).model_dump(mode="json")}
     stored = save_measurement(record(provenance=provenance, images=4))
     (tmp_path / "images.csv").write_text("mine")
