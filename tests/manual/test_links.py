@@ -35,6 +35,12 @@ def test_links_lead_somewhere(page):
     assert not broken
 
 
+def test_the_index_lists_every_page():
+    index = ROOT / "docs" / "README.md"
+    listed = {file for file, _ in links(index)}
+    assert not [page for page in ROOT.glob("docs/**/*.md") if page != index and page.resolve() not in listed]
+
+
 def test_the_pages_that_the_source_names_exist():
     named = set()
     for folder in SOURCE_FOLDERS:
