@@ -71,10 +71,14 @@ def accurate_parent(dataset, settings, suffix):
     return lambda: trained(dataset, "accurate", options=options, suffix=suffix)["name"]
 
 
-ACCURATE = accurate_parent("mnist", "", "-short")
-DIFFERENTIAL = accurate_parent("mnist", "head=differential distortion=0.035 warp=0.025", "-short-head")
+ACCURATE = accurate_parent("mnist", "input_noise=0.4", "-short")
+DIFFERENTIAL = accurate_parent(
+    "mnist", "head=differential distortion=0.035 warp=0.025 input_noise=0.35", "-short-head"
+)
 FASHION = accurate_parent(
-    "fashion-mnist", "head=differential input_exponent=0.5 distortion=0.01 warp=0.01", "-short-head"
+    "fashion-mnist",
+    "head=differential input_exponent=0.5 distortion=0.01 warp=0.01 input_noise=0.15",
+    "-short-head",
 )
 CASES = {
     "default": Case(default_parent, 1, (*BOTH, "sim", INDEPENDENT, UNFORESEEN), seeds=1),

@@ -11,8 +11,16 @@ from labctl.settings import Settings
 
 # Settings of a recipe, by name.
 KeptSettings = dict[str, Any]
-# Adapting keeps these of its parent's recipe.
-KEPT_SETTINGS = ("loss", "class_weights", "temperature", "contrast_weight", "distortion", "warp")
+# Adapting keeps these of its parent's recipe, unless they were left off there.
+KEPT_SETTINGS = (
+    "loss",
+    "class_weights",
+    "temperature",
+    "contrast_weight",
+    "distortion",
+    "warp",
+    "input_noise",
+)
 
 
 class ImportedFrom(Settings):
@@ -34,7 +42,7 @@ class Origin(Settings):
     def kept_settings(self) -> KeptSettings:
         """Returns the settings of the mask's training that adapting keeps."""
         known = self._training_settings()
-        return {name: known[name] for name in KEPT_SETTINGS if known.get(name) is not None}
+        return {name: known[name] for name in KEPT_SETTINGS if known.get(name)}
 
     def _training_settings(self) -> Mapping[str, Any]:
         return {}
@@ -90,6 +98,7 @@ class AdaptedOrigin(Origin):
     contrast_weight: float | None = None
     distortion: float | None = None
     warp: float | None = None
+    input_noise: float | None = None
     # The loss's at the end, from which any further adaptation goes on.
     temperature: float | None = None
     # The head's parameters before any adaptation, if it has some.
