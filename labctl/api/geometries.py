@@ -11,6 +11,9 @@ from labctl.optics.geometry import Box, Geometry, default_detectors
 from labctl.optics.heads import HEADS
 from labctl.optics.system import OpticalSystem
 
+# In neurons. A smaller detector would lose its spot on a table that is a neuron out of line.
+SMALLEST_DETECTOR = 4
+
 
 def geometry_for(
     classes: int, bench: BenchLike = None, *, image_shape: tuple[int, ...] | None = None, **changes: Any
@@ -59,6 +62,24 @@ def _without_bins_on_zero_order(geometry: Geometry) -> Geometry:
     rows, columns = geometry.shape
     middle = Box((rows - 1) // 2, (columns - 1) // 2, 2, 2)
     return geometry.changed(detectors=[box for box in geometry.detectors if not overlap(box, middle)])
+
+
+def with_smaller_detectors(geometry: Geometry, scale: float) -> Geometry:
+    """Returns the geometry with its detectors' sides times `scale`, down to `SMALLEST_DETECTOR` neurons.
+
+    Detectors that the user has placed stay as they are, and so do the bins of a linear head.
+    """
+    has_bins = HEADS[geometry.head].detectors_a_class is None
+    if has_bins or geometry.detectors != default_detectors(geometry.shape, geometry.classes, geometry.head):
+        return geometry
+    smaller = []
+    for box in geometry.detectors:
+        height = min(box.height, max(SMALLEST_DETECTOR, round(scale * box.height)))
+        width = min(box.width, max(SMALLEST_DETECTOR, round(scale * box.width)))
+        top = box.top + (box.height - height) // 2
+        left = box.left + (box.width - width) // 2
+        smaller.append(Box(top, left, height, width))
+    return geometry.changed(detectors=smaller)
 
 
 def training_bench(bench: BenchLike) -> BenchConfig | None:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labctl.api.benches import BenchLike
-from labctl.api.geometries import geometry_for, training_bench, without_distortion
+from labctl.api.geometries import geometry_for, training_bench, with_smaller_detectors, without_distortion
 from labctl.api.scoring import scored_mask, with_flat_accuracy
 from labctl.api.trained_layers import finished_layers, given_layers
 from labctl.displayed import Displayed
@@ -191,7 +191,7 @@ def trained_mask(
     start: Mask | None = None,
     given_rad: dict[int, NDArray[np.float32]] | None = None,
 ) -> Iterator[Mask]:
-    """Trains a mask for exactly this geometry, and yields it to be stored. The arguments are `train`'s.
+    """Trains a mask for this geometry, and yields it to be stored. The arguments are `train`'s.
 
     The checkpoint stays until the block ends, so a failure to store the mask costs no training.
     `given_rad` is what `given_layers` returned on another PC, for a worker that lacks the workspace's prints.
@@ -208,6 +208,7 @@ def trained_mask(
     load_loops(recipe, device, progress)
     held_out = HeldOut.of(data)
     key = training_key(data.content_hash() + (start.content_hash if start else ""), recipe, geometry, seed)
+    geometry = with_smaller_detectors(geometry, recipe.detector_scale)
     digest = hashlib.sha256(repr((__version__, name, key)).encode()).hexdigest()
     checkpoint = home() / "checkpoints" / f"{digest[:32]}.pt"
     finishing = f"Finishing {recipe.name}"

@@ -51,6 +51,8 @@ class Recipe(Settings):
     efficiency_weight: NonNegativeFloat = 0.02
     # Rewards the right detector's share of the detected light.
     contrast_weight: NonNegativeFloat = 0
+    # Shrinks the default detectors about their middles, so that they catch less stray light.
+    detector_scale: float = Field(1, gt=0, le=1)
     sparsity: SparsityPattern = "none"
     sparsity_ratio: float = Field(0.1, ge=0, lt=1)
     block_size: PositiveInt = 20
@@ -117,12 +119,14 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
     "bright": {
         "start": "flat",
-        "steps": 700,
-        "learning_rate": 0.2,
-        "basis_size": (24, 60),
+        "steps": 1400,
+        "learning_rate": 0.3,
+        "temperature": 14,
+        "basis_size": (32, 100),
         "efficiency_weight": 0.1,
-        "contrast_weight": 2,
-        "roughness_weight": 0.08,
+        "contrast_weight": 3,
+        "detector_scale": 0.2,
+        "roughness_weight": 0.06,
         "imperfection": 1,
     },
     "quick": {

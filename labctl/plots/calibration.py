@@ -23,7 +23,7 @@ def step_figure(result: StepResult, calibration: Calibration, arrays: Arrays) ->
         "timing": (_timing, 1),
         "registration": (_registration, 3),
         "response": (_response, 3),
-        "twin": (_twin, 3),
+        "twin": (_twin, 4 if calibration.sensor_gain else 3),
     }[result.step]
     figure = Figure(figsize=(max(8, 4 * panels), 4.3), layout="constrained")
     draw(figure.subplots(1, panels, squeeze=False)[0], calibration, arrays)
@@ -111,6 +111,10 @@ def _twin(axes: Any, calibration: Calibration, arrays: Arrays) -> None:
     image = axes[2].imshow(arrays["seen"] - arrays["predicted"], cmap="RdBu_r", vmin=-top / 4, vmax=top / 4)
     axes[2].set(title="Camera less twin", xticks=[], yticks=[])
     axes[2].figure.colorbar(image, ax=axes[2], label="Counts", shrink=0.8)
+    if calibration.sensor_gain:
+        image = axes[3].imshow(calibration.sensor_gain.as_array(), cmap="gray")
+        axes[3].set(title="The sensor's gain", xticks=[], yticks=[])
+        axes[3].figure.colorbar(image, ax=axes[3], shrink=0.8)
 
 
 def _pair(axes: Any, arrays: Arrays) -> float:

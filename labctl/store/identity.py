@@ -97,6 +97,7 @@ LATER_RECIPE: Mapping[str, Any] = {
     "reading_noise": 0,
     "contrast_weight": 0,
     "temperature": None,
+    "detector_scale": 1,
     "class_weights": "none",
     "frozen_layers": (),
 }
