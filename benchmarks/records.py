@@ -45,7 +45,11 @@ class Row:
 ROWS = {
     "max-mnist": Row("mnist", "accurate"),
     "max-fashion": Row("fashion-mnist", "accurate", FASHION),
-    "head-mnist": Row("mnist", "accurate", "head=differential distortion=0.04 warp=0.03"),
+    "head-mnist": Row(
+        "mnist",
+        "accurate",
+        "head=linear basis_size=60,170 batch_size=3000 distortion=0.045 warp=0.035 input_noise=0.3",
+    ),
     "head-fashion": Row(
         "fashion-mnist", "accurate", f"head=differential input_encoding=phase {FASHION} input_noise=0.3"
     ),

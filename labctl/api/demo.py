@@ -17,9 +17,14 @@ from labctl.store.mask import Mask
 from labctl.store.masks import save_mask
 from labctl.store.measurement import Measurement
 
-# Each mask's recipe, and its steps at full effort.
-NETWORKS = {"demo-rough": ("baseline", 60), "demo-smooth": ("robust", 250)}
 BASIS_SIZE = (24, 56)
+# At full effort. The smooth mask has enough contrast for its answer to be seen in a frame.
+RECIPES = {
+    "demo-rough": get_recipe("baseline", steps=60, basis_size=BASIS_SIZE),
+    "demo-smooth": get_recipe(
+        "bright", steps=250, basis_size=BASIS_SIZE, contrast_weight=2, roughness_weight=0.3
+    ),
+}
 CHECK_IMAGES = 200
 TEST_IMAGES = 1000
 
@@ -57,8 +62,8 @@ def demo(
     require_picture_path(picture, overwrite=overwrite)
     digits = load_dataset("demo")
     masks = []
-    for name, (recipe_name, steps) in NETWORKS.items():
-        recipe = get_recipe(recipe_name, steps=max(1, round(effort * steps)), basis_size=BASIS_SIZE)
+    for name, whole in RECIPES.items():
+        recipe = whole.changed(steps=max(1, round(effort * whole.steps)))
         with trained_mask(name, digits, recipe, Geometry(), 0, "auto", progress) as mask:
             masks.append(_store_beside_others(mask))
 

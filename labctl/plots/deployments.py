@@ -17,6 +17,8 @@ from labctl.store.measurement import Deployment, Measurement
 LEAST_WIDTH_IN = 9
 LETTERS_AN_INCH = 10
 MAX_NAMED_DETECTORS = 30
+# As a share of the frame.
+OUTLINE_GAP = 0.012
 
 
 def comparison_figure(rows: Sequence[tuple[Deployment, Measurement]]) -> Figure:
@@ -44,7 +46,7 @@ def _draw_frame(axes: Axes, row: Deployment) -> None:
     title = f"Camera: class {shortened(keyed_names(row.class_names)[frame.label], 16)}"
     axes.set(xticks=[], yticks=[])
     axes.set_title(title, parse_math=False)
-    axes.imshow(frame.counts, cmap="gray", vmax=np.percentile(frame.counts, 99.8))
+    axes.imshow(frame.counts, cmap="gray", vmax=np.percentile(frame.counts, 99.98))
     count = len(frame.detector_corners_px)
     written = detector_names(row.head.name, names, count)
     for index, corners in enumerate(frame.detector_corners_px):
@@ -53,8 +55,10 @@ def _draw_frame(axes: Axes, row: Deployment) -> None:
             continue
         is_right = index % len(names) == frame.label
         colour = "lime" if is_right else "orange"
-        axes.add_patch(Polygon(corners[:, ::-1], fill=False, edgecolor=colour, linewidth=0.9))
+        # Drawn outside the detector, since a line on a small one would hide its light.
+        outline = corners + OUTLINE_GAP * max(frame.counts.shape) * np.sign(corners - corners.mean(axis=0))
+        axes.add_patch(Polygon(outline[:, ::-1], fill=False, edgecolor=colour, linewidth=0.9))
         if is_right or count <= MAX_NAMED_DETECTORS:
-            top, left = corners.min(axis=0)
+            top, left = outline.min(axis=0)
             size = 8 if count == len(names) else 6
             axes.text(left, top, written[index], color=colour, fontsize=size, va="bottom", parse_math=False)

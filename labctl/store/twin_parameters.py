@@ -27,8 +27,9 @@ STROKE_MAP_DEGREE = 4
 STROKE_MAP_WEIGHTS = np.where(ORDERS > 0, 1.0, 0)[: STROKE_MAP_DEGREE + 1, : STROKE_MAP_DEGREE + 1]
 # In neurons. It is added to each crosstalk width, so that no pixel's edge is infinitely steep.
 SHARPEST_EDGE = 0.02
-# A twin whose `reading_error` is above this has missed something that matters.
+# On a plane of so many neurons, a twin whose `reading_error` is above this has missed something that matters.
 GOOD_READING_ERROR = 0.02
+USUAL_NEURONS = 200 * 200
 
 
 class ResponseParameters(Settings):
@@ -134,6 +135,14 @@ class TwinParameters(Settings):
         widths = np.exp(values[..., :2]) + SHARPEST_EDGE
         second_share = 1 / (1 + np.exp(-values[..., 2]))
         return np.asarray((1 - second_share) * widths[..., 0] + second_share * widths[..., 1])
+
+
+def good_reading_error(neurons: tuple[int, int]) -> float:
+    """Returns the largest `reading_error` of a good twin on planes of (rows, columns) `neurons`.
+
+    A smaller plane has smaller detectors, which average over less speckle, so it is allowed more.
+    """
+    return float(GOOD_READING_ERROR * max(1, USUAL_NEURONS / np.prod(neurons)) ** 0.25)
 
 
 def error_scales_m(typed: OpticalSystem) -> list[float]:

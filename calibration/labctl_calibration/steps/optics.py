@@ -11,7 +11,7 @@ from labctl.acquire.imager import Imager
 from labctl.acquire.probes import Probes
 from labctl.store.calibration import Calibration, Curve, OwnTable
 from labctl.store.sensor_gain import SensorGain
-from labctl.store.twin_parameters import GOOD_READING_ERROR
+from labctl.store.twin_parameters import good_reading_error
 from labctl_calibration.steps import schedules
 from labctl_calibration.steps.fitter import (
     MAX_ERROR,
@@ -93,9 +93,12 @@ class OpticalSteps:
         assert old.layout
         probes = self._fitter.take(imager, old, old.layout, schedules.TWIN)
         twin, before = self._twin_to_carry_on(probes, old, old)
+        if "twin" not in old.results and schedules.TWIN.suited_to(self._config).finds_gain:
+            # The earlier fits knew of no gain, and may have put its fringes on the planes.
+            twin.forget_fine_aberrations()
         best = self._fit_whole_twin(twin, probes, old, schedules.TWIN, before)
         for repeat in range(MOST_REPEATS):
-            if _reading_error(best) <= GOOD_READING_ERROR:
+            if _reading_error(best) <= good_reading_error(twin.neurons):
                 break
             probes = probes.then(self._fitter.take(imager, old, old.layout, schedules.MORE, repeat))
             # Both twins are judged on the same new frames.

@@ -43,13 +43,14 @@ SHARP_CROSSTALK = 0.2
 # beyond the model's angles.
 COARSE_PASSES = COARSE.changed(
     steps=1200,
-    learning_rate=0.1,
+    learning_rate=0.05,
     batch_size=64,
     input_noise=0,
+    roughness_weight=0.03,
     efficiency_weight=0,
     reading_noise=0.03,
 )
-FINE_PASSES = COARSE_PASSES.changed(name=FINE.name, steps=80, learning_rate=0.015)
+FINE_PASSES = COARSE_PASSES.changed(name=FINE.name, steps=150, learning_rate=0.015)
 IN_LOOP_PASSES = FINE_PASSES.changed(name=IN_LOOP.name, steps=100, learning_rate=0.01)
 
 # The light's samples a neuron.

@@ -28,7 +28,9 @@ from labctl.optics.panel_bands import Band, blended, load_panel_loops, phasor
 from labctl.optics.panel_grids import GridShape, turning
 from labctl.progress import Progress
 from labctl.store.twin_parameters import (
+    ABERRATION_ORDER,
     HIGHEST_DEGREE,
+    ORDERS,
     STROKE_MAP_DEGREE,
     STROKE_MAP_WEIGHTS,
     WAVEFRONT_WEIGHTS,
@@ -200,6 +202,12 @@ class Twin(nn.Module):
         self.wavefront[-1, 0, 2] -= dioptres * per_dioptre[1]
         self.distance_error[-1] = (1 + self.distance_error[-1]) / magnification - 1
         return magnification
+
+    def forget_fine_aberrations(self) -> None:
+        """Sets the terms of every wavefront and profile to zero that are beyond the usual aberrations."""
+        is_fine = torch.tensor(ORDERS > ABERRATION_ORDER, device=self.device)
+        self.wavefront.masked_fill_(is_fine, 0)
+        self.profile.masked_fill_(is_fine, 0)
 
     def _errors_m(self) -> Tensor:
         return self._error_scales_m * self.distance_error

@@ -8,7 +8,7 @@ from labctl.acquire.drift import BIN
 from labctl.devices.config import BenchConfig
 from labctl.diagnostics.advice.item import Advice, Harm, Observation, advice_on
 from labctl.store.calibration import CameraFacts, Reference
-from labctl.store.twin_parameters import GOOD_READING_ERROR, TwinParameters
+from labctl.store.twin_parameters import TwinParameters, good_reading_error
 
 # By which share two frames of one scene may differ, beyond the camera's noise.
 UNSTEADINESS_TOLERANCE = 0.03
@@ -25,7 +25,8 @@ def twin_advice(config: BenchConfig, model: TwinParameters) -> list[Advice]:
     action = (
         f"Its predictions are therefore less sure. Apart from a low --effort, the usual causes are {causes}."
     )
-    return advice_on([Observation(model.reading_error, clause)], GOOD_READING_ERROR, Harm.IS_UNKNOWN, action)
+    tolerance = good_reading_error(config.neurons)
+    return advice_on([Observation(model.reading_error, clause)], tolerance, Harm.IS_UNKNOWN, action)
 
 
 def steadiness_advice(reference: Reference, camera: CameraFacts, pixels_per_neuron: float) -> list[Advice]:
