@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend_handler import HandlerTuple
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from numpy.typing import NDArray
 
@@ -102,12 +104,9 @@ def pareto_figure(panels: Sequence[MaskPanel]) -> Figure:
     """Returns accuracy against roughness for each of `panels`, with the model's and the bench's front."""
     figure, grid = _roughness_axes(panels, "Accuracy (%)")
     for axes, panel in zip(grid, panels, strict=True):
-        _draw_front(axes, panel.roughness, panel.sim_accuracy, "In the model", IN_MODEL)
-        _draw_front(
-            axes, panel.roughness, panel.bench_accuracy, "On the bench", bench_style(panel.bench_number)
-        )
-        axes.legend()
-    return figure
+        _draw_front(axes, panel.roughness, panel.sim_accuracy, IN_MODEL)
+        _draw_front(axes, panel.roughness, panel.bench_accuracy, bench_style(panel.bench_number))
+    return _with_legend(figure, panels)
 
 
 def pareto_front(roughness: Floats, accuracy: Floats) -> NDArray[np.intp]:
@@ -126,9 +125,8 @@ def sweep_figure(panels: Sequence[SweepPanel]) -> Figure:
     above = grid[0::2].ravel()
     below = grid[1::2].ravel()
     for panel, top, bottom in zip(panels, above, below, strict=False):
-        top.plot(100 * panel.sim_accuracy, label="In the model", **IN_MODEL)
-        top.plot(100 * panel.bench_accuracy, label="On the bench", **bench_style(panel.bench_number))
-        top.legend()
+        top.plot(100 * panel.sim_accuracy, **IN_MODEL)
+        top.plot(100 * panel.bench_accuracy, **bench_style(panel.bench_number))
         bottom.plot(panel.roughness, **IN_MODEL)
         ticks = range(0, len(panel.values), math.ceil(len(panel.values) / MAX_TICKS))
         labels = [f"{panel.values[tick]:g}" for tick in ticks]
@@ -138,7 +136,7 @@ def sweep_figure(panels: Sequence[SweepPanel]) -> Figure:
         bottom.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     for axes in (*above[len(panels) :], *below[len(panels) :]):
         axes.remove()
-    return figure
+    return _with_legend(figure, panels)
 
 
 def gallery_figure(rows: Sequence[tuple[str, Sequence[tuple[str, NDArray[np.float32]]]]]) -> Figure:
@@ -210,9 +208,23 @@ def _wrapped(title: str, columns: int) -> str:
     return wrapped(title, min(60, 96 // columns))
 
 
-def _draw_front(axes: Axes, roughness: Floats, accuracy: Floats, label: str, style: dict[str, Any]) -> None:
+def _draw_front(axes: Axes, roughness: Floats, accuracy: Floats, style: dict[str, Any]) -> None:
     front = pareto_front(roughness, accuracy)
     many = len(roughness) > MAX_VECTOR_POINTS
     percent = 100 * accuracy
     axes.plot(roughness, percent, linestyle="", alpha=0.3, markeredgewidth=0.6, rasterized=many, **style)
-    axes.plot(roughness[front], percent[front], drawstyle="steps-post", label=label, **style)
+    axes.plot(roughness[front], percent[front], drawstyle="steps-post", **style)
+
+
+def _with_legend(figure: Figure, panels: Sequence[MaskPanel | SweepPanel]) -> Figure:
+    """Adds one legend below the panels. Their titles say which bench each colour is."""
+    numbers = sorted({panel.bench_number for panel in panels})
+    on_benches = tuple(Line2D([], [], **bench_style(number)) for number in numbers)
+    figure.legend(
+        [Line2D([], [], **IN_MODEL), on_benches],
+        ["In the model", "On the bench"],
+        handler_map={tuple: HandlerTuple(ndivide=None)},
+        loc="outside lower center",
+        ncols=2,
+    )
+    return figure
