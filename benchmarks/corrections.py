@@ -1,4 +1,4 @@
-"""Whether any level of correction is worse than the one below it: the table in docs/how-to/calibration.md.
+"""Whether any level of correction is worse than the one below it: see docs/reference/calibration.md.
 
     PYTHONPATH=. OMP_NUM_THREADS=1 python benchmarks/corrections.py [--home FOLDER]
 
