@@ -42,7 +42,7 @@ class Placement(GrownSettings):
     @property
     def scales(self) -> NDArray[np.float64]:
         """The size of a cell in neurons, down the plane and across it."""
-        return self.scale * np.array([1 + self.stretch, 1 - self.stretch])
+        return np.array([self.scale * (1 + self.stretch), self.scale * (1 - self.stretch)])
 
     def oriented(self, cells: NDArray[Any]) -> NDArray[Any]:
         """Returns (rows, columns) values along the panel's axes, given them along the table's."""

@@ -220,8 +220,9 @@ def _with_legend(figure: Figure, panels: Sequence[MaskPanel | SweepPanel]) -> Fi
     """Adds one legend below the panels. Their titles say which bench each colour is."""
     numbers = sorted({panel.bench_number for panel in panels})
     on_benches = tuple(Line2D([], [], **bench_style(number)) for number in numbers)
+    handles: list[Any] = [Line2D([], [], **IN_MODEL), on_benches]
     figure.legend(
-        [Line2D([], [], **IN_MODEL), on_benches],
+        handles,
         ["In the model", "On the bench"],
         handler_map={tuple: HandlerTuple(ndivide=None)},
         loc="outside lower center",

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -142,7 +143,7 @@ class Twin(nn.Module):
 
     def fitted(self) -> TwinParameters:
         """Returns every parameter but those of the layout."""
-        values = {name: value.tolist() for name, value in self.named_parameters()}
+        values: dict[str, Any] = {name: value.tolist() for name, value in self.named_parameters()}
         for name in LAYOUT_PARAMETERS:
             del values[name]
         # There are many, so they are stored only if they were fitted, and to no more digits than matter.
@@ -150,7 +151,7 @@ class Twin(nn.Module):
         return TwinParameters.parse(nested(values), "The fitted twin")
 
     def _load(self, fitted: TwinParameters, bench: str) -> None:
-        state = {name: self.get_parameter(name) for name in LAYOUT_PARAMETERS}
+        state: dict[str, Tensor] = {name: self.get_parameter(name) for name in LAYOUT_PARAMETERS}
         state["ripples"] = self.ripples
         try:
             for name, value in fitted.by_name().items():

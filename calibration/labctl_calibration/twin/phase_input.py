@@ -41,12 +41,12 @@ class PhaseInputTwin(Twin):
 
     def input_fields(self, amplitudes: Tensor, samples: float) -> Tensor:
         """Returns the complex fields of (inputs, rows, columns) drives, which stand in for `amplitudes`."""
-        bands = self.input_bands(samples)
+        rows, columns = self.input_bands(samples)
         fields = []
         for drives in amplitudes:
             phase_rad, amplitude = looked_up(self._curves(), drives)
             # The panel is dark around the input.
             around_rad = functional.pad(phase_rad[None], (1, 1, 1, 1), mode="replicate")[0]
             cells = torch.stack([around_rad, functional.pad(amplitude * self._is_lit, (1, 1, 1, 1))])
-            fields.append(blended_field(cells, *bands))
+            fields.append(blended_field(cells, rows, columns))
         return torch.stack(fields)

@@ -84,4 +84,4 @@ def predicted(
 def _with_errors(intensities: NDArray[np.float32], errors: NDArray[np.float32]) -> NDArray[np.float32]:
     """Returns each image's intensities with `errors`, which are shares of a reading of average size."""
     mean = intensities.mean(axis=tuple(range(1, intensities.ndim)), keepdims=True)
-    return np.square(np.sqrt(intensities) + errors * np.sqrt(mean) / 2)
+    return np.asarray(np.square(np.sqrt(intensities) + errors * np.sqrt(mean) / 2), np.float32)
