@@ -240,7 +240,8 @@ class Instrument:
 
     def _is_too_dim(self, frame: CalibratedFrame) -> bool:
         can_be_longer = self._imager.within_range(EXPOSURE_STEP * frame.exposure_s) > frame.exposure_s
-        return can_be_longer and np.nanmax(frame.counts) < LOWEST_FILL * self._corrections.saturation_level
+        peak_counts = float(np.nanmax(frame.counts))
+        return can_be_longer and peak_counts < LOWEST_FILL * self._corrections.saturation_level
 
     def _found_exposure_s(self) -> float:
         searcher = self._searcher

@@ -81,7 +81,8 @@ class FieldTwin(FieldModel):
         moved = functional.grid_sample(parts, places, "bicubic", padding_mode="border", align_corners=True)
         real, imaginary = moved[0]
         power = (real.square() + imaginary.square()).detach().clamp_min(WEAKEST_FIELD**2)
-        return (real.detach() * imaginary - imaginary.detach() * real) / power
+        change_rad: Tensor = (real.detach() * imaginary - imaginary.detach() * real) / power
+        return change_rad
 
     def _places_of(self, cells: Placement) -> Tensor:
         """Returns where a layer's cells lie among the neurons, as `grid_sample` takes it."""
