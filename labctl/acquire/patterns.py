@@ -10,9 +10,10 @@ from scipy import ndimage
 
 from labctl.acquire.beam_shape import camera_plane, is_focused, is_imaged, texture_cell, zone_area
 from labctl.acquire.light import shutter_open
+from labctl.devices.checks import level_type
 from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchControl, Pattern
-from labctl.devices.levels import blank_panels, input_pattern, layer_pattern, level_type
+from labctl.devices.levels import blank_panels, input_pattern, layer_pattern
 from labctl.errors import LabctlError
 
 ZONES = 5
