@@ -77,13 +77,17 @@ def changes_rad(mask: Mask, then: Calibration, now: Calibration, config: BenchCo
     responses = []
     crosstalk = []
     widenings = now.model.crosstalk_widths() - then.model.crosstalk_widths()
+    # To first order, an edge that is wider by some share is as if moved by 0.4 of that share of its width.
+    asymmetries = np.linalg.norm(np.subtract(now.model.asymmetry, then.model.asymmetry), axis=-1)
+    widenings = np.hypot(widenings, 0.4 * asymmetries * now.model.crosstalk_widths())
+    unevenness = np.linalg.norm(now.model.stroke_maps() - then.model.stroke_maps(), axis=(1, 2))
     for phase_rad, (index, layer) in zip(mask.phase_rad, cycle(enumerate(config.layers))):
         if not isinstance(layer, Region):
             continue
         moves.append(_lost_in_moving(phase_rad, then.layout.planes[index + 1], now.layout.planes[index + 1]))
         shown_then = _field(phase_rad, then.responses[layer.slm])
         shown_now = _field(phase_rad, now.responses[layer.slm])
-        responses.append(_rms(shown_now - shown_then))
+        responses.append(math.hypot(_rms(shown_now - shown_then), unevenness[index] * _rms(phase_rad)))
         crosstalk.append(_crosstalk(widenings[index], phase_rad))
     unmodulated = np.subtract(now.model.responses.unmodulated, then.model.responses.unmodulated)
     planes = list(config.panel_planes)
@@ -106,7 +110,14 @@ def _aberrations(then: TwinParameters, now: TwinParameters, planes: list[int]) -
     lens = (change[-1, 2, 0] + change[-1, 0, 2]) / 2
     change[-1, 2, 0] -= lens
     change[-1, 0, 2] -= lens
-    return float(np.linalg.norm(change[planes]))
+    return math.hypot(np.linalg.norm(change[planes]), _ripples(then, now, planes))
+
+
+def _ripples(then: TwinParameters, now: TwinParameters, planes: list[int]) -> float:
+    if then.ripples is None and now.ripples is None:
+        return 0
+    change = np.subtract(now.ripples or 0, then.ripples or 0)[planes]
+    return float(np.sqrt(np.square(change).mean(axis=(2, 3)).sum()))
 
 
 def _distances(then: TwinParameters, now: TwinParameters, config: BenchConfig) -> float:

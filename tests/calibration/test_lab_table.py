@@ -10,6 +10,7 @@ from scipy import ndimage, special
 
 import labctl
 from labctl.acquire.corrections import Corrections
+from labctl.acquire.twin_change import changes_rad
 from labctl.devices.bench import Bench
 from labctl.devices.config import Registration
 from labctl.devices.layout import Placement, resampled
@@ -193,3 +194,19 @@ def test_half_samples_are_used_only_where_they_cut_no_detector(corrections):
     assert samples == 1.5
     assert readings == pytest.approx(read(top=8, samples=2)[1], rel=0.06)
     assert read(top=9, samples=1.5)[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "cause"),
+    [
+        ("asymmetry", (2, 2, 2), "the crosstalk"),
+        ("stroke_map", (2, 5, 5), "the panels' responses"),
+        ("ripples", (3, 2, 12, 12), "the aberrations"),
+    ],
+)
+def test_a_change_of_a_labs_fault_counts_against_an_adapted_mask(corrections, name, shape, cause):
+    then = corrections.calibration
+    now = with_model(corrections, **{name: np.full(shape, 0.5).tolist()}).calibration
+    changes = changes_rad(labctl.load_mask("m"), then, now, corrections.config)
+    assert changes.pop(cause) > 0.03
+    assert max(changes.values()) < 1e-3
