@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from labctl.acquire.twin_change import twin_change
 from labctl.devices.adopted import table_hash
-from labctl.devices.config import BenchConfig, Region, SlmConfig
+from labctl.devices.config import BenchConfig, SlmConfig
 from labctl.devices.control import BenchControl, BenchStatus, Pattern
 from labctl.devices.flatness import flatness_rad
 from labctl.devices.layout import Layout, Placement, resampled
@@ -23,6 +23,7 @@ from labctl.devices.levels import (
     pixel_pattern,
     typed_response,
 )
+from labctl.devices.plane_config import Region
 from labctl.errors import LabctlError, did_you_mean
 from labctl.optics.crosstalk import compensate_crosstalk
 from labctl.optics.wrapping import fit_to_stroke

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labctl.acquire.corrections import Corrections, PhasesRad, moved_phase
-from labctl.devices.config import Region
 from labctl.devices.control import Pattern
 from labctl.devices.flatness import flatness_rad
 from labctl.devices.layout import Placement, resampled
 from labctl.devices.levels import on_layer_pixels, pixel_pattern, typed_response
+from labctl.devices.plane_config import Region
 
 
 @dataclass(frozen=True, eq=False)

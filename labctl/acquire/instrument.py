@@ -14,9 +14,9 @@ from labctl.acquire.faults import saturation_fault
 from labctl.acquire.free_phases import phase_pattern
 from labctl.acquire.imager import Imager
 from labctl.acquire.probes import PlaneView
-from labctl.acquire.proof import MASK_WAIT_FACTOR, prove_table
-from labctl.devices.config import Region
-from labctl.devices.control import BenchControl, Pattern, Timing
+from labctl.acquire.proof import prove_table, timing_for_masks
+from labctl.devices.control import BenchControl, Pattern
+from labctl.devices.plane_config import Region
 from labctl.devices.prints import mount_prints, print_holders
 from labctl.errors import LabctlError
 from labctl.optics.plane_values import real_values, require_amplitudes
@@ -90,7 +90,7 @@ class Instrument:
             self.drift = measure_drift(bench, calibration, timing=self._imager.timing)
         self._exposure_s = proof.beam.exposure_s
         self._imager.forget_darks()
-        self._imager.timing = self._longer_timing()
+        self._imager.timing = timing_for_masks(self._imager)
         # A search takes single dark frames, which are too noisy to be kept for the user's frames.
         self._searcher = Imager(bench, self._imager.timing, config=config)
         self._imager.show([])
@@ -229,14 +229,6 @@ class Instrument:
             bench=self._config.name,
             simulated=self._config.simulated,
         )
-
-    def _longer_timing(self) -> Timing:
-        """A user's patterns may be as bold as a mask, so they get as long to settle."""
-        imager = self._imager
-        waits_ms = {}
-        for name, wait_ms in imager.timing.settle_ms.items():
-            waits_ms[name] = max(wait_ms, min(MASK_WAIT_FACTOR * wait_ms, imager.patient.settle_ms[name]))
-        return imager.timing.changed(settle_ms=waits_ms)
 
     def _is_too_dim(self, frame: CalibratedFrame) -> bool:
         can_be_longer = self._imager.within_range(EXPOSURE_STEP * frame.exposure_s) > frame.exposure_s

@@ -12,7 +12,8 @@ from scipy import special
 from labctl.acquire.beam_shape import texture_cell
 from labctl.acquire.patterns import smooth_noise
 from labctl.acquire.spreading import needs_spreading, with_lens
-from labctl.devices.config import BenchConfig, FixedLayer, PlaneConfig, Region
+from labctl.devices.config import BenchConfig
+from labctl.devices.plane_config import FixedLayer, PlaneConfig, Region
 from labctl.devices.prints import mounted_prints
 from labctl.errors import LabctlError
 from labctl.optics.printing import layer_hash, relief_rad

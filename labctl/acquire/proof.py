@@ -60,6 +60,14 @@ def prove_table(imager: Imager) -> TableProof:
         return _prove_patiently(imager)
 
 
+def timing_for_masks(imager: Imager) -> Timing:
+    """Returns the imager's timing with longer waits, since a panel takes longer over a bold pattern."""
+    waits_ms = {}
+    for name, wait_ms in imager.timing.settle_ms.items():
+        waits_ms[name] = max(wait_ms, min(MASK_WAIT_FACTOR * wait_ms, imager.patient.settle_ms[name]))
+    return imager.timing.changed(settle_ms=waits_ms)
+
+
 def show_layers(
     beam: PlainBeam,
     patterns: Mapping[int, Pattern],
@@ -78,10 +86,7 @@ def show_layers(
         TableFault: A layer did not change the picture.
     """
     imager = beam.imager
-    waits_ms = {}
-    for name, wait_ms in imager.timing.settle_ms.items():
-        waits_ms[name] = max(wait_ms, min(MASK_WAIT_FACTOR * wait_ms, imager.patient.settle_ms[name]))
-    timing = imager.timing.changed(settle_ms=waits_ms)
+    timing = timing_for_masks(imager)
     if in_place_of is None:
         beam.show()
         (picture,) = beam.take([None], timing)

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labctl.devices.bench_optics import bench_system
-from labctl.devices.config import BenchConfig, Region
+from labctl.devices.config import BenchConfig
 from labctl.devices.layout import Placement, resampled
+from labctl.devices.plane_config import Region
 from labctl.errors import LabctlError
 from labctl.store.calibration import Calibration, Curve
 from labctl.store.calibrations import load_calibration, load_result

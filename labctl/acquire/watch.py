@@ -6,7 +6,7 @@ from labctl.acquire.patterns import plane_name, plane_slm
 from labctl.acquire.probe_scenes import print_hashes
 from labctl.acquire.proof import TableProof
 from labctl.acquire.references import MAX_FADING
-from labctl.devices.config import Region
+from labctl.devices.plane_config import Region
 
 # Noise and a creeping table change the beam's area, and a pattern's effect, by a few percent at most.
 MIN_AREA_SHARE = 0.93

@@ -1,8 +1,9 @@
 """What adapting can change of a network on one bench, and what the bench is once new prints are mounted."""
 
 from labctl.devices.adopted import table_hash
-from labctl.devices.config import BenchConfig, FixedLayer, Region
+from labctl.devices.config import BenchConfig
 from labctl.devices.control import BenchStatus
+from labctl.devices.plane_config import FixedLayer, Region
 from labctl.errors import LabctlError
 from labctl.optics.geometry import Geometry
 from labctl.optics.printing import NEW_PRINT

@@ -2,10 +2,11 @@
 
 import math
 
-from labctl.devices.config import Region, overlap
+from labctl.devices.config import overlap
 from labctl.devices.control import Pattern
 from labctl.devices.device_set import DeviceSet
 from labctl.devices.panel import Panel, box_of
+from labctl.devices.plane_config import Region
 from labctl.devices.safety import SafetyMonitor
 
 

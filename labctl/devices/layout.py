@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from labctl.devices.bench_optics import bench_system
-from labctl.devices.config import BenchConfig, Region, Registration
+from labctl.devices.config import BenchConfig, Registration
 from labctl.devices.control import BenchStatus
+from labctl.devices.plane_config import Region
 from labctl.devices.registration import sensor_matrix
 from labctl.settings import GrownSettings, Settings
 

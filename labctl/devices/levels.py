@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labctl.devices.checks import level_type
-from labctl.devices.config import BenchConfig, Region, SlmConfig
+from labctl.devices.config import BenchConfig, SlmConfig
 from labctl.devices.control import Pattern
 from labctl.devices.flatness import flatness_rad
+from labctl.devices.plane_config import Region
 from labctl.devices.protocols import Levels
 from labctl.errors import LabctlError
 from labctl.optics.geometry import Box

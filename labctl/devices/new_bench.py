@@ -7,10 +7,11 @@ from typing import Any
 import tomlkit
 
 from labctl.devices.bench_file import load_bench
-from labctl.devices.config import ANY_PRINT, BenchConfig
+from labctl.devices.config import BenchConfig
 from labctl.devices.names import MAX_STEM, name_from_file
 from labctl.devices.new_bench_text import bench_text, simulation_text
 from labctl.devices.new_optics import NewBenchOptions, optics_for
+from labctl.devices.plane_config import ANY_PRINT
 from labctl.devices.presets import preset_names
 from labctl.errors import LabctlError
 from labctl.files import write_file

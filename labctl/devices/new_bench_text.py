@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import tomlkit
 
-from labctl.devices.config import ANY_PRINT
 from labctl.devices.new_optics import LAYOUTS, NewBenchOptions, NewOptics
+from labctl.devices.plane_config import ANY_PRINT
 from labctl.optics.printing import NEW_PRINT
 
 PANEL_PX = (1080, 1920)

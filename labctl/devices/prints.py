@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labctl.array_files import read_numpy
-from labctl.devices.config import BenchConfig, FixedLayer
+from labctl.devices.config import BenchConfig
+from labctl.devices.plane_config import FixedLayer
 from labctl.errors import LabctlError
 from labctl.files import write_atomically
 

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from labctl.acquire.corrections import Corrections
 from labctl.array_files import LOSSLESS_SUFFIXES, Array, open_picture
-from labctl.devices.config import BenchConfig, Region
+from labctl.devices.config import BenchConfig
 from labctl.devices.control import Pattern
 from labctl.devices.levels import blank_panels, displayed_phase
 from labctl.devices.panel import box_of
+from labctl.devices.plane_config import Region
 from labctl.errors import LabctlError
 from labctl.store.mask import Mask
 

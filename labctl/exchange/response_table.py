@@ -9,7 +9,8 @@ from scipy import interpolate, optimize
 
 from labctl.array_files import Floats
 from labctl.csv_tables import CsvTable, read_csv_table
-from labctl.devices.config import BenchConfig, Region
+from labctl.devices.config import BenchConfig
+from labctl.devices.plane_config import Region
 from labctl.errors import LabctlError, did_you_mean
 from labctl.exchange.response_columns import (
     WAVELENGTH,

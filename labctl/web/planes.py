@@ -1,6 +1,7 @@
 """A bench's planes as rows of a table: what shows each, how large it is, and what follows it."""
 
-from labctl.devices.config import BenchConfig, FixedLayer, Region
+from labctl.devices.config import BenchConfig
+from labctl.devices.plane_config import FixedLayer, Region
 from labctl.devices.prints import mounted_prints
 from labctl.errors import LabctlError
 from labctl.optics.printing import NEW_PRINT, layer_hash

@@ -10,7 +10,7 @@ from labctl import LabctlError
 from labctl.acquire.corrections import Corrections, no_twin_error
 from labctl.api.calibrating import use_calibration
 from labctl.devices.bench import Bench
-from labctl.devices.config import FixedLayer
+from labctl.devices.plane_config import FixedLayer
 from labctl.store.calibration import Calibration
 from labctl.store.calibrations import list_results, load_calibration, load_document
 from labctl_calibration.twin.model import Twin

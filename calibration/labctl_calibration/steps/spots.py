@@ -20,10 +20,11 @@ from labctl.acquire.patterns import MARK_RAD, even_input, marked_plane, why_no_z
 from labctl.acquire.pictures import brightest_spot
 from labctl.acquire.spreading import last_panel, needs_spreading, spread_bench, with_lens
 from labctl.devices.bench_optics import bench_system
-from labctl.devices.config import BenchConfig, Region, Registration
+from labctl.devices.config import BenchConfig, Registration
 from labctl.devices.control import Pattern
 from labctl.devices.layout import Layout, Placement, moved_region, rotation_matrix, within_panel
 from labctl.devices.levels import drive_pattern, typed_response
+from labctl.devices.plane_config import Region
 from labctl.devices.registration import sensor_matrix
 from labctl.errors import LabctlError
 from labctl.optics.feasibility import require_working_geometry

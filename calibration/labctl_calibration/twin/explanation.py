@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from labctl.acquire.corrections import Corrections
-from labctl.devices.config import BenchConfig, FixedLayer
+from labctl.devices.config import BenchConfig
 from labctl.devices.layout import Placement
+from labctl.devices.plane_config import FixedLayer
 from labctl.learning.datasets import Split
 from labctl.optics.printing import print_amplitude, relief_rad
 from labctl.optics.wrapping import fit_to_stroke

@@ -7,8 +7,8 @@ from torch.nn import functional
 
 from labctl.acquire.corrections import Corrections
 from labctl.acquire.free_phases import phase_pattern
-from labctl.devices.config import Region
 from labctl.devices.layout import Placement, resampled
+from labctl.devices.plane_config import Region
 from labctl.learning.field_model import FieldModel
 from labctl.learning.scoring import transmission_of
 from labctl.optics.geometry import Geometry

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from labctl.acquire.corrections import Corrections
-from labctl.devices.config import FixedLayer
+from labctl.devices.plane_config import FixedLayer
 from labctl.learning.imperfections import MAX_PHASE_RAD
 from labctl.optics.levels import nearest_level_rad, top_level_rad
 from labctl.optics.printing import relief_rad

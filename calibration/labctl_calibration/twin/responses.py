@@ -10,7 +10,8 @@ from torch.nn import functional
 
 from labctl.acquire.patterns import layer_slms
 from labctl.acquire.probe_scenes import own_cells
-from labctl.devices.config import BenchConfig, Region
+from labctl.devices.config import BenchConfig
+from labctl.devices.plane_config import Region
 from labctl.optics.panel_bands import phasor
 from labctl.store.calibration import CURVE_POINTS, Curve
 

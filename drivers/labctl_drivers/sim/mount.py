@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.devices.config import Region
+from labctl.devices.plane_config import Region
 from labctl_drivers.sim.grid import RowColumn
 from labctl_drivers.sim.settings import Simulation
 

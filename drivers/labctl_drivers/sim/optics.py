@@ -7,7 +7,8 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse import csr_array
 
-from labctl.devices.config import BenchConfig, Region
+from labctl.devices.config import BenchConfig
+from labctl.devices.plane_config import Region
 from labctl.optics.fused.path import FusedPath, PackedScreen
 from labctl.optics.fused.steps import LineMatrix, PathStep, Screen, selection
 from labctl_drivers.sim import panels, surfaces

@@ -8,7 +8,8 @@ import numpy as np
 import scipy.fft
 from numpy.typing import NDArray
 
-from labctl.devices.config import BenchConfig, PlaneConfig, Region
+from labctl.devices.config import BenchConfig
+from labctl.devices.plane_config import PlaneConfig, Region
 from labctl.devices.protocols import Levels
 from labctl.optics.fused.steps import PathStep, convolution_2d
 from labctl_drivers.sim import grid as sampling

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from labctl.array_files import read_numpy
-from labctl.devices.config import BenchConfig, FixedLayer
+from labctl.devices.config import BenchConfig
+from labctl.devices.plane_config import FixedLayer
 from labctl.devices.prints import PRINTS_FILE, mounted_prints, print_holders
 from labctl.errors import LabctlError
 from labctl.optics.printing import layer_hash, relief_rad

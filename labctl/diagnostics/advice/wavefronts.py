@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labctl.devices.bench_optics import bench_system
-from labctl.devices.config import BenchConfig, Region
+from labctl.devices.config import BenchConfig
 from labctl.devices.layout import Layout
+from labctl.devices.plane_config import Region
 from labctl.diagnostics.advice.item import Advice, Harm, Observation, advice_on, plane_called, rounded
 from labctl.optics.system import OpticalSystem
 from labctl.store.twin_parameters import TwinParameters
