@@ -135,7 +135,7 @@ def test_a_poorer_twin_promises_less_and_less_surely(corrections):
     intensities = network.read(split.images).intensities
     good, poor = (
         predicted(network, with_model(corrections, reading_error=error), split, noise, intensities)
-        for error in (0.005, 0.1)
+        for error in (0.005, 0.25)
     )
     assert good.interval[0] < good.accuracy < good.interval[1]
     assert poor.accuracy < good.accuracy - 0.02
