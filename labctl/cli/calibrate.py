@@ -18,7 +18,7 @@ from labctl.cli.common import (
 from labctl.errors import LabctlError
 from labctl.progress import progress_bar
 from labctl.shell import labctl_command
-from labctl.views import calibrating
+from labctl.views import calibration_facts
 
 if TYPE_CHECKING:
     from labctl.api.adapting import Adapted
@@ -80,7 +80,7 @@ def calibrate(
         own_tables = done.calibration.model_dump(include={"own_tables"})
         print_json({**totals, "calibration": done.calibration.id, "results": results, **own_tables})
         return
-    print_blocks(calibrating.calibrated(done))
+    print_blocks(calibration_facts.calibrated(done))
     for slm, table in done.calibration.own_tables.items():
         print(
             f"{slm} keeps your response table, whose stroke is {table.stroke_rad:.2f} rad. The frames give "
@@ -127,7 +127,7 @@ def adapt(
     if json:
         print_json(asdict(done))
         return
-    print_blocks(calibrating.adapted(done))
+    print_blocks(calibration_facts.adapted(done))
     if done.new_prints:
         _print_how_to_mount(done, bench)
     print(f"Next: {labctl_command('measure', '--mask', done.name, *bench_words(bench))}")
@@ -161,7 +161,7 @@ def list_(json: JsonOption = False) -> None:
         print_json({"results": [result.model_dump() for result in results], "unreadable": errors})
         return
     if results:
-        print_table(*calibrating.step_results(results, with_bench=True))
+        print_table(*calibration_facts.step_results(results, with_bench=True))
     elif not errors:
         print("No calibrations yet. `labctl calibrate --help` says how to make one.")
     for error in errors:
@@ -183,7 +183,7 @@ def show(result_id: ResultArgument, json: JsonOption = False) -> None:
         values = calibration.model_dump(mode="json", exclude={"reference"})
         print_json({**result.model_dump(), "picture": picture, "values": values})
         return
-    print_table(*calibrating.step_results([result], with_bench=True))
+    print_table(*calibration_facts.step_results([result], with_bench=True))
     print(
         f"Before and after: {result.quality}\nDepends on: {', '.join(result.depends_on) or 'no other step'}"
     )

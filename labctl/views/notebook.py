@@ -21,7 +21,7 @@ from labctl.plots.saving import figure_bytes
 from labctl.store.mask import Mask
 from labctl.store.masks import load_mask
 from labctl.store.measurement import Deployment, Measurement
-from labctl.views import calibrating, facts
+from labctl.views import calibration_facts, facts
 from labctl.views.facts import Block, TextTable
 
 DPI = 72
@@ -64,12 +64,15 @@ def _(result: Deployment) -> Sequence[NotebookPart]:
 
 @_parts.register
 def _(result: Calibrated) -> Sequence[NotebookPart]:
-    return [*calibrating.calibrated(result), *(draw_result(each).read_bytes() for each in result.results)]
+    return [
+        *calibration_facts.calibrated(result),
+        *(draw_result(each).read_bytes() for each in result.results),
+    ]
 
 
 @_parts.register
 def _(result: Adapted) -> Sequence[NotebookPart]:
-    return [*calibrating.adapted(result), mask_figure(load_mask(result.name))]
+    return [*calibration_facts.adapted(result), mask_figure(load_mask(result.name))]
 
 
 @_parts.register
