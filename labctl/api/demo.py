@@ -22,7 +22,7 @@ BASIS_SIZE = (24, 56)
 RECIPES = {
     "demo-rough": get_recipe("baseline", steps=60, basis_size=BASIS_SIZE),
     "demo-smooth": get_recipe(
-        "bright", steps=250, basis_size=BASIS_SIZE, learning_rate=0.2, contrast_weight=2, roughness_weight=0.3
+        "bright", steps=250, basis_size=BASIS_SIZE, learning_rate=0.2, roughness_weight=0.3
     ),
 }
 CHECK_IMAGES = 200

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Polygon
+from scipy import ndimage
 
 from labctl.class_labels import keyed_names, short_labels
 from labctl.optics.heads.names import detector_names
@@ -46,7 +47,9 @@ def _draw_frame(axes: Axes, row: Deployment) -> None:
     title = f"Camera: class {shortened(keyed_names(row.class_names)[frame.label], 16)}"
     axes.set(xticks=[], yticks=[])
     axes.set_title(title, parse_math=False)
-    axes.imshow(frame.counts, cmap="gray", vmax=np.percentile(frame.counts, 99.98))
+    # White is the brightest spot, and not one hot pixel.
+    brightest = ndimage.uniform_filter(frame.counts.astype(np.float32), 2).max()
+    axes.imshow(frame.counts, cmap="gray", vmax=brightest)
     count = len(frame.detector_corners_px)
     written = detector_names(row.head.name, names, count)
     for index, corners in enumerate(frame.detector_corners_px):
