@@ -187,6 +187,8 @@ class PlaneView:
         self._matrix = np.c_[sensor_matrix(layout.camera)[::-1, ::-1], (corners[0] - first)[::-1]]
 
     def on_plane(self, counts: NDArray[np.float32], saturated: NDArray[np.bool_]) -> NDArray[np.float32]:
+        """Returns the `counts` of `crop` on the neurons, with NaN where `saturated` or off the sensor."""
+
         def warped(values: NDArray[Any], method: int, outside: float) -> NDArray[np.float32]:
             if self._size_px > 1.2:
                 values = cv2.GaussianBlur(values, (0, 0), math.sqrt((self._size_px**2 - 1) / 12))

@@ -16,7 +16,7 @@ from labctl.optics.geometry import Geometry
 from labctl.optics.printing import NEW_PRINT, relief_rad
 from labctl.progress import Progress
 from labctl.store.origin import KeptSettings
-from labctl_calibration.twin.adaptation_stages import AdaptationStage, twin_stages
+from labctl_calibration.twin.adaptation_stages import AdaptationStage, coarse_stage, fine_stage
 from labctl_calibration.twin.forward_model import TwinForwardModel, mounted_layers
 from labctl_calibration.twin.layer_ranges import LayerRanges
 from labctl_calibration.twin.model import load_twin_loops
@@ -74,11 +74,12 @@ class Adaptation:
             if name == NEW_PRINT:
                 phase_rad[layer] = relief_rad(phase_rad[layer]) - math.pi
         weights = replace(weights, phase_rad=phase_rad)
-        changing_rad = np.delete(phase_rad, mounted_layers(geometry), axis=0)
         fitted_twin = self.corrections.calibration.model
         assert fitted_twin
         crosstalk = float(fitted_twin.crosstalk_widths().max())
-        for stage in twin_stages(geometry, changing_rad, crosstalk):
+        for choose_stage in (coarse_stage, fine_stage):
+            changing_rad = np.delete(weights.phase_rad, mounted_layers(geometry), axis=0)
+            stage = choose_stage(geometry, changing_rad, crosstalk)
             if stage.starts_flat:
                 weights = replace(weights, phase_rad=self._flattened(weights.phase_rad))
             model = self.model(weights, stage)

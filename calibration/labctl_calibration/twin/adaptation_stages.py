@@ -1,6 +1,6 @@
 """The stages in which each kind of network is retrained through a twin."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,7 +61,10 @@ FINE_SAMPLES = 2
 # On few levels, pixels need time to make up for those that are already held on one.
 FINE_ONTO_LEVELS = FINE.changed(steps=100, learning_rate=0.1, basis_size=(64, 100))
 FINE_PASSES_ONTO_LEVELS = FINE_PASSES.changed(steps=300, learning_rate=0.1)
-# In radians a pixel. Crosstalk leaves nothing of what a rougher mask has learned, so a flat one does as well.
+# In radians a pixel. A rougher mask sends much light beyond the model's angles, and needs more fine steps.
+ROUGH = 0.95
+FINE_ROUGH = FINE.changed(steps=70, learning_rate=0.06, basis_size=(80, 112))
+# Crosstalk leaves nothing of what a mask over this has learned, so a flat one does as well.
 TOO_ROUGH = 1.3
 
 
@@ -82,29 +85,34 @@ class AdaptationStage:
     starts_flat: bool = False
 
 
-def twin_stages(
-    geometry: Geometry, changing_rad: NDArray[np.float32], crosstalk: float
-) -> list[AdaptationStage]:
-    """Returns the stages that need no frames.
+def coarse_stage(geometry: Geometry, changing_rad: NDArray[np.float32], crosstalk: float) -> AdaptationStage:
+    """Returns the first stage, which does most of the work.
 
     Args:
         geometry: The adapted network's.
         changing_rad: The (layers, rows, columns) phases of those layers that can change, if any.
         crosstalk: The width of the table's widest blur between cells, in neurons.
     """
-    coarse = AdaptationStage(recipe=COARSE, samples=COARSE_SAMPLES, onto_levels=False)
-    fine = FINE
-    if geometry.levels and len(changing_rad):
-        fine = FINE_ONTO_LEVELS
     if geometry.passes > 1:
-        coarse = replace(coarse, recipe=COARSE_PASSES, samples=COARSE_SAMPLES_OF_PASSES)
-        fine = FINE_PASSES_ONTO_LEVELS if geometry.levels else FINE_PASSES
-    elif geometry.head == "linear" and len(changing_rad) and crosstalk < SHARP_CROSSTALK:
-        coarse = replace(coarse, recipe=COARSE_SHARP)
-        fine = FINE_SHARP
-    elif _is_too_rough(changing_rad):
-        coarse = replace(coarse, starts_flat=True)
-    return [coarse, AdaptationStage(recipe=fine, samples=FINE_SAMPLES, onto_levels=True)]
+        return AdaptationStage(recipe=COARSE_PASSES, samples=COARSE_SAMPLES_OF_PASSES, onto_levels=False)
+    if _gains_from_sharpness(geometry, changing_rad, crosstalk):
+        return AdaptationStage(recipe=COARSE_SHARP, samples=COARSE_SAMPLES, onto_levels=False)
+    starts_flat = _roughness_rad(changing_rad) > TOO_ROUGH
+    return AdaptationStage(recipe=COARSE, samples=COARSE_SAMPLES, onto_levels=False, starts_flat=starts_flat)
+
+
+def fine_stage(geometry: Geometry, changing_rad: NDArray[np.float32], crosstalk: float) -> AdaptationStage:
+    """Returns the second stage, given what `coarse_stage` takes, with the phases that the first has left."""
+    recipe = FINE
+    if geometry.passes > 1:
+        recipe = FINE_PASSES_ONTO_LEVELS if geometry.levels else FINE_PASSES
+    elif _gains_from_sharpness(geometry, changing_rad, crosstalk):
+        recipe = FINE_SHARP
+    elif geometry.levels and len(changing_rad):
+        recipe = FINE_ONTO_LEVELS
+    elif _roughness_rad(changing_rad) > ROUGH:
+        recipe = FINE_ROUGH
+    return AdaptationStage(recipe=recipe, samples=FINE_SAMPLES, onto_levels=True)
 
 
 def in_loop_stage(geometry: Geometry) -> AdaptationStage:
@@ -113,8 +121,13 @@ def in_loop_stage(geometry: Geometry) -> AdaptationStage:
     return AdaptationStage(recipe=recipe, samples=FINE_SAMPLES, onto_levels=True)
 
 
-def _is_too_rough(phase_rad: NDArray[np.float32]) -> bool:
+def _gains_from_sharpness(geometry: Geometry, changing_rad: NDArray[np.float32], crosstalk: float) -> bool:
+    return geometry.head == "linear" and len(changing_rad) > 0 and crosstalk < SHARP_CROSSTALK
+
+
+def _roughness_rad(phase_rad: NDArray[np.float32]) -> float:
+    """Returns the roughness for each pixel, or 0 if there is no layer."""
     if not len(phase_rad):
-        return False
+        return 0
     centred_rad = phase_rad - phase_rad.mean(axis=(1, 2), keepdims=True)
-    return bool(roughness(centred_rad) > TOO_ROUGH * phase_rad[0].size)
+    return float(roughness(centred_rad) / phase_rad[0].size)

@@ -9,7 +9,7 @@ from labctl.devices.config import BenchConfig
 from labctl.devices.names import IMPORTED_FOLDER
 from labctl.errors import LabctlError
 from labctl.exchange.bundles.archive import BundleReader, BundleWriter
-from labctl.exchange.bundles.manifest import Attachment, BenchEntry
+from labctl.exchange.bundles.manifest import Attachment, BundledBench
 from labctl.exchange.bundles.private_values import shareable_bench
 from labctl.files import home, write_file
 from labctl.settings import MAX_TOML_BYTES, parse_toml
@@ -26,7 +26,7 @@ def imported_folder() -> Path:
     return home().resolve() / IMPORTED_FOLDER
 
 
-def add_bench(writer: BundleWriter, number: int, name: str, config: BenchConfig) -> BenchEntry:
+def add_bench(writer: BundleWriter, number: int, name: str, config: BenchConfig) -> BundledBench:
     """Adds a bench's file and the files that it names, and returns its entry.
 
     Args:
@@ -48,10 +48,10 @@ def add_bench(writer: BundleWriter, number: int, name: str, config: BenchConfig)
     if typed := (config.simulation or {}).get("printed_phases"):
         printed_phases = _attached(writer, f"{folder}/printed-phases", config.path(typed))
     file = writer.add(f"{folder}/bench.toml", tomlkit.dumps(_typed_values(config)).encode())
-    return BenchEntry(name=name, file=file, flatness=flatness, printed_phases=printed_phases)
+    return BundledBench(name=name, file=file, flatness=flatness, printed_phases=printed_phases)
 
 
-def read_bench(reader: BundleReader, entry: BenchEntry) -> BenchConfig | None:
+def read_bench(reader: BundleReader, entry: BundledBench) -> BenchConfig | None:
     """Returns a bundled bench's settings, whose only paths are those that `store_bench` writes to.
 
     Returns None if the bundle has no file for it. `extends` is not followed: it is an unknown key here.
@@ -74,7 +74,7 @@ def read_bench(reader: BundleReader, entry: BenchEntry) -> BenchConfig | None:
         return BenchConfig.parse(values, label)
 
 
-def store_bench(reader: BundleReader, entry: BenchEntry, config: BenchConfig, path: Path) -> None:
+def store_bench(reader: BundleReader, entry: BundledBench, config: BenchConfig, path: Path) -> None:
     """Writes the settings from `read_bench` to `path`, after the files that they name. Raises WriteError."""
     for attachment in _attachments(entry):
         write_file(_path_of(reader, attachment), reader.read(attachment.file))
@@ -96,7 +96,7 @@ def _attached(writer: BundleWriter, stem: str, path: Path) -> Attachment:
     return Attachment.parse({"file": writer.add(stem + suffix, content), "suffix": suffix}, str(path))
 
 
-def _attachments(entry: BenchEntry) -> list[Attachment]:
+def _attachments(entry: BundledBench) -> list[Attachment]:
     attachments = list(entry.flatness.values())
     if entry.printed_phases:
         attachments.append(entry.printed_phases)

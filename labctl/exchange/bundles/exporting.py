@@ -20,7 +20,7 @@ from labctl.exchange.bundles.archive import MAX_JSON_BYTES, BundleWriter, requir
 from labctl.exchange.bundles.bench_files import add_bench
 from labctl.exchange.bundles.manifest import (
     MANIFEST,
-    BenchEntry,
+    BundledBench,
     CalibrationEntry,
     Manifest,
     MaskEntry,
@@ -107,7 +107,7 @@ def export_bundle(
         writer = BundleWriter(archive)
         benches = []
         for number, (name, config) in enumerate(configs.items(), 1):
-            entry = add_bench(writer, number, name, config) if config else BenchEntry(name=name)
+            entry = add_bench(writer, number, name, config) if config else BundledBench(name=name)
             benches.append(entry.changed(calibration=deploy_with) if name == table else entry)
         contents = {
             "labctl": __version__,

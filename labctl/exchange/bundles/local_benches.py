@@ -22,7 +22,7 @@ from labctl.devices.names import (
 from labctl.devices.served import running_services
 from labctl.exchange.bundles.archive import BundleReader
 from labctl.exchange.bundles.bench_files import imported_folder, store_bench
-from labctl.exchange.bundles.manifest import BenchEntry
+from labctl.exchange.bundles.manifest import BundledBench
 from labctl.files import write_file
 from labctl.shell import labctl_command
 from labctl.store.calibration import Calibration
@@ -95,12 +95,12 @@ def _adopted_id(bench: LocalBench) -> str | None:
         return None
 
 
-def _identity(entry: BenchEntry, config: BenchConfig | None) -> tuple[str, str]:
+def _identity(entry: BundledBench, config: BenchConfig | None) -> tuple[str, str]:
     """Returns the stated name and the hardware of a claim. With no file, it only reserves the name."""
     return (config.name, config.hardware_hash()) if config else (entry.name, "")
 
 
-def _same_table(entry: BenchEntry, config: BenchConfig | None, placed: Collection[str]) -> str | None:
+def _same_table(entry: BundledBench, config: BenchConfig | None, placed: Collection[str]) -> str | None:
     stated_name, hardware = _identity(entry, config)
     for name, claim in read_claims().items():
         if name not in placed and claim.hardware == hardware and stated_name in (name, claim.stated_name):
@@ -108,7 +108,7 @@ def _same_table(entry: BenchEntry, config: BenchConfig | None, placed: Collectio
     return None
 
 
-def _claim_new_name(entry: BenchEntry, config: BenchConfig | None, recorded: Collection[str]) -> str:
+def _claim_new_name(entry: BundledBench, config: BenchConfig | None, recorded: Collection[str]) -> str:
     stated_name, hardware = _identity(entry, config)
     taken = {name.casefold() for name in (*recorded, *preset_names(), *read_claims())}
     # labctl 0.1.0 left folders that have no claim. A hidden file is only what an interruption left.
@@ -122,7 +122,9 @@ def _claim_new_name(entry: BenchEntry, config: BenchConfig | None, recorded: Col
     return name
 
 
-def _with_file(reader: BundleReader, entry: BenchEntry, config: BenchConfig | None, name: str) -> LocalBench:
+def _with_file(
+    reader: BundleReader, entry: BundledBench, config: BenchConfig | None, name: str
+) -> LocalBench:
     if name in preset_names():
         return LocalBench(name, name)
     claim = read_claims().get(name)

@@ -52,7 +52,7 @@ class Attachment(Settings):
         return suffix
 
 
-class BenchEntry(Settings):
+class BundledBench(Settings):
     """A bench that the other entries name.
 
     Attributes:
@@ -86,7 +86,7 @@ class Manifest(Settings):
     labctl: str
     created: str
     masks: list[MaskEntry] = Field(min_length=1, max_length=MAX_MASKS)
-    benches: list[BenchEntry] = Field(max_length=MAX_BENCHES)
+    benches: list[BundledBench] = Field(max_length=MAX_BENCHES)
     calibrations: list[CalibrationEntry] = Field(max_length=MAX_CALIBRATIONS)
     measurements: list[MeasurementEntry] = Field(max_length=MAX_MEASUREMENTS)
     sha256: dict[str, Sha256]
