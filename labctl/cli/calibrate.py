@@ -103,7 +103,7 @@ def adapt(
     ] = False,
     effort: Annotated[float, typer.Option(help="Scales the training steps.")] = 1,
     device: TorchDeviceOption = "auto",
-    seed: int = 0,
+    seed: Annotated[int, typer.Option(help="Draws the batches of training images.")] = 0,
     json: JsonOption = False,
 ) -> None:
     """Retrain a mask through the bench's twin, and store it as a new mask."""

@@ -10,7 +10,7 @@ SMALLER = {
     "train": "--steps 30 --set two_pi=none",
     "measure": "--images 60",
     "calibrate": "--effort 0.3",
-    "adapt": "--effort 0.5",
+    "adapt": "--effort 0.15",
 }
 
 

@@ -23,6 +23,9 @@ from labctl_calibration.twin.model import load_twin_loops
 from labctl_calibration.twin.prediction import detector_areas
 from labctl_calibration.twin.uncertainty import reading_error
 
+# With less, flat layers would not learn as much as even a rough parent knows.
+LEAST_EFFORT_FROM_FLAT = 0.5
+
 
 @dataclass(frozen=True, eq=False)
 class Weights:
@@ -80,7 +83,7 @@ class Adaptation:
         for choose_stage in (coarse_stage, fine_stage):
             changing_rad = np.delete(weights.phase_rad, mounted_layers(geometry), axis=0)
             stage = choose_stage(geometry, changing_rad, crosstalk)
-            if stage.starts_flat:
+            if stage.starts_flat and self.effort >= LEAST_EFFORT_FROM_FLAT:
                 weights = replace(weights, phase_rad=self._flattened(weights.phase_rad))
             model = self.model(weights, stage)
             checkpoint = checkpoints / f"{stage.samples:g}.pt"
