@@ -229,9 +229,9 @@ def _held_out_predictions(
     # Many images cost hardly more than a few, so both splits go through together.
     readings = network.read(np.concatenate([validation.images, test.images]))
     first_test = len(validation)
-    noise = network.expected_noise(corrections, validation)
+    noises = network.expected_noises(corrections, validation)
     by_split = {"validation": readings.shares[:first_test], "test": readings.shares[first_test:]}
-    return by_split, predicted(network, corrections, test, noise, readings.intensities[first_test:])
+    return by_split, predicted(network, corrections, test, noises, readings.intensities[first_test:])
 
 
 def predict(
@@ -282,4 +282,4 @@ def twin_accuracy(corrections: Corrections, mask: Mask, split: Split) -> float:
     from labctl_calibration.twin.uncertainty import predicted
 
     network = TwinNetwork.deployed(corrections, mask, split.images.shape[1:])
-    return predicted(network, corrections, split, network.expected_noise(corrections, split)).accuracy
+    return predicted(network, corrections, split, network.expected_noises(corrections, split)).accuracy

@@ -24,6 +24,7 @@ class NetworkPath:
         samples: How many samples a neuron those paths have, along each axis.
 
     Attributes:
+        paths: Each pass's path.
         first: The first pass's path. Its `source` encodes the images.
         last: The last pass's path.
     """
@@ -37,10 +38,10 @@ class NetworkPath:
     ) -> None:
         self.system = system
         self.first = make_path(system.one_pass(0), image_shape)
-        self._paths = [self.first]
+        self.paths = [self.first]
         for index in range(1, system.passes):
-            self._paths.append(make_path(system.one_pass(index), frame_shape(system.output.shape)))
-        self.last = self._paths[-1]
+            self.paths.append(make_path(system.one_pass(index), frame_shape(system.output.shape)))
+        self.last = self.paths[-1]
         self._bin_samples = round(BIN_NEURONS * samples)
 
     def readings(
@@ -69,8 +70,19 @@ class NetworkPath:
         through_camera: Callable[[Tensor], Tensor] | None = None,
     ) -> Tensor:
         """Returns the encoded images that the last pass is shown. The arguments are those of `readings`."""
+        return self.pixels_of_passes(transmission, pixels, electronics, through_camera)[-1]
+
+    def pixels_of_passes(
+        self,
+        transmission: Tensor,
+        pixels: Tensor,
+        electronics: Electronics,
+        through_camera: Callable[[Tensor], Tensor] | None = None,
+    ) -> list[Tensor]:
+        """Returns the encoded images that each pass is shown. The arguments are those of `readings`."""
         layers = len(self.system.layers)
-        for index, path in enumerate(self._paths[:-1]):
+        shown = [pixels]
+        for index, path in enumerate(self.paths[:-1]):
             frames = path.frames(
                 transmission[index * layers : (index + 1) * layers], pixels, self._bin_samples
             )
@@ -80,5 +92,6 @@ class NetworkPath:
             # A table is given 256 grey levels. Training does without that rounding, which hardly matters.
             if not images.requires_grad:
                 images = (255 * images).round() / 255
-            pixels = self._paths[index + 1].source.encode(images)
-        return pixels
+            pixels = self.paths[index + 1].source.encode(images)
+            shown.append(pixels)
+        return shown

@@ -92,7 +92,7 @@ def test_the_cameras_noise_reaches_the_result_from_an_earlier_pass(calibrated):
     exact = network.read(images).intensities
     errors = []
     for exposure_s in (1e-7, 100):
-        noisy = network.noisy_counts(images, FirstPassOnly(corrections, exposure_s))
+        noisy = network.noisy_counts(images, [FirstPassOnly(corrections, exposure_s)] * 2)
         errors.append(np.linalg.norm(noisy - exact) / np.linalg.norm(exact))
     assert errors[0] > 0.1
     assert errors[1] < 0.01
@@ -110,9 +110,23 @@ def test_a_focus_on_a_detector_shortens_the_exposure_that_predictions_assume(cal
         phase_rad = np.stack([0 * lens_rad, last_rad])
         mask = Mask("lens", phase_rad, geometry, electronics=first_electronics(geometry))
         network = TwinNetwork.deployed(corrections, mask, (28, 28))
-        noise = network.expected_noise(corrections, split)
+        (noise,) = network.expected_noises(corrections, split)
         counts.append(noise.counts(np.full(1, 1e6, np.float32), neurons=1)[0])
     assert counts[1] < counts[0] / 2
+
+
+def test_a_focus_in_one_pass_leaves_the_exposure_of_the_next_long(calibrated):
+    geometry = labctl.geometry_for(10, calibrated, passes=2)
+    places_m = (np.arange(48) - 23.5) * geometry.pitch_m
+    phase_rad = np.zeros(geometry.phase_shape)
+    phase_rad[1] = -np.pi * np.add.outer(places_m**2, places_m**2) / (geometry.wavelength_m * 0.067)
+    mask = Mask("lens", phase_rad, geometry, electronics=first_electronics(geometry))
+    with Bench(calibrated) as bench:
+        corrections = Corrections.of(bench)
+    network = TwinNetwork.deployed(corrections, mask, (28, 28))
+    noises = network.expected_noises(corrections, labctl.load_mask("m").held_out.validation)
+    first, second = (noise.counts(np.full(1, 1e6, np.float32), neurons=1)[0] for noise in noises)
+    assert first < second / 2
 
 
 def mixed_table(layers, **simulation):

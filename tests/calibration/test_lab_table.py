@@ -131,10 +131,10 @@ def test_a_poorer_twin_promises_less_and_less_surely(corrections):
     mask = labctl.load_mask("m")
     split = mask.held_out.validation
     network = TwinNetwork.deployed(corrections, mask, (28, 28))
-    noise = network.expected_noise(corrections, split)
+    noises = network.expected_noises(corrections, split)
     intensities = network.read(split.images).intensities
     good, poor = (
-        predicted(network, with_model(corrections, reading_error=error), split, noise, intensities)
+        predicted(network, with_model(corrections, reading_error=error), split, noises, intensities)
         for error in (0.005, 0.25)
     )
     assert good.interval[0] < good.accuracy < good.interval[1]

@@ -60,7 +60,12 @@ def explain_gap(
         intensities = network.read(images).intensities
         accuracies[cause] = head.accuracy(intensities, split.labels)
         progress("Explaining", len(accuracies), len(absent))
-    noisy = network.noisy_counts(images, CameraNoise(corrections, measurement.exposure_s), intensities)
+    # A measurement records the exposure of its last pass.
+    noises = [
+        *network.expected_noises(corrections, split)[:-1],
+        CameraNoise(corrections, measurement.exposure_s),
+    ]
+    noisy = network.noisy_counts(images, noises, intensities)
     accuracies["noise"] = head.accuracy(noisy, split.labels)
     accuracies["unexplained"] = measurement.bench_accuracy
     costs = {}

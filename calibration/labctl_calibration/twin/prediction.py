@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 from typing import Self
 
 import numpy as np
@@ -93,6 +94,9 @@ class TwinNetwork:
         self._optics = optics
         self._transmission = optics.transmission(cells)
         self.mask = mask
+        self._electronics = {}
+        for name, values in mask.electronics.items():
+            self._electronics[name] = torch.tensor(values, device=self._transmission.device)
 
     @classmethod
     def deployed(
@@ -120,10 +124,10 @@ class TwinNetwork:
         return self._readings(shares, powers)
 
     @torch.no_grad()
-    def expected_noise(self, corrections: Corrections, split: Split) -> CameraNoise:
-        """Returns the camera's noise in a measurement of images like those of `split`.
+    def expected_noises(self, corrections: Corrections, split: Split) -> list[CameraNoise]:
+        """Returns the camera's noise in each pass of a measurement of images like those of `split`.
 
-        The brightest spot on the first pass's detectors, such as a focus, sets the exposure.
+        The brightest spot on a pass's detectors, such as a focus, sets that pass's exposure.
         """
         camera = corrections.calibration.camera
         model = corrections.calibration.model
@@ -131,37 +135,49 @@ class TwinNetwork:
         assert model
         assert model.counts is not None
         path = self._optics.path
-        first_layers = self._transmission[: len(path.system.layers)]
-        fields = path.first.detector_fields(first_layers, self._pixels(probe_images(split)))
-        peak_counts = model.counts * float(fields.abs().max()) ** 2
-        allowed_counts = TARGET_FILL * corrections.saturation_level
-        wanted_s = camera.exposure_s * allowed_counts / max(peak_counts, 1e-6)
-        return CameraNoise(corrections, min(wanted_s, camera.longest_exposure_s or camera.exposure_s))
+        shown = path.pixels_of_passes(
+            self._transmission, self._pixels(probe_images(split)), self._electronics
+        )
+        transmissions = torch.split(self._transmission, len(path.system.layers))
+        noises = []
+        for light, transmission, pixels in zip(path.paths, transmissions, shown, strict=True):
+            peak_counts = model.counts * float(light.detector_fields(transmission, pixels).abs().max()) ** 2
+            wanted_s = camera.exposure_s * TARGET_FILL * corrections.saturation_level / max(peak_counts, 1e-6)
+            noises.append(
+                CameraNoise(corrections, min(wanted_s, camera.longest_exposure_s or camera.exposure_s))
+            )
+        return noises
 
     def noisy_counts(
-        self, images: NDArray[np.uint8], noise: CameraNoise, intensities: NDArray[np.float32] | None = None
+        self,
+        images: NDArray[np.uint8],
+        noises: Sequence[CameraNoise],
+        intensities: NDArray[np.float32] | None = None,
     ) -> NDArray[np.float32]:
-        """Returns the (images, detectors) counts of some images, with the camera's `noise` in every pass.
+        """Returns the (images, detectors) counts of some images, with one of `noises` in each pass.
 
         Their noiseless `intensities`, if they are known, save a network of one pass from computing again.
         """
-        last = self.last_intensities(images, partial(noise.counts, neurons=BIN_NEURONS**2), intensities)
-        return noise.counts(last, detector_areas(self.mask.geometry))
+        between_passes = [partial(noise.counts, neurons=BIN_NEURONS**2) for noise in noises[:-1]]
+        last = self.last_intensities(images, between_passes, intensities)
+        return noises[-1].counts(last, detector_areas(self.mask.geometry))
 
     def last_intensities(
         self,
         images: NDArray[np.uint8],
-        between_passes: Callable[[NDArray[np.float32]], NDArray[np.float32]],
+        between_passes: Sequence[Callable[[NDArray[np.float32]], NDArray[np.float32]]],
         intensities: NDArray[np.float32] | None = None,
     ) -> NDArray[np.float32]:
         """Returns the (images, detectors) intensities of the last pass, without any noise of its own.
 
-        `between_passes` makes counts of the (images, rows, columns) intensities in the bins of each earlier
-        pass. The other arguments are those of `noisy_counts`.
+        For each earlier pass, `between_passes` has what makes counts of the (images, rows, columns)
+        intensities in its bins. The other arguments are those of `noisy_counts`.
         """
+        # Every batch of images meets the passes in the same order.
+        cameras = cycle(between_passes)
 
         def through_camera(frames: Tensor) -> Tensor:
-            return frames.new_tensor(between_passes(frames.numpy(force=True) / self._optics.samples**2))
+            return frames.new_tensor(next(cameras)(frames.numpy(force=True) / self._optics.samples**2))
 
         if self.mask.geometry.passes > 1:
             return self._through_passes(images, through_camera).intensities
@@ -172,16 +188,13 @@ class TwinNetwork:
         self, images: NDArray[np.uint8], through_camera: Callable[[Tensor], Tensor] | None
     ) -> TwinReadings:
         path = self._optics.path
-        electronics = {}
-        for name, values in self.mask.electronics.items():
-            electronics[name] = torch.tensor(values, device=self._transmission.device)
         last_layers = self._transmission[-len(path.system.layers) :]
         size = max(1, BATCH_BYTES // path.first.bytes_per_field)
         shares = []
         powers = []
         for start in range(0, len(images), size):
             pixels = self._pixels(images[start : start + size])
-            pixels = path.last_pixels(self._transmission, pixels, electronics, through_camera)
+            pixels = path.last_pixels(self._transmission, pixels, self._electronics, through_camera)
             shares.append(path.last.readings(last_layers, pixels))
             powers.append(self._powers(path.last, pixels))
         return self._readings(torch.cat(shares).numpy(force=True), powers)

@@ -1,7 +1,9 @@
 """How far a twin's readings may be from a table's, and what that leaves of a predicted accuracy."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,22 +51,23 @@ def predicted(
     network: TwinNetwork,
     corrections: Corrections,
     split: Split,
-    noise: CameraNoise,
+    noises: Sequence[CameraNoise],
     intensities: NDArray[np.float32] | None = None,
 ) -> Prediction:
     """Returns what a measurement of the images of `split` should give, over many tables like the twin.
 
-    Each table has the camera's `noise`, and errors of the size that the twin made on its held-out probes.
+    Each table has one of `noises` in each pass, and errors as large as the twin's on its held-out probes.
     The images' noiseless `intensities`, if they are known, save a network of one pass from computing again.
     """
     mask = network.mask
     rng = np.random.default_rng(0)
     frame_error = reading_error(corrections, BIN_NEURONS**2)
 
-    def between_passes(of_bins: NDArray[np.float32]) -> NDArray[np.float32]:
+    def counts_of_bins(noise: CameraNoise, of_bins: NDArray[np.float32]) -> NDArray[np.float32]:
         errors = frame_error * rng.standard_normal(of_bins.shape, np.float32)
         return noise.counts(_with_errors(of_bins, errors), BIN_NEURONS**2)
 
+    between_passes = [partial(counts_of_bins, noise) for noise in noises[:-1]]
     last = network.last_intensities(split.images, between_passes, intensities)
     areas = detector_areas(mask.geometry)
     usual_error = reading_error(corrections, float(areas.mean()))
@@ -74,7 +77,7 @@ def predicted(
         of_images = rng.standard_normal(last.shape, np.float32)
         errors = math.sqrt(SHARED_BY_IMAGES) * of_detectors + math.sqrt(1 - SHARED_BY_IMAGES) * of_images
         errors *= usual_error * rng.lognormal(0, FACTOR_SPREAD)
-        counts = noise.counts(_with_errors(last, errors), areas)
+        counts = noises[-1].counts(_with_errors(last, errors), areas)
         accuracies.append(mask.head.accuracy(counts, split.labels))
     mean = float(np.mean(accuracies))
     reach = INTERVAL_DEVIATIONS * float(np.std(accuracies))
