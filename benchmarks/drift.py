@@ -26,7 +26,7 @@ from labctl.service.hosting import serve_bench
 
 HOURS = 24
 POINT_S = 1800
-IMAGES = 300
+IMAGES = 200
 MEASUREMENTS_AT_HOUR_0 = 3
 
 
@@ -48,7 +48,8 @@ def prepare(preset, seed):
     """Returns a calibrated bench's file, a mask, and that mask adapted to the bench."""
     bench = Path(os.environ["LABCTL_HOME"], f"{preset}-{seed}.toml")
     bench.parent.mkdir(parents=True, exist_ok=True)
-    bench.write_text(f"extends = {preset!r}\n[simulation]\nseed = {seed}\n")
+    if not bench.exists():
+        bench.write_text(f"extends = {preset!r}\n[simulation]\nseed = {seed}\n")
     parent = trained("mnist", "robust", seed=2)["name"]
     remembered(f"calibrate-{bench.stem}", lambda: timed_command("calibrate", "--bench", bench))
     adapted = f"adapted-default-{bench.stem}"
@@ -95,11 +96,11 @@ def main():
     os.environ["LABCTL_HOME"] = str(day)
     masks = f"mask = {parent!r}\nadapt = true" if arguments.adapt else f"mask = {adapted!r}"
     file = day / "day.toml"
-    file.write_text(f"bench = {bench.name!r}\n{masks}\nimages = {IMAGES}\nrepeats = 100\n")
+    file.write_text(f"bench = {bench.as_posix()!r}\n{masks}\nimages = {IMAGES}\nrepeats = 100\n")
 
     started_s = time.process_time()
     device_set.VirtualClock = WatchedClock
-    config = labctl.load_bench(day / bench.name)
+    config = labctl.load_bench(bench)
     with serve_bench(config):
         first = [labctl.measure(adapted, config, images=IMAGES) for _ in range(MEASUREMENTS_AT_HOUR_0)]
         hours = run_for_a_day(file)

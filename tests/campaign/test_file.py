@@ -120,8 +120,8 @@ def test_a_real_bench_with_no_service_is_refused_with_the_command_to_start_one(t
         ("quick", 4, 4, 0),
         ("paper-tables", 60, 60, 4),
         ("paper-fig6", 22, 22, 1),
-        ("roughness-study", 71, 71, 1),
-        ("roughness-study-lab", 71, 71, 1),
+        ("roughness-study", 69, 69, 1),
+        ("roughness-study-lab", 69, 69, 1),
         ("roughness-study-printed", 61, 61, 1),
     ],
 )
