@@ -8,6 +8,7 @@ from labctl.acquire.light import require_laser_on
 from labctl.acquire.patterns import plain_beam
 from labctl.acquire.watch import TableWatch
 from labctl.devices.control import BenchControl
+from labctl.devices.prints import prints_taken_out
 from labctl.devices.protocols import InterlockTripped
 from labctl.store.measurement import Measurement
 
@@ -21,7 +22,8 @@ def require_light(bench: BenchControl, watch: TableWatch) -> None:
             f"{status.config.command('clear-interlock')}"
         )
     require_laser_on(bench, status.config)
-    with plain_beam(bench, put_back=False):
+    # A print that passes too little light is that mask's failure, and no fault of the table.
+    with prints_taken_out(status.config), plain_beam(bench, put_back=False):
         watch.require_same_beam(PlainBeam(Imager(bench, None)))
 
 

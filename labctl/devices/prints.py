@@ -3,6 +3,9 @@
 They are kept in a file in the bench's folder, which the simulator reads again whenever it changes.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,7 +13,7 @@ from labctl.array_files import read_numpy
 from labctl.devices.config import BenchConfig
 from labctl.devices.plane_config import FixedLayer
 from labctl.errors import LabctlError
-from labctl.files import write_atomically
+from labctl.files import write_atomically, write_file
 
 PRINTS_FILE = "mounted-prints.npz"
 FORMAT_VERSION = 1
@@ -44,6 +47,21 @@ def mount_prints(config: BenchConfig, phase_rad: NDArray[np.floating]) -> None:
     printed_rad = phase_rad[holders].astype(np.float32)
     with write_atomically(config.state_dir / PRINTS_FILE) as file:
         np.savez(file, version=FORMAT_VERSION, layers=holders, phase_rad=printed_rad)
+
+
+@contextmanager
+def prints_taken_out(config: BenchConfig) -> Iterator[None]:
+    """Empties the bench's holders for the block, and then puts their prints back."""
+    path = config.state_dir / PRINTS_FILE
+    if not print_holders(config) or not path.exists():
+        yield
+        return
+    content = path.read_bytes()
+    path.unlink()
+    try:
+        yield
+    finally:
+        write_file(path, content)
 
 
 def mounted_prints(config: BenchConfig) -> dict[int, NDArray[np.float32]]:
