@@ -21,7 +21,7 @@ from labctl.displayed import Displayed
 from labctl.errors import LabctlError
 from labctl.files import home
 from labctl.learning.datasets import Dataset, Split
-from labctl.measuring.images import draw_sample
+from labctl.measuring.images import Sample, draw_sample
 from labctl.progress import Progress, no_progress
 from labctl.store.catalogue import require_free_name
 from labctl.store.mask import Mask
@@ -254,7 +254,7 @@ def predict(
     mask, config = fitting_bench(mask, bench)
     with opened(bench, config) as control:
         corrections = corrections_for(mask, control, config)
-    return twin_accuracy(corrections, mask, draw_sample(mask, dataset, "test", images, seed).split)
+    return twin_accuracy(corrections, mask, draw_sample(mask, dataset, "test", images, seed))
 
 
 def twin_corrections(bench: BenchControl, config: BenchConfig) -> Corrections:
@@ -276,10 +276,11 @@ def corrections_for(mask: Mask, bench: BenchControl, config: BenchConfig) -> Cor
     return corrections
 
 
-def twin_accuracy(corrections: Corrections, mask: Mask, split: Split) -> float:
-    """Returns the accuracy that the twin expects of a mask on `split`, with noise and its own errors."""
+def twin_accuracy(corrections: Corrections, mask: Mask, sample: Sample) -> float:
+    """Returns the accuracy that the twin expects of a mask on `sample`, with noise and its own errors."""
     from labctl_calibration.twin.prediction import TwinNetwork
     from labctl_calibration.twin.uncertainty import predicted
 
-    network = TwinNetwork.deployed(corrections, mask, split.images.shape[1:])
-    return predicted(network, corrections, split, network.expected_noises(corrections, split)).accuracy
+    network = TwinNetwork.deployed(corrections, mask, sample.split.images.shape[1:])
+    noises = network.expected_noises(corrections, sample.validation)
+    return predicted(network, corrections, sample.split, noises).accuracy

@@ -216,6 +216,7 @@ def _with_readings(mask: Mask, extras: Extras, data: Dataset | None) -> Mask:
                 readings=extras.readings,
                 twin_readings=extras.twin_readings,
                 flat_accuracy=extras.flat_accuracy,
+                typical_gap=extras.typical_gap,
             )
     if mask.adapted:
         # Only its twin can score it, and the twin's figure was for other images.

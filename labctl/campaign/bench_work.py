@@ -180,7 +180,7 @@ class BenchWork:
         with ThreadPoolExecutor(1) as background:
             prediction = None
             if corrections.level == "all":
-                prediction = background.submit(twin_accuracy, corrections, mask, sample.split)
+                prediction = background.submit(twin_accuracy, corrections, mask, sample)
             measurement, displayed_rad = self._measure_once(
                 bench,
                 corrections,

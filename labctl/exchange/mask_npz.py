@@ -30,6 +30,7 @@ class Extras:
     readings: dict[str, Array] = field(default_factory=dict)
     twin_readings: dict[str, Array] = field(default_factory=dict)
     flat_accuracy: float | None = None
+    typical_gap: float | None = None
     # Of the mask as exported. The figures hold only while its phases, geometry and electronics still match.
     content_hash: str | None = None
 
@@ -47,6 +48,8 @@ def write_npz(mask: Mask, file: BinaryIO) -> None:
     }
     if mask.flat_accuracy is not None:
         record["flat_accuracy"] = mask.flat_accuracy
+    if mask.typical_gap is not None:
+        record["typical_gap"] = mask.typical_gap
     held_out = mask.held_out
     if held_out is not None:
         record["dataset"] = held_out.dataset
@@ -70,6 +73,7 @@ def read_extras(path: Path, arrays: dict[str, Array]) -> Extras:
         require_known_format(path, record["format_version"], FORMAT_VERSION)
         held_out = _held_out(record, arrays) if "dataset" in record else None
         flat_accuracy = record.get("flat_accuracy")
+        typical_gap = record.get("typical_gap")
         return Extras(
             geometry={**LATER_GEOMETRY, **record["geometry"], **geometry},
             origin=parse_origin(record["origin"], str(path)),
@@ -77,6 +81,7 @@ def read_extras(path: Path, arrays: dict[str, Array]) -> Extras:
             readings=_readings(arrays, "readings", held_out),
             twin_readings=_readings(arrays, "twin_readings", held_out),
             flat_accuracy=None if flat_accuracy is None else float(flat_accuracy),
+            typical_gap=None if typical_gap is None else float(typical_gap),
             content_hash=record["content_hash"],
         )
 

@@ -9,7 +9,7 @@ from labctl.devices.levels import layer_pattern
 from labctl.devices.registration import to_sensor
 from labctl.errors import LabctlError
 from labctl.optics.system import OpticalSystem
-from labctl_drivers.sim import panels
+from labctl_drivers.sim import panels, surfaces
 from labctl_drivers.sim.grid import SampleGrid
 from labctl_drivers.sim.mount import Mount
 from labctl_drivers.sim.optics import SimulatedOptics
@@ -179,7 +179,7 @@ def test_the_preset_has_the_stated_imperfections():
         response = panels.phase_cells(config, drawn, config.layers[0], "layer 1").response
         stroke, bow = np.linalg.lstsq(np.c_[2 * np.pi * turns, np.sin(np.pi * turns)], response)[0]
         assert abs(bow) == pytest.approx(0.25, abs=1e-4)
-        surface = panels.aberration_rad(drawn, "layer 1", SampleGrid((200, 200), 1), (200, 200))
+        surface = surfaces.aberration_rad(drawn, "layer 1", SampleGrid((200, 200), 1), (200, 200))
         assert surface.std() == pytest.approx(0.3, rel=0.01)
         strokes.append(stroke)
         shifts_px += Mount.drawn(drawn, "layer 1").shift_px

@@ -59,6 +59,11 @@ def predicted(
     Each table has one of `noises` in each pass, and errors as large as the twin's on its held-out probes.
     The images' noiseless `intensities`, if they are known, save a network of one pass from computing again.
     """
+    # So that an image meets the same draws, in whichever order the images come.
+    order = np.argsort(split.fingerprints(), kind="stable")
+    split = split.take(order)
+    if intensities is not None:
+        intensities = intensities[order]
     mask = network.mask
     rng = np.random.default_rng(0)
     frame_error = reading_error(corrections, BIN_NEURONS**2)
