@@ -111,15 +111,12 @@ def legendre_basis(places: NDArray[np.floating], degree: int) -> NDArray[np.floa
     return np.asarray(values * np.sqrt(2 * np.arange(degree + 1) + 1))
 
 
-def aberration(
-    wavefront_rad: Tensor, down: Tensor, across: Tensor, amplitude: Tensor | None = None
-) -> Tensor:
+def aberration(wavefront_rad: Tensor, down: Tensor, across: Tensor) -> Tensor:
     """Returns the complex (..., rows, columns) factor of a wavefront that is a sum of polynomials.
 
     Args:
         wavefront_rad: The (..., degrees, degrees) coefficient of each product of `down` and `across`.
         down: The (rows, degrees) values of `legendre_basis`.
         across: The same, (columns, degrees).
-        amplitude: The factor's (..., rows, columns) magnitude, unless that is 1.
     """
-    return phasor(down @ wavefront_rad @ across.T, amplitude)
+    return phasor(down @ wavefront_rad @ across.T)

@@ -103,21 +103,21 @@ class PathWithGains(NetworkPath):
         vars(self).update(vars(path))
         self._gains = gains
 
-    def last_pixels(
+    def pixels_of_passes(
         self,
         transmission: Tensor,
         pixels: Tensor,
         electronics: Electronics,
         through_camera: Callable[[Tensor], Tensor] | None = None,
-    ) -> Tensor:
-        """Returns the encoded images that the last pass is shown, as `NetworkPath.last_pixels` says."""
+    ) -> list[Tensor]:
+        """Returns the encoded images that each pass is shown, as `NetworkPath.pixels_of_passes` says."""
         gains = iter(self._gains)
 
         def with_gains(frames: Tensor) -> Tensor:
             frames = frames * next(gains)
             return through_camera(frames) if through_camera else frames
 
-        return super().last_pixels(transmission, pixels, electronics, with_gains)
+        return super().pixels_of_passes(transmission, pixels, electronics, with_gains)
 
 
 @torch.no_grad()
