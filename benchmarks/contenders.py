@@ -43,7 +43,7 @@ class Peer(nn.Module):
         maps = torch.zeros(self.geometry.classes, *self.geometry.shape)
         for plane, box in zip(maps, self.geometry.detectors, strict=True):
             plane[box.slices] = 1
-        self.detectors = maps.flatten(1).T
+        self.register_buffer("detectors", maps.flatten(1).T)
 
 
 class PlainFft(Peer):
@@ -54,7 +54,8 @@ class PlainFft(Peer):
         self.prepare_detectors()
         frequency = torch.fft.fftfreq(geometry.shape[0] + 2 * padding, geometry.pitch_m, dtype=torch.float64)
         axial = torch.sqrt(geometry.wavelength_m**-2 - frequency[:, None] ** 2 - frequency**2 + 0j)
-        self.transfer = torch.exp(1j * math.tau * geometry.distances_m[0] * axial).to(torch.complex64)
+        transfer = torch.exp(1j * math.tau * geometry.distances_m[0] * axial)
+        self.register_buffer("transfer", transfer.to(torch.complex64))
 
     def hop(self, field):
         """Returns the (count, rows, columns) fields at the next plane."""
@@ -120,7 +121,7 @@ class TorchOptics(Peer):
 
         g = self.geometry
         method = "ASM_FRESNEL" if g.pitch_m > 10 * g.wavelength_m else "ASM"
-        field = Field(field, wavelength=g.wavelength_m, spacing=g.pitch_m)
+        field = Field(field, wavelength=g.wavelength_m, spacing=g.pitch_m).to(field.device)
         end = sum(g.distances_m)
         return self.system.measure_at_z(field, end, propagation_method=method, asm_pad=self.padding).data
 

@@ -1,7 +1,7 @@
 """Gradient and scoring speed, beside LightRidge, TorchOptics and a plain FFT loop, in one run.
 
     pip install torchoptics && pip install --no-deps lightridge==0.2.2
-    python benchmarks/training_speed.py [default] [cases] [--without-avx512]
+    python benchmarks/training_speed.py [default] [cases] [--without-avx512] [--device cuda]
 
 All contenders get the same phases, images and loss, and their readings are compared before they are timed.
 Each runs at its best batch size, and the peers get the least padding that does not wrap around.
@@ -27,7 +27,7 @@ from labctl.optics.fused.compilation import load_kernel
 from labctl.optics.fused.processor import LANES, NAME
 from labctl.optics.heads import DEFAULT_HEAD
 
-BATCH_SIZES = (1, 2, 4, 8, 16, 32, 64, 200)
+BATCH_SIZES = (1, 2, 4, 8, 16, 32, 64, 200, 500)
 SECONDS_PER_TRIAL = 0.3
 MOST_REPEATS = 15
 GRADIENT_IMAGES = 200
@@ -60,6 +60,8 @@ def seconds(work, repeats=1):
     for _ in range(repeats):
         started = time.perf_counter()
         work()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
         times.append(time.perf_counter() - started)
     return float(np.median(times))
 
@@ -102,41 +104,42 @@ def random_phase(geometry):
 
 def checked_peer(build, geometry, images):
     """Returns a peer's model, and says so if its readings are not labctl's."""
-    model = build(geometry, random_phase(geometry), least_padding(geometry))
+    model = build(geometry, random_phase(geometry), least_padding(geometry)).to(images.device)
+    network = Network(geometry, random_phase(geometry)).to(images.device)
     found = functional.normalize(score(model, images[:2], None, 2))
-    expected = functional.normalize(score(Network(geometry, random_phase(geometry)), images[:2], None, 2))
+    expected = functional.normalize(score(network, images[:2], None, 2))
     difference = float((found - expected).norm(dim=1).max())
     if difference > 0.05:
         print(f"  ({build.__name__} differs from labctl by {difference:.0%} here)")
     return model
 
 
-def default_geometry(test):
+def default_geometry(test, device):
     """Prints the time of one gradient and of scoring the test images, for each contender."""
     geometry = Geometry()
-    images = torch.tensor(test.images) / 255
-    labels = torch.tensor(test.labels)
+    images = torch.tensor(test.images, device=device) / 255
+    labels = torch.tensor(test.labels, device=device)
     few = (images[:GRADIENT_IMAGES], labels[:GRADIENT_IMAGES])
     print(f"| Contender | Gradient on {GRADIENT_IMAGES} images | Batch | Scoring 10,000 images | Batch |")
-    network = Network(geometry, random_phase(geometry))
+    network = Network(geometry, random_phase(geometry)).to(device)
     batch, _ = best_batch(gradient, network, *few)
     ours = seconds(partial(gradient, network, *few, batch), MOST_REPEATS)
-    scoring = seconds(partial(read_detectors, random_phase(geometry), geometry, test.images), 5)
-    print(f"| labctl | {ours:.3f} s | {batch} | {scoring:.2f} s | all |")
+    scoring = seconds(partial(read_detectors, random_phase(geometry), geometry, test.images, device), 5)
+    print(f"| labctl | {ours:.2g} s | {batch} | {scoring:.2g} s | all |")
     for name, build in {**PEERS, "Plain fft2": PlainFft}.items():
         model = checked_peer(build, geometry, images)
         batch, _ = best_batch(gradient, model, *few)
         taken = seconds(partial(gradient, model, *few, batch), 3)
-        scoring_batch, _ = best_batch(score, model, *few)
+        scoring_batch, _ = best_batch(score, model, images, labels)
         # A twentieth of the images: a peer's time is proportional to their number.
-        scored = 20 * seconds(partial(score, model, images[:500], None, scoring_batch))
+        scored = 20 * settled_seconds(partial(score, model, images[:500], None, scoring_batch))
         print(
-            f"| {name} | {taken:.2f} s ({taken / ours:.1f}x) | {batch} "
-            f"| {scored:.0f} s ({scored / scoring:.0f}x) | {scoring_batch} |"
+            f"| {name} | {taken:.2g} s ({taken / ours:.1f}x) | {batch} "
+            f"| {scored:.3g} s ({scored / scoring:.1f}x) | {scoring_batch} |"
         )
 
 
-def other_cases(test):
+def other_cases(test, device):
     """Prints images a second in each of `CASES`, for labctl and for the faster peer."""
     print("| Case | Gradient, images/s | Faster peer | Ratio | Scoring, images/s | Faster peer | Ratio |")
     for case, geometry in CASES.items():
@@ -145,12 +148,13 @@ def other_cases(test):
             small = torch.tensor(pictures)[:, None].float()
             pictures = functional.interpolate(small, (128, 128), mode="bilinear")[:, 0].byte().numpy()
         count = min(GRADIENT_IMAGES, CASE_PIXELS // math.prod(geometry.shape))
-        images = torch.tensor(pictures[:count]) / 255
-        labels = torch.tensor(test.labels[:count])
+        images = torch.tensor(pictures[:count], device=device) / 255
+        labels = torch.tensor(test.labels[:count], device=device)
         phase = random_phase(geometry)
+        scoring = partial(read_detectors, phase, geometry, pictures, device)
         ours = {
-            gradient: best_batch(gradient, Network(geometry, phase), images, labels)[1],
-            score: len(pictures) / settled_seconds(partial(read_detectors, phase, geometry, pictures)),
+            gradient: best_batch(gradient, Network(geometry, phase).to(device), images, labels)[1],
+            score: len(pictures) / settled_seconds(scoring),
         }
         peers = {name: checked_peer(build, geometry, images) for name, build in PEERS.items()}
         cells = []
@@ -167,15 +171,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--without-avx512", action="store_true", help="hold every contender to AVX2")
+    parser.add_argument("--device", default="cpu", help="the torch device of every contender")
     arguments = parser.parse_args()
     if arguments.without_avx512:
         command = [sys.executable, __file__, *arguments.parts]
         sys.exit(subprocess.run(command, env=os.environ | WITHOUT_AVX512, check=False).returncode)
-    load_kernel()
-    print(f"Compiled for {NAME}, with {LANES} lanes. Threads: {torch.get_num_threads()}.")
+    if arguments.device == "cpu":
+        load_kernel()
+        print(f"Compiled for {NAME}, with {LANES} lanes. Threads: {torch.get_num_threads()}.")
+    else:
+        print(f"On {torch.cuda.get_device_name(arguments.device)}, with torch {torch.__version__}.")
     test = load_dataset("mnist").test
     for part in arguments.parts:
-        parts[part](test)
+        parts[part](test, arguments.device)
 
 
 if __name__ == "__main__":

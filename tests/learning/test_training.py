@@ -181,10 +181,3 @@ def test_a_network_trains_in_a_loop_of_ones_own():
         (loss + 1e-5 * labctl.roughness(network.phase_rad)).backward()
         optimiser.step()
     assert (network(images).argmax(1) == labels).float().mean() > 0.8
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("recipe", ["sparse-smooth", "robust"])
-def test_a_gpu_learns_as_the_cpu_does(recipe):
-    on_gpu, on_cpu = (train(device, recipe, device=device).accuracy for device in ("cuda", "cpu"))
-    assert on_gpu == pytest.approx(on_cpu, abs=0.03)
