@@ -36,6 +36,10 @@ class Band:
     sources: Tensor
     weights: Tensor
 
+    def unstacked(self) -> list["Band"]:
+        """Returns the bands of one that was computed for several lines at once, as (lines, samples, taps)."""
+        return [Band(*parts) for parts in zip(self.sources.unbind(), self.weights.unbind(), strict=True)]
+
     def matrix(self, values: int) -> Tensor:
         """Returns the whole (samples, values) matrix."""
         return self.weights.new_zeros(len(self.weights), values).scatter_add(1, self.sources, self.weights)

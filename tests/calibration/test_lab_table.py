@@ -86,7 +86,7 @@ def test_a_rising_edge_is_drawn_wider_than_a_falling_one():
     asymmetry = 0.2
     gaussians = torch.tensor([math.log(width - SHARPEST_EDGE)] * 2 + [0.0])
     positions = sample_positions(160, 16)
-    across = Crosstalk(gaussians, torch.tensor([asymmetry, 0])).band(positions, 16)
+    (across,) = Crosstalk(gaussians[None], torch.tensor([[asymmetry, 0]])).bands(positions[None], 16, [True])
     one_row = Band(torch.zeros(1, 1, dtype=torch.int64), torch.ones(1, 1))
     cells = torch.zeros(1, 1, 18)
     cells[..., 5:13] = 1

@@ -1,6 +1,7 @@
 """How a twin's panels blur each pixel into its neighbours."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -16,24 +17,30 @@ TAIL = 5
 
 
 class Crosstalk:
-    """One layer's crosstalk along one axis: a blur of two Gaussians, which may differ from edge to edge.
+    """Each layer's crosstalk along one axis: a blur of two Gaussians, which may differ from edge to edge.
 
     Args:
-        gaussians: Their two log widths in neurons, and the logit of the second's share.
-        asymmetry: The two numbers of `TwinParameters.asymmetry`. With None, all edges are alike.
+        gaussians: Their two log widths in neurons, and the logit of the second's share, as (layers, 3).
+        asymmetry: The two numbers of `TwinParameters.asymmetry`, as (layers, 2).
     """
 
-    def __init__(self, gaussians: Tensor, asymmetry: Tensor | None) -> None:
-        self._widths = gaussians[:2, None, None].exp() + SHARPEST_EDGE
-        self._second_share = gaussians[2].sigmoid()
-        self._asymmetry = asymmetry
+    def __init__(self, gaussians: Tensor, asymmetry: Tensor) -> None:
+        self._widths = gaussians.T[:2, :, None, None].exp() + SHARPEST_EDGE
+        self._second_share = gaussians[:, 2, None, None].sigmoid()
+        self._asymmetry = asymmetry.T[:, :, None, None]
 
-    def band(self, positions: Tensor, cells: int) -> Band:
-        """Returns the band that draws a line of `cells` at `positions`, in cells from its middle."""
-        band = cell_band(positions, cells, REACH, self._pixel_weights)
-        if self._asymmetry is None:
-            return band
-        return with_step_band(band, positions, cells, self._step_weights)
+    def bands(self, positions: Tensor, cells: int, reads_steps: Sequence[bool]) -> list[Band]:
+        """Returns, for each layer, the band that draws a line of `cells`.
+
+        Args:
+            positions: Where the samples lie, (layers, samples), in cells from the line's middle.
+            cells: The line's cells.
+            reads_steps: For each layer, whether its rising and falling edges differ.
+        """
+        alike = cell_band(positions, cells, REACH, self._pixel_weights)
+        differing = with_step_band(alike, positions, cells, self._step_weights)
+        choices = zip(reads_steps, differing.unstacked(), alike.unstacked(), strict=True)
+        return [with_steps if reads else without for reads, with_steps, without in choices]
 
     def _pixel_weights(self, offsets: Tensor) -> Tensor:
         weights = blurred_pixel(offsets, self._cdf)
@@ -45,7 +52,6 @@ class Crosstalk:
 
     def _step_weights(self, offsets: Tensor) -> Tensor:
         """Returns what widening and moving add to a rising edge of height 1, to first order."""
-        assert self._asymmetry is not None
         widening, move = self._asymmetry
         distances = self._in_widths(offsets)
         slopes = (distances.square() / -2).exp() / math.sqrt(math.tau)

@@ -304,19 +304,16 @@ class Twin(nn.Module):
 
     def layer_bands(self, resolution: Resolution, shifts: Tensor) -> list[list[Band]]:
         """Returns, for each axis, the band of each layer's panel if the layers had (layers, 2) `shifts`."""
-        bands: list[list[Band]] = [[], []]
+        bands = []
+        reads_steps = [self._reads_steps(layer, resolution) for layer in range(len(shifts))]
         for axis, count in enumerate(self._drawn_shape(resolution)):
             positions = sample_positions(count, self.window[axis], self.device)
             on_panels = (positions - shifts[:, axis, None]) / self._scales(axis)[1:, None]
-            for layer, on_panel in enumerate(on_panels):
-                if resolution.square_pixels:
-                    asymmetry = self.asymmetry[layer, axis] if self._reads_steps(layer, resolution) else None
-                    band = Crosstalk(self.crosstalk[layer, axis], asymmetry).band(
-                        on_panel, self.neurons[axis]
-                    )
-                else:
-                    band = cell_band(on_panel, self.neurons[axis], reach=2, weigh=cubic)
-                bands[axis].append(band)
+            if resolution.square_pixels:
+                crosstalk = Crosstalk(self.crosstalk[:, axis], self.asymmetry[:, axis])
+                bands.append(crosstalk.bands(on_panels, self.neurons[axis], reads_steps))
+            else:
+                bands.append(cell_band(on_panels, self.neurons[axis], reach=2, weigh=cubic).unstacked())
         return bands
 
     def _scales(self, axis: int) -> Tensor:
@@ -329,13 +326,9 @@ class Twin(nn.Module):
         """Returns what no pattern changes: each plane's profile, aberration and stop, on the light's grid."""
         bases = []
         openings = []
-        between_knots = []
         for axis, count in enumerate(self.grid_shape(samples)):
             bases.append(_polynomials(count, self.window[axis], self.neurons[axis], self.device))
             positions = sample_positions(count, self.window[axis], self.device)
-            knots = self.ripples.shape[2 + axis]
-            on_knots = positions * knots / self.neurons[axis]
-            between_knots.append(cell_band(on_knots, knots, reach=2, weigh=cubic))
             edges = self._own_sides[:, axis, None, None] / 2 + self.stop[:, axis, :, None]
             inside = edges + torch.stack([positions, -positions])
             # Far tails would be denormal, and slow every product.
@@ -343,10 +336,22 @@ class Twin(nn.Module):
             openings.append(first * second)
         down, across = bases
         terms = torch.stack([self.wavefront * self._wavefront_weights, self.profile * self._profile_weights])
-        smooth = down @ terms @ across.T
-        at_knots = functional.pad(self.ripples.transpose(0, 1).flatten(0, 1), (1, 1, 1, 1))
-        phase_rad, log_amplitude = smooth + blended(at_knots, *between_knots).view_as(smooth)
+        maps = down @ terms @ across.T
+        # Most twins have no ripples. Only on the processor does asking cost less than drawing them.
+        if self.ripples.requires_grad or not self.ripples.is_cpu or self.ripples.any():
+            maps = maps + self._drawn_ripples(samples).view_as(maps)
+        phase_rad, log_amplitude = maps
         return phasor(phase_rad, log_amplitude.exp() * (openings[0][:, :, None] @ openings[1][:, None]))
+
+    def _drawn_ripples(self, samples: float) -> Tensor:
+        """Returns each plane's ripples of phase, and then those of log amplitude, on the light's grid."""
+        between_knots = []
+        for axis, count in enumerate(self.grid_shape(samples)):
+            knots = self.ripples.shape[2 + axis]
+            on_knots = sample_positions(count, self.window[axis], self.device) * knots / self.neurons[axis]
+            between_knots.append(cell_band(on_knots, knots, reach=2, weigh=cubic))
+        at_knots = functional.pad(self.ripples.transpose(0, 1).flatten(0, 1), (1, 1, 1, 1))
+        return blended(at_knots, *between_knots)
 
 
 def load_twin_loops(device: str, progress: Progress) -> None:
