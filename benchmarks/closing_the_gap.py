@@ -17,7 +17,7 @@ from statistics import median
 
 import numpy as np
 import torch
-from runs import remembered, row, timed_command, trained
+from runs import bench_file, remembered, row, timed_command, trained
 from scipy.stats import binomtest
 
 import labctl
@@ -89,13 +89,6 @@ CASES = {
 }
 
 
-def bench_file(preset, seed=SEEDS[0]):
-    path = Path(os.environ["LABCTL_HOME"], f"{Path(preset).stem}-{seed}.toml")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f"extends = {preset!r}\n[simulation]\nseed = {seed}\n")
-    return path
-
-
 def accuracy(mask, bench, images, **options):
     key = "-".join(["accuracy", mask, bench.stem, str(images), *options.values()])
     return remembered(key, lambda: labctl.measure(mask, bench, images=images, **options).bench_accuracy)
@@ -146,7 +139,7 @@ def calibrations():
     """What calibration finds, beside the simulator's hidden truth where that can be worked out."""
     row("Table", "Frames", "Flushed", "Time", "Memory", "Reading error", "Offsets", "Response", "Settling")
     benches = [bench_file(preset, seed) for preset in BOTH for seed in SEEDS]
-    benches += [bench_file(preset) for preset in ("sim", "sim-folded", INDEPENDENT, UNFORESEEN)]
+    benches += [bench_file(preset, SEEDS[0]) for preset in ("sim", "sim-folded", INDEPENDENT, UNFORESEEN)]
     for bench in benches:
         done = calibrated(bench)
         config = labctl.load_bench(bench)
@@ -176,7 +169,7 @@ def other_masks():
     row("Table", "Mask", "No corrections", "All corrections", "The twin's prediction")
     masks = [trained("mnist", "baseline")["name"], trained("mnist", "smooth")["name"], default_parent()]
     for preset, mask in product(BOTH, masks):
-        bench = bench_file(preset)
+        bench = bench_file(preset, SEEDS[0])
         calibrated(bench)
         row(
             bench.stem,
@@ -192,7 +185,7 @@ def nominal_in_loop():
 
     It is given the measured responses as well as the registration, and starts from the same mask.
     """
-    bench = bench_file("sim-harsh")
+    bench = bench_file("sim-harsh", SEEDS[0])
     steps = math.ceil(20 * calibrated(bench)["frames"] / NOMINAL_BATCH)
     parent, train = labctl.load_mask(default_parent()), labctl.load_dataset("mnist").train
 

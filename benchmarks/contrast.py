@@ -2,53 +2,63 @@
 
     python benchmarks/contrast.py [--home FOLDER] [--picture FILE]
 
-Each mask is trained once on MNIST, and measured on test images on a seed that was never used in tuning.
+Each mask is trained once on MNIST, and measured on test images on five seeds that were never used in tuning.
 """
 
 import argparse
 import os
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
-from runs import remembered, row, trained
+from runs import bench_file, remembered, row, trained
 
 import labctl
 from labctl.learning.recipes import get_recipe
 
+SEEDS = range(121, 126)
 IMAGES = 3000
-OWN_WEIGHT = get_recipe("bright").contrast_weight
-WEIGHTS = (0, 1, 2, OWN_WEIGHT, 6)
+# The other masks serve only to draw the curve.
+OTHER_IMAGES = 1000
+OWN_TEMPERATURE = get_recipe("bright").temperature
+TEMPERATURES = (15, 7, 4.5, OWN_TEMPERATURE, 2)
+MODEL = slice(0, 2)
+BENCH = slice(2, 4)
 
 
-def measured(mask, bench):
-    """Returns the mask's accuracy and contrast in the model, and then on the bench."""
+def measured(mask, images):
+    """Returns, for each seed, the contrast and the accuracy in the model and then on the bench, in %."""
 
-    def measure():
-        result = labctl.measure(mask, bench, images=IMAGES)
-        return [result.sim_accuracy, result.sim_contrast, result.bench_accuracy, result.bench_contrast]
+    def measure(seed):
+        result = labctl.measure(mask, bench_file("sim", seed), images=images, seed=seed)
+        return [result.sim_contrast, result.sim_accuracy, result.bench_contrast, result.bench_accuracy]
 
-    return remembered(f"contrast-{mask}", measure)
+    scores = [remembered(f"contrast-{mask}-{seed}", lambda seed=seed: measure(seed)) for seed in SEEDS]
+    return 100 * np.array(scores)
 
 
-def draw(by_weight, robust, picture):
-    """Plots accuracy against contrast, with each mask's weight beside its point."""
+def print_row(name, scores):
+    """Prints the medians of what `measured` returns, and the lowest figures on the bench."""
+    figures = [*np.median(scores, axis=0), *scores[:, BENCH].min(axis=0)]
+    row(name, *(f"{figure:.1f}" for figure in figures))
+
+
+def draw(by_temperature, robust, picture):
+    """Plots accuracy against contrast, with each mask's temperature beside its point."""
     figure = Figure(figsize=(6.4, 4.2), layout="constrained")
     axes = figure.subplots()
-    for first, place, colour in ((0, "In the model", "grey"), (2, "On sim (simulated), uncalibrated", "C0")):
-        accuracies = [100 * scores[first] for scores in by_weight.values()]
-        contrasts = [100 * scores[first + 1] for scores in by_weight.values()]
-        axes.plot(contrasts, accuracies, "o-", color=colour, label=place)
-    for weight, (_, _, accuracy, contrast) in by_weight.items():
-        text = f"{weight:g} (bright)" if weight == OWN_WEIGHT else f"{weight:g}"
-        axes.annotate(
-            text, (100 * contrast, 100 * accuracy), (-4, -12), textcoords="offset points", ha="right"
-        )
-    axes.plot(
-        100 * robust[3], 100 * robust[2], "s", color="C1", label="robust on sim, with its larger detectors"
-    )
+    scores = np.array(list(by_temperature.values()))
+    medians = np.median(scores, axis=1)
+    axes.plot(*medians[:, MODEL].T, "o-", color="grey", label="In the model")
+    axes.plot(*medians[:, BENCH].T, "o-", color="C0", label="On sim (simulated): the median of five tables")
+    axes.plot(*scores[..., BENCH].reshape(-1, 2).T, ".", color="C0", alpha=0.3, label="Each of those tables")
+    axes.plot(*np.median(robust[:, BENCH], axis=0), "s", color="C1", label="The recipe robust on sim")
+    for temperature, point in zip(by_temperature, medians[:, MODEL], strict=True):
+        text = f"{temperature:g} (bright)" if temperature == OWN_TEMPERATURE else f"{temperature:g}"
+        axes.annotate(text, point, (5, 5), textcoords="offset points")
     axes.set(
-        title="The recipe bright on MNIST, at each contrast_weight",
-        xlabel="Share of the detected light on the right detector (%)",
+        title="The recipe bright on MNIST, at each temperature",
+        xlabel="Contrast: the right detector's share of the detected light (%)",
         ylabel="Test accuracy (%)",
     )
     axes.margins(0.1)
@@ -62,20 +72,17 @@ def main():
     parser.add_argument("--home", default=".soak/recipes", help="the workspace; delete it to start afresh")
     parser.add_argument("--picture", default="docs/images/contrast.png")
     arguments = parser.parse_args()
-    home = Path(arguments.home).resolve()
-    home.mkdir(parents=True, exist_ok=True)
-    os.environ["LABCTL_HOME"] = str(home)
-    bench = home / "contrast.toml"
-    bench.write_text('extends = "sim"\n[simulation]\nseed = 111\n')
-    row("contrast_weight", "Model accuracy", "Model contrast", "Bench accuracy", "Bench contrast")
-    by_weight = {}
-    for weight in WEIGHTS:
-        options = ("--set", f"contrast_weight={weight}")
-        by_weight[weight] = measured(trained("mnist", "bright", 0, options, f"-{weight:g}")["name"], bench)
-        row(f"{weight:g}", *(f"{score:.1%}" for score in by_weight[weight]))
-    robust = measured(trained("mnist", "robust", seed=2)["name"], bench)
-    row("robust", *(f"{score:.1%}" for score in robust))
-    draw(by_weight, robust, arguments.picture)
+    os.environ["LABCTL_HOME"] = str(Path(arguments.home).resolve())
+    row("Temperature", "Model contrast", "Accuracy", "Bench contrast", "Accuracy", "Lowest", "Lowest")
+    by_temperature = {}
+    for temperature in TEMPERATURES:
+        mask = trained("mnist", "bright", 0, ("--set", f"temperature={temperature}"), f"-{temperature:g}")
+        images = IMAGES if temperature == OWN_TEMPERATURE else OTHER_IMAGES
+        by_temperature[temperature] = measured(mask["name"], images)
+        print_row(f"{temperature:g}", by_temperature[temperature])
+    robust = measured(trained("mnist", "robust", seed=2)["name"], OTHER_IMAGES)
+    print_row("robust", robust)
+    draw(by_temperature, robust, arguments.picture)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """What an adapted mask loses while a campaign runs for 24 simulated hours, with the default drift policy.
 
-    python benchmarks/drift.py PRESET [--seed 101] [--home FOLDER] [--adapt]
+    python benchmarks/drift.py PRESET [--seed 111] [--home FOLDER] [--adapt]
 
 The table is calibrated, and a mask is adapted to it. A campaign then measures that mask again and again on
 the same test images. Each measurement, and each retake, is made to last half an hour, so a day takes minutes.
@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 from statistics import fmean
 
-from runs import remembered, row, timed_command, trained
+from runs import bench_file, remembered, row, timed_command, trained
 
 import labctl
 from labctl.analysis.results import results_of
@@ -46,10 +46,7 @@ class WatchedClock(VirtualClock):
 
 def prepare(preset, seed):
     """Returns a calibrated bench's file, a mask, and that mask adapted to the bench."""
-    bench = Path(os.environ["LABCTL_HOME"], f"{preset}-{seed}.toml")
-    bench.parent.mkdir(parents=True, exist_ok=True)
-    if not bench.exists():
-        bench.write_text(f"extends = {preset!r}\n[simulation]\nseed = {seed}\n")
+    bench = bench_file(preset, seed)
     parent = trained("mnist", "robust", seed=2)["name"]
     remembered(f"calibrate-{bench.stem}", lambda: timed_command("calibrate", "--bench", bench))
     adapted = f"adapted-default-{bench.stem}"
@@ -82,7 +79,7 @@ def run_for_a_day(file):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("preset")
-    parser.add_argument("--seed", type=int, default=101)
+    parser.add_argument("--seed", type=int, default=111)
     parser.add_argument("--home", type=Path, default=Path("drift-workspace"))
     parser.add_argument("--adapt", action="store_true")
     arguments = parser.parse_args()

@@ -48,3 +48,11 @@ def trained(dataset, recipe, seed=0, options=(), suffix=""):
 
 def row(*cells):
     print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def bench_file(preset, seed):
+    """Returns a file in the workspace that extends a preset or another bench file with a seed."""
+    path = Path(os.environ["LABCTL_HOME"], f"{Path(preset).stem}-{seed}.toml")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"extends = {preset!r}\n[simulation]\nseed = {seed}\n")
+    return path

@@ -24,7 +24,8 @@ class Recipe(Settings):
     learning_rate: PositiveFloat = 0.4
     start: Literal["random", "flat"] = "random"
     loss: LossName = "cross-entropy"
-    # How sharply the loss tells the classes' scores apart. None lets the training find it.
+    # How sharply the loss tells the classes' scores apart. None lets the training find it. A low one
+    # is content only if the right detector is far brighter than the others.
     temperature: PositiveFloat | None = None
     # "basis" propagates the training set's leading singular vectors; "direct" propagates the images.
     method: Literal["auto", "basis", "direct"] = "auto"
@@ -121,13 +122,12 @@ RECIPES: dict[str, dict[str, Any]] = {
         "start": "flat",
         "steps": 1000,
         "learning_rate": 0.3,
-        "temperature": 14,
-        "basis_size": (32, 100),
-        "efficiency_weight": 0.1,
-        "contrast_weight": 3.3,
-        "detector_scale": 0.2,
-        "roughness_weight": 0.06,
-        "imperfection": 1,
+        "temperature": 3,
+        "basis_size": (48, 128),
+        "efficiency_weight": 0.05,
+        "detector_scale": 0.3,
+        "roughness_weight": 0.04,
+        "imperfection": 1.1,
     },
     "quick": {
         "steps": 45,

@@ -73,8 +73,11 @@ class TwinFitter:
             shows_phase=schedule is schedules.INPUT_PHASE,
         )
 
-    def fit(self, twin: Twin, probes: Probes, schedule: FitSchedule, held: Mapping[str, Any]) -> None:
-        """Runs a schedule on all but the last `HELD_OUT` probes. `held` is as `fit_twin` takes it."""
+    def fit(self, twin: Twin, probes: Probes, schedule: FitSchedule, held: Mapping[str, Any]) -> bool:
+        """Runs a schedule on all but the last `HELD_OUT` probes. `held` is as `fit_twin` takes it.
+
+        Returns whether its last stage found that the sensor's gain is uneven.
+        """
         schedule = schedule.suited_to(self.config)
         stages = []
         for stage in schedule.stages:
@@ -85,11 +88,13 @@ class TwinFitter:
         def advance() -> None:
             self._progress(f"Fitting: {schedule.name}", next(done), total)
 
+        fitted = probes[:-HELD_OUT]
+        gain = None
         for stage in stages:
-            fitted = probes[:-HELD_OUT]
             if schedule.finds_gain:
-                fitted = evened(fitted, found_gain(twin, fitted, probes[-HELD_OUT:], stage.resolution))
-            fit_twin(twin, fitted, stage, advance, held)
+                gain = found_gain(twin, fitted, probes[-HELD_OUT:], stage.resolution)
+            fit_twin(twin, evened(fitted, gain), stage, advance, held)
+        return gain is not None
 
     def search(self, twin: Twin, probes: Probes, old: Calibration) -> None:
         """Moves the planes of `twin` by whole neurons to where they fit best."""

@@ -60,7 +60,9 @@ class OpticalSteps:
         twin = self._fitter.twin(old.layout, old.model)
         for slm, phase_rad in tables.items():
             twin.responses.take_table(slm, torch.tensor(phase_rad))
-        own_tables = self._fit_around_tables(twin, probes, schedules.RESPONSE, {*old.own_tables, *tables})
+        with_tables = {*old.own_tables, *tables}
+        self._fitter.fit(twin, probes, schedules.RESPONSE, _phase_curves(twin, with_tables))
+        own_tables = self._compared_tables(twin, probes, schedules.RESPONSE, with_tables)
         is_first = "response" not in old.results and not own_tables
         if is_first and before < held_out_frames(twin, probes, self._fitter.coarsest).error():
             # The bench file is right already, to within what these probes can tell.
@@ -155,13 +157,15 @@ class OpticalSteps:
         assert old.camera
         sensor_gain = old.sensor_gain
         gain = stored_gain(sensor_gain, twin.camera, twin.neurons)
+        held = _phase_curves(twin, old.own_tables)
         if schedule.suited_to(self._config).finds_gain:
-            own_tables = self._fit_around_tables(twin, probes, schedule, old.own_tables)
-            gain = found_gain(twin, probes[:-HELD_OUT], probes[-HELD_OUT:], FINE)
+            is_uneven = self._fitter.fit(twin, probes, schedule, held)
+            gain = found_gain(twin, probes[:-HELD_OUT], probes[-HELD_OUT:], FINE) if is_uneven else None
             sensor_gain = None if gain is None else SensorGain.from_array(gain, twin.camera)
         else:
-            own_tables = self._fit_around_tables(twin, evened(probes, gain), schedule, old.own_tables)
+            self._fitter.fit(twin, evened(probes, gain), schedule, held)
         even = evened(probes, gain)
+        own_tables = self._compared_tables(twin, even, schedule, old.own_tables)
         frames = held_out_frames(twin, even, FINE)
         counts = ProbeComparison(twin, even[:1], FINE).counts_per_intensity()
         reading_error = frames.reading_error(old.camera, twin.camera.pixels_per_neuron)
@@ -172,13 +176,11 @@ class OpticalSteps:
         )
         return scored_proposal(new, before, frames, asdict(probes))
 
-    def _fit_around_tables(
+    def _compared_tables(
         self, twin: Twin, probes: Probes, schedule: FitSchedule, slms: Collection[str]
     ) -> dict[str, OwnTable]:
-        """Fits all but the phase curves of `slms`, and returns what the frames say of those curves."""
+        """Returns what the frames say of the phase curves of `slms`, which the fit of `twin` has held."""
         rows = {slm: twin.responses.slms.index(slm) for slm in sorted(slms)}
-        held_rows = list(rows.values())
-        self._fitter.fit(twin, probes, schedule, held=dict.fromkeys(PHASE_CURVES, held_rows))
         if not rows:
             return {}
         free = self._fitter.twin(twin.layout(), twin.fitted())
@@ -197,6 +199,11 @@ class OpticalSteps:
                 fitted_stroke_rad=abs(float(fitted_rad[row, -1])),
             )
         return compared
+
+
+def _phase_curves(twin: Twin, slms: Collection[str]) -> dict[str, list[int]]:
+    """Returns the rows of the parameters that make up the phase curves of `slms`."""
+    return dict.fromkeys(PHASE_CURVES, sorted(twin.responses.slms.index(slm) for slm in slms))
 
 
 def _with_twin(calibration: Calibration, twin: Twin, **measured: float) -> Calibration:

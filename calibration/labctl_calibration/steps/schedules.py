@@ -84,7 +84,7 @@ REGISTRATION = FitSchedule(
     textures=[FAINT] * 10,
     stages=[
         FitStage(
-            steps=40,
+            steps=30,
             resolution=SMOOTH,
             free=("responses.stroke_rad", "responses.input_bends", "profile"),
             rate_factor=2,
@@ -92,7 +92,7 @@ REGISTRATION = FitSchedule(
             free_camera=True,
         ),
         FitStage(
-            steps=160,
+            steps=110,
             resolution=SMOOTH,
             free=WITHOUT_PIXELS,
             rate_factor=1.8,
@@ -105,16 +105,16 @@ RESPONSE = FitSchedule(
     name="response",
     textures=[*[Texture(width=3, span=0.4), Texture(width=4, span=0.7), BOLD] * 4, BOLD, BOLD],
     stages=[
-        FitStage(steps=60, resolution=SMOOTH, free=CURVES, rate_factor=2, first_blur=2),
-        FitStage(steps=120, resolution=SMOOTH, free=WITHOUT_PIXELS, rate_factor=1),
+        FitStage(steps=40, resolution=SMOOTH, free=CURVES, rate_factor=2, first_blur=2),
+        FitStage(steps=60, resolution=SMOOTH, free=WITHOUT_PIXELS, rate_factor=1),
     ],
 )
 TWIN = FitSchedule(
     name="twin",
     textures=[*MASK_LIKE * 5, MASK_LIKE[0], MASK_LIKE[2]],
     stages=[
-        FitStage(steps=120, resolution=PIXELS, free=EVERYTHING, rate_factor=1),
-        FitStage(steps=60, resolution=Resolution(samples=1.5), free=ALL_BUT_DISTANCES, rate_factor=0.25),
+        FitStage(steps=110, resolution=PIXELS, free=EVERYTHING, rate_factor=1),
+        FitStage(steps=44, resolution=Resolution(samples=1.5), free=ALL_BUT_DISTANCES, rate_factor=0.25),
     ],
     finds_gain=True,
 )
