@@ -177,8 +177,9 @@ class LightPath:
         pixels = block.flatten(1)
         if self._areas_differ:
             pixels = torch.nn.functional.pad(pixels, (0, 1))
-        chosen = self._detector_pixels.flatten().expand(len(block), -1)
-        return pixels.gather(1, chosen).view(len(block), *self._detector_pixels.shape)
+        # Unlike `gather`, this does not hold on to the whole block for the backward pass.
+        chosen = pixels.index_select(1, self._detector_pixels.flatten())
+        return chosen.view(len(block), *self._detector_pixels.shape)
 
 
 def _is_dense(kernel: Kernel) -> bool:

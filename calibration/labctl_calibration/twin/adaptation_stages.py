@@ -22,7 +22,7 @@ COARSE = Recipe(
     efficiency_weight=0.01,
     reading_noise=0.015,
 )
-FINE = COARSE.changed(name="through the twin, finely", steps=22, learning_rate=0.04, basis_size=(100, 112))
+FINE = COARSE.changed(name="through the twin, finely", steps=22, learning_rate=0.04, basis_size=(100, 104))
 IN_LOOP = FINE.changed(name="in the loop", steps=30, learning_rate=0.03)
 
 # Where crosstalk is slight, a linear head gains from a rougher mask, which takes longer to find.
