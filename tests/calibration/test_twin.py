@@ -88,7 +88,9 @@ def test_the_processors_kernels_give_the_frames_and_gradients_that_torch_gives(
     monkeypatch.setattr(step_light, "runs_compiled", lambda device: False)
     monkeypatch.setattr(panel_bands, "runs_compiled", lambda device: False)
     for ours, reference in zip(compiled, frames_and_gradients(), strict=True):
-        assert (ours - reference).norm() < 1e-3 * reference.norm()
+        # A single number's gradient is usually about 50, but its terms may happen to cancel.
+        size = reference.norm() if reference.dim() else max(reference.norm(), 1)
+        assert (ours - reference).norm() < 1e-3 * size
 
 
 @pytest.mark.parametrize(("resolution", "free"), [(SMOOTH, WITHOUT_PIXELS), (FINE, EVERYTHING)])
