@@ -50,12 +50,13 @@ def draw(by_temperature, robust, picture):
     scores = np.array(list(by_temperature.values()))
     medians = np.median(scores, axis=1)
     axes.plot(*medians[:, MODEL].T, "o-", color="grey", label="In the model")
-    axes.plot(*medians[:, BENCH].T, "o-", color="C0", label="On sim (simulated): the median of five tables")
-    axes.plot(*scores[..., BENCH].reshape(-1, 2).T, ".", color="C0", alpha=0.3, label="Each of those tables")
+    axes.plot(*medians[:, BENCH].T, "o-", color="C0", label="On sim (simulated), median")
+    axes.plot(*scores[..., BENCH].reshape(-1, 2).T, ".", color="C0", alpha=0.3, label="On sim, each of five seeds")
     axes.plot(*np.median(robust[:, BENCH], axis=0), "s", color="C1", label="The recipe robust on sim")
-    for temperature, point in zip(by_temperature, medians[:, MODEL], strict=True):
+    for temperature, median in zip(by_temperature, medians, strict=True):
         text = f"{temperature:g} (bright)" if temperature == OWN_TEMPERATURE else f"{temperature:g}"
-        axes.annotate(text, point, (5, 5), textcoords="offset points")
+        axes.annotate(text, median[MODEL], (5, 5), textcoords="offset points", color="dimgrey")
+        axes.annotate(text, median[BENCH], (-4, -13), textcoords="offset points", color="C0", ha="right")
     axes.set(
         title="The recipe bright on MNIST, at each temperature",
         xlabel="Contrast: the right detector's share of the detected light (%)",
