@@ -34,7 +34,6 @@ from labctl.store.origin import Origin
 from tests.calibration.tables import offset_error_px, response_error_rad
 
 IMAGES = 3000
-UNADAPTED_IMAGES = 500
 SEEDS = range(111, 116)
 REPOSITORY = Path(__file__).parents[1]
 INDEPENDENT = (REPOSITORY / "tests/calibration/independent.toml").as_posix()
@@ -77,7 +76,7 @@ DIFFERENTIAL = accurate_parent(
 )
 FASHION = accurate_parent(
     "fashion-mnist",
-    "head=differential input_exponent=0.5 distortion=0.01 warp=0.01 input_noise=0.15",
+    "head=differential input_exponent=0.5 distortion=0.01 warp=0.01 input_noise=0.18",
     "-short-head",
 )
 CASES = {
@@ -85,7 +84,7 @@ CASES = {
     "folded": Case(folded_parent, 1, ("sim-folded",), seeds=1),
     "max": Case(ACCURATE, 1.5, BOTH, seeds=5),
     "head": Case(DIFFERENTIAL, 2.5, BOTH, seeds=5),
-    "fashion": Case(FASHION, 2.5, BOTH, seeds=2),
+    "fashion": Case(FASHION, 4, BOTH, seeds=2),
 }
 
 
@@ -175,8 +174,8 @@ def other_masks():
             bench.stem,
             mask,
             f"{accuracy(mask, bench, 100, corrections='none'):.0%}",
-            f"{accuracy(mask, bench, UNADAPTED_IMAGES):.1%}",
-            f"{prediction(mask, bench, UNADAPTED_IMAGES):.1%}",
+            f"{accuracy(mask, bench, IMAGES):.1%}",
+            f"{prediction(mask, bench, IMAGES):.1%}",
         )
 
 

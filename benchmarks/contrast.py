@@ -51,7 +51,9 @@ def draw(by_temperature, robust, picture):
     medians = np.median(scores, axis=1)
     axes.plot(*medians[:, MODEL].T, "o-", color="grey", label="In the model")
     axes.plot(*medians[:, BENCH].T, "o-", color="C0", label="On sim (simulated), median")
-    axes.plot(*scores[..., BENCH].reshape(-1, 2).T, ".", color="C0", alpha=0.3, label="On sim, each of five seeds")
+    axes.plot(
+        *scores[..., BENCH].reshape(-1, 2).T, ".", color="C0", alpha=0.3, label="On sim, each of five seeds"
+    )
     axes.plot(*np.median(robust[:, BENCH], axis=0), "s", color="C1", label="The recipe robust on sim")
     for temperature, median in zip(by_temperature, medians, strict=True):
         text = f"{temperature:g} (bright)" if temperature == OWN_TEMPERATURE else f"{temperature:g}"

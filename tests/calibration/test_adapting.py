@@ -15,6 +15,7 @@ from labctl.devices.layout import Layout, Placement
 from labctl.learning.electronics import first_electronics
 from labctl.learning.scoring import read_detectors
 from labctl.store.mask import Mask
+from labctl_calibration.twin import adaptation_stages
 from labctl_calibration.twin.explanation import _perfect_print
 from labctl_calibration.twin.forward_model import TwinOptics
 from labctl_calibration.twin.model import Twin
@@ -206,3 +207,15 @@ def test_what_cannot_be_adapted_is_refused_by_name(layers, options, message):
     mask = Mask("flat", np.zeros((2, 48, 48)), config.geometry())
     with pytest.raises(LabctlError, match=message):
         labctl.adapt(mask, config, name="a", **options)
+
+
+def test_a_high_effort_lets_the_mask_grow_rough_and_the_twin_still_holds(calibrated, monkeypatch):
+    monkeypatch.setattr(adaptation_stages, "THOROUGH_EFFORT", 0.5)
+    with Bench(calibrated) as bench:
+        labctl.adapt("m", bench, name="usual", effort=0.49)
+        labctl.adapt("m", bench, name="thorough", effort=0.5)
+        measurement = labctl.measure("thorough", bench, images=300)
+    usual, thorough = (labctl.roughness(labctl.load_mask(name).phase_rad) for name in ("usual", "thorough"))
+    assert thorough > 1.1 * usual
+    assert measurement.bench_accuracy > 0.85
+    assert measurement.sim_accuracy == pytest.approx(measurement.bench_accuracy, abs=0.04)

@@ -144,7 +144,7 @@ def test_a_poorer_twin_promises_less_and_less_surely(corrections):
 
 def test_a_poorer_twin_trains_with_more_noise(corrections):
     mask = labctl.load_mask("m")
-    stage = fine_stage(mask.geometry, mask.phase_rad, crosstalk=0.3)
+    stage = fine_stage(mask.geometry, mask.phase_rad, crosstalk=0.3, effort=1)
     noises = []
     for error in (0, 0.1):
         adaptation = Adaptation(
@@ -215,7 +215,9 @@ def test_a_change_of_a_labs_fault_counts_against_an_adapted_mask(corrections, na
 def test_a_rough_mask_gets_more_fine_steps_and_a_random_one_starts_flat():
     geometry = labctl.geometry_for(10, small())
     random_rad = np.random.default_rng(0).uniform(0, math.tau, geometry.phase_shape).astype(np.float32)
-    smooth, rough = (fine_stage(geometry, share * random_rad, crosstalk=0.3) for share in (0.3, 0.55))
+    smooth, rough = (
+        fine_stage(geometry, share * random_rad, crosstalk=0.3, effort=1) for share in (0.3, 0.55)
+    )
     assert rough.recipe.steps > 2 * smooth.recipe.steps
     assert coarse_stage(geometry, random_rad, crosstalk=0.3).starts_flat
     assert not coarse_stage(geometry, 0.55 * random_rad, crosstalk=0.3).starts_flat

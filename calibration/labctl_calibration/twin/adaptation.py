@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -80,7 +81,7 @@ class Adaptation:
         fitted_twin = self.corrections.calibration.model
         assert fitted_twin
         crosstalk = float(fitted_twin.crosstalk_widths().max())
-        for choose_stage in (coarse_stage, fine_stage):
+        for choose_stage in (coarse_stage, partial(fine_stage, effort=self.effort)):
             changing_rad = np.delete(weights.phase_rad, mounted_layers(geometry), axis=0)
             stage = choose_stage(geometry, changing_rad, crosstalk)
             if stage.starts_flat and self.effort >= LEAST_EFFORT_FROM_FLAT:
@@ -103,6 +104,7 @@ class Adaptation:
             stage.samples,
             self.device,
             onto_levels=stage.onto_levels,
+            jitter=stage.jitter,
         )
 
     def recipe(self, stage: AdaptationStage, weights: Weights) -> Recipe:
@@ -114,6 +116,8 @@ class Adaptation:
         unsure = reading_error(self.corrections, float(detector_areas(self.geometry).mean()))
         noise = min(math.hypot(stage.recipe.reading_noise, unsure), MAX_READING_NOISE)
         recipe = stage.recipe.changed(steps=steps, reading_noise=noise, **self.kept)
+        if stage.finds_temperature:
+            return recipe
         return recipe.changed(temperature=weights.temperature or recipe.temperature)
 
     def _flattened(self, phase_rad: NDArray[np.float32]) -> NDArray[np.float32]:

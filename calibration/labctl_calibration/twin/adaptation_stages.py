@@ -67,6 +67,24 @@ FINE_ROUGH = FINE.changed(steps=70, learning_rate=0.06, basis_size=(80, 112))
 # Crosstalk leaves nothing of what a mask over this has learned, so a flat one does as well.
 TOO_ROUGH = 1.3
 
+# A table creeps, and a twin is never exact. Each step sees the layers off by this much, rms, in neurons.
+JITTER = 0.08
+
+# From this effort on, there is time to learn to use the light beyond the model's angles. The mask may then
+# grow rough, which gains the last tenths of a point, and in return it bears less creep.
+THOROUGH_EFFORT = 4
+THOROUGH = COARSE.changed(
+    name="through the twin, thoroughly",
+    steps=160,
+    learning_rate=0.2,
+    basis_size=(110, 170),
+    roughness_weight=0.015,
+    efficiency_weight=0.002,
+    reading_noise=0.006,
+)
+THOROUGH_SAMPLES = 1.5
+THOROUGH_JITTER = 0.03
+
 
 @dataclass(frozen=True, kw_only=True)
 class AdaptationStage:
@@ -77,12 +95,16 @@ class AdaptationStage:
         samples: The light's samples a neuron.
         onto_levels: Whether it ends with every layer of few levels on those levels.
         starts_flat: Whether it starts from flat layers, and not from the parent's.
+        jitter: How far each step sees the layers off, rms, in neurons.
+        finds_temperature: Whether it is long enough to find its own temperature for the loss.
     """
 
     recipe: Recipe
     samples: float
     onto_levels: bool
     starts_flat: bool = False
+    jitter: float = JITTER
+    finds_temperature: bool = False
 
 
 def coarse_stage(geometry: Geometry, changing_rad: NDArray[np.float32], crosstalk: float) -> AdaptationStage:
@@ -101,8 +123,13 @@ def coarse_stage(geometry: Geometry, changing_rad: NDArray[np.float32], crosstal
     return AdaptationStage(recipe=COARSE, samples=COARSE_SAMPLES, onto_levels=False, starts_flat=starts_flat)
 
 
-def fine_stage(geometry: Geometry, changing_rad: NDArray[np.float32], crosstalk: float) -> AdaptationStage:
-    """Returns the second stage, given what `coarse_stage` takes, with the phases that the first has left."""
+def fine_stage(
+    geometry: Geometry, changing_rad: NDArray[np.float32], crosstalk: float, effort: float
+) -> AdaptationStage:
+    """Returns the second stage at some `effort`.
+
+    The rest is what `coarse_stage` takes, with the phases that the first stage has left.
+    """
     recipe = FINE
     if geometry.passes > 1:
         recipe = FINE_PASSES_ONTO_LEVELS if geometry.levels else FINE_PASSES
@@ -110,6 +137,14 @@ def fine_stage(geometry: Geometry, changing_rad: NDArray[np.float32], crosstalk:
         recipe = FINE_SHARP
     elif geometry.levels and len(changing_rad):
         recipe = FINE_ONTO_LEVELS
+    elif effort >= THOROUGH_EFFORT and len(changing_rad):
+        return AdaptationStage(
+            recipe=THOROUGH,
+            samples=THOROUGH_SAMPLES,
+            onto_levels=True,
+            jitter=THOROUGH_JITTER,
+            finds_temperature=True,
+        )
     elif _roughness_rad(changing_rad) > ROUGH:
         recipe = FINE_ROUGH
     return AdaptationStage(recipe=recipe, samples=FINE_SAMPLES, onto_levels=True)

@@ -22,9 +22,7 @@ from labctl.optics.system import InputPlane, OpticalSystem
 from labctl_calibration.twin.layer_ranges import LayerRanges
 from labctl_calibration.twin.model import Resolution, Twin
 
-# A table creeps, and a twin is never exact. Each step sees the layers off by this much, rms, in neurons.
-JITTER = 0.08
-# A new print is never mounted just as the last one was.
+# A new print is never mounted just as the last one was. This is how far it may be off, rms, in neurons.
 NEW_PRINT_JITTER = 0.25
 
 
@@ -156,8 +154,8 @@ class TwinForwardModel:
     """A bench's twin for a `Trainer`, whose phases are those that the calibrated responses give the cells.
 
     Training starts from the (layers, rows, columns) `phase_rad`. If it is to end `onto_levels`, layers of
-    few levels are brought onto them, and otherwise they may take any phase between. The other arguments are
-    those of `TwinOptics`.
+    few levels are brought onto them, and otherwise they may take any phase between. Each step sees the layers
+    off by `jitter` neurons, rms. The other arguments are those of `TwinOptics`.
     """
 
     def __init__(
@@ -170,13 +168,14 @@ class TwinForwardModel:
         device: str = "cpu",
         *,
         onto_levels: bool = True,
+        jitter: float = 0,
     ) -> None:
         self._optics = TwinOptics(twin_in_use(corrections), geometry, image_shape, samples, device)
         has_new_print = NEW_PRINT in (geometry.prints or ())
         self._ranges = LayerRanges(corrections, device, geometry.levels if has_new_print else None)
         self._first_phase_rad = torch.tensor(phase_rad, device=device)
         self._snaps = onto_levels and self._ranges.has_few_levels
-        self._jitter = np.full((geometry.layers, 1), JITTER)
+        self._jitter = np.full((geometry.layers, 1), float(jitter))
         for layer, name in enumerate(geometry.prints or ()):
             if name == NEW_PRINT:
                 self._jitter[layer] = NEW_PRINT_JITTER
