@@ -87,8 +87,7 @@ def main():
     bench, parent, adapted = prepare(arguments.preset, arguments.seed)
 
     # The day is spent in a copy, so that every run starts from the same hour and the same calibration.
-    day = arguments.home.absolute().with_name(f"{arguments.home.name}-{bench.stem}-day")
-    shutil.rmtree(day, ignore_errors=True)
+    day = arguments.home.absolute().with_name(f"{arguments.home.name}-day-{os.getpid()}")
     shutil.copytree(arguments.home, day)
     os.environ["LABCTL_HOME"] = str(day)
     masks = f"mask = {parent!r}\nadapt = true" if arguments.adapt else f"mask = {adapted!r}"
@@ -126,6 +125,7 @@ def main():
         str(labctl.campaign_status("day").benches[0].drifts),
         f"{time.process_time() - started_s:.0f} s",
     )
+    shutil.rmtree(day)
 
 
 if __name__ == "__main__":

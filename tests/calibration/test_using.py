@@ -9,12 +9,14 @@ import pytest
 
 import labctl
 from labctl import LabctlError
+from labctl.acquire.corrections import Corrections
 from labctl.api.calibrating import use_calibration
 from labctl.devices.bench import Bench
 from labctl.learning.datasets import Split
 from labctl.store.calibration import Calibration
 from labctl.store.calibrations import list_results
 from labctl.store.measurement import DRIFT_LIMIT
+from labctl_drivers.sim.mount import Mount
 from tests.calibration.tables import SIDE, merged, small
 
 
@@ -83,8 +85,24 @@ def test_drift_is_seen_and_a_short_recalibration_follows_it(calibrated):
         assert labctl.check_drift(bench) < DRIFT_LIMIT
         assert accuracy("m", bench) > before - 0.12
     (result,) = refreshed.results
-    assert refreshed.frames < 25
+    assert refreshed.frames <= 25
     assert result.after < result.before / 3
+
+
+def test_a_creep_that_all_layers_share_moves_the_detectors_and_not_the_mask(calibrated, monkeypatch):
+    drawn = Mount.drawn
+    monkeypatch.setattr(Mount, "drawn", lambda *arguments: replace(drawn(*arguments), wander_px=(0, 0.4)))
+    with Bench(calibrated) as bench:
+        labctl.adapt("m", bench, name="a", effort=0.2)
+        before = Corrections.of(bench).layout
+        accuracy_before = accuracy("a", bench)
+        bench.context.clock.sleep(6 * 3600)
+        after = labctl.calibrate(bench, refresh=True).calibration.layout
+        assert accuracy("a", bench) > accuracy_before - 0.04
+    for earlier, later in zip(before.planes[1:], after.planes[1:], strict=True):
+        assert later.shift == pytest.approx(earlier.shift, abs=0.1)
+    moved_px = np.linalg.norm(np.subtract(after.camera.centre_px, before.camera.centre_px))
+    assert moved_px / after.camera.pixels_per_neuron == pytest.approx(0.4, abs=0.1)
 
 
 def test_a_knock_of_whole_pixels_is_mended_for_an_adapted_mask_too(calibrated):

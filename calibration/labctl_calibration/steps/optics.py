@@ -117,9 +117,12 @@ class OpticalSteps:
     def refresh(self, imager: Imager, old: Calibration) -> StepProposal:
         """Follows the planes to where they have moved, and leaves the panels' own properties as they are."""
         assert old.layout
-        return self.refit(
-            self._fitter.take(imager, old, old.layout, schedules.REFRESH), old, old, schedules.REFRESH.name
-        )
+        probes = self._fitter.take(imager, old, old.layout, schedules.REFRESH)
+        proposal = self.refit(probes, old, old, schedules.REFRESH.name)
+        assert proposal.calibration.layout
+        # A move that the layers share is followed by the image and the detectors, and costs a mask nothing.
+        layout = proposal.calibration.layout.with_layers_near(old.layout, self._config)
+        return replace(proposal, calibration=proposal.calibration.changed(layout=layout))
 
     def refit(self, probes: Probes, old: Calibration, taken_under: Calibration, plan: str) -> StepProposal:
         """Carries the twin of `old` on, with probes that were shown under the layout of `taken_under`.
