@@ -2,7 +2,8 @@
 
     PYTHONPATH=. python benchmarks/closing_the_gap.py [CASE ...] [--home FOLDER]
 
-Every case is a simulated table whose seed was never used in tuning.
+Every case is a simulated table whose seed was never used in tuning. Each measurement starts at the simulated
+moment at which its table's calibration ended, so that no case inherits the drift of the cases before it.
 `calibrate` and `adapt` run as commands on one thread, and their processor time includes the simulator's.
 """
 
@@ -90,7 +91,12 @@ CASES = {
 
 def accuracy(mask, bench, images, **options):
     key = "-".join(["accuracy", mask, bench.stem, str(images), *options.values()])
-    return remembered(key, lambda: labctl.measure(mask, bench, images=images, **options).bench_accuracy)
+
+    def measure():
+        rewind(bench)
+        return labctl.measure(mask, bench, images=images, **options).bench_accuracy
+
+    return remembered(key, measure)
 
 
 def prediction(mask, bench, images):
@@ -103,7 +109,18 @@ def with_interval(share, images):
 
 
 def calibrated(bench):
-    return remembered(f"calibrate-{bench.stem}", lambda: timed_command("calibrate", "--bench", bench))
+    done = remembered(f"calibrate-{bench.stem}", lambda: timed_command("calibrate", "--bench", bench))
+    remembered(f"clock-{bench.stem}", clock_file(bench).read_text)
+    return done
+
+
+def clock_file(bench):
+    return labctl.load_bench(bench).state_dir / "clock"
+
+
+def rewind(bench):
+    """Sets a simulated table's clock back to the end of its calibration."""
+    clock_file(bench).write_text(remembered(f"clock-{bench.stem}", clock_file(bench).read_text))
 
 
 def adapted_row(name, bench):
@@ -189,6 +206,7 @@ def nominal_in_loop():
     parent, train = labctl.load_mask(default_parent()), labctl.load_dataset("mnist").train
 
     def run():
+        rewind(bench)
         with labctl.connect(bench) as control, shutter_open(control):
             corrections = Corrections.of(control)
             strokes = [float(corrections.response(layer)[-1]) for layer in range(parent.geometry.layers)]

@@ -171,8 +171,11 @@ def _prove_patiently(imager: Imager) -> TableProof:
 def _unchanged_fault(beam: PlainBeam, plane: int) -> TableFault:
     slm = plane_slm(beam.config, plane)
     culprit = slm if plane else f"{slm} or the camera"
-    return TableFault(
+    message = (
         f"The camera's picture does not follow the {plane_name(beam.config, plane)}, so {culprit} is frozen "
         f"or blank, or it lags. Check that {slm} is on, that the beam meets it where the bench file says, "
         "and the beam's polarisation."
     )
+    if beam.config.has_print:
+        message += " A rough print can also leave too faint a picture to tell. If so, raise the power."
+    return TableFault(message)

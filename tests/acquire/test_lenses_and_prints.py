@@ -166,3 +166,10 @@ def test_align_shows_the_beam_where_no_spot_can_be_made(tmp_path, kind, cause):
         frames.close()
         with pytest.raises(LabctlError, match=cause):
             next(labctl.align(bench, "spot"))
+
+
+def test_a_picture_that_does_not_change_may_be_a_prints_doing(tmp_path):
+    config = with_faulty_devices(table(tmp_path, "printed"))
+    fresh_schedule().begin(config.input.slm, "frozen")
+    with pytest.raises(LabctlError, match=r"does not follow the input.*A rough print"):
+        measured(config)
