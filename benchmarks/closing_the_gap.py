@@ -12,6 +12,7 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import median
@@ -75,6 +76,7 @@ ACCURATE = accurate_parent("mnist", "input_noise=0.4", "-short")
 DIFFERENTIAL = accurate_parent(
     "mnist", "head=differential distortion=0.035 warp=0.025 input_noise=0.35", "-short-head"
 )
+LINEAR = accurate_parent("mnist", "head=linear input_noise=0.4", "-short-linear")
 FASHION = accurate_parent(
     "fashion-mnist",
     "head=differential input_exponent=0.5 distortion=0.01 warp=0.01 input_noise=0.18",
@@ -196,6 +198,22 @@ def other_masks():
         )
 
 
+def in_loop():
+    """What `adapt --in-loop` adds on the table whose faults the twin has no names for."""
+    row("Head", "Through the twin", "In the loop", "Kept", "Frames", "Adapting")
+    bench = bench_file(UNFORESEEN, SEEDS[1])
+    calibrated(bench)
+    for name, parent in (("default", default_parent), ("linear", LINEAR)):
+        plain = f"adapted-{name}-{bench.stem}"
+        looped = f"{plain}-looped"
+        adapt = partial(timed_command, "adapt", "--mask", parent(), "--bench", bench, "--name")
+        remembered(plain, partial(adapt, plain))
+        rewind(bench)
+        done = remembered(looped, partial(adapt, looped, "--in-loop"))
+        accuracies = [f"{accuracy(mask, bench, IMAGES):.2%}" for mask in (plain, looped)]
+        row(name, *accuracies, done["in_loop"]["changed"], str(done["frames"]), f"{done['cpu_s']:.0f} s")
+
+
 def nominal_in_loop():
     """The usual remedy: a measured forward pass and the model's backward pass, for 20 times our frames.
 
@@ -254,7 +272,12 @@ def nominal_in_loop():
 
 
 if __name__ == "__main__":
-    extras = {"calibrations": calibrations, "other-masks": other_masks, "nominal-in-loop": nominal_in_loop}
+    extras = {
+        "calibrations": calibrations,
+        "other-masks": other_masks,
+        "in-loop": in_loop,
+        "nominal-in-loop": nominal_in_loop,
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("cases", nargs="*", default=[*CASES, *extras], help=", ".join([*CASES, *extras]))
     parser.add_argument("--home", default=".soak/recipes", help="the workspace; delete it to start afresh")
