@@ -153,6 +153,8 @@ class BenchWork:
             evidence.change,
             recalibrate=calibrated and reason is not DriftReason.CALIBRATION_REPLACED,
             max_retakes=max(1, options.retries),
+            # The reference reads as it did, and only the calibration's frames have passed their limit.
+            crept=reason is DriftReason.CALIBRATION_STALE and evidence.change is not None,
         )
         event = f"{self.title}: {reason.value}"
         if reason is DriftReason.READINGS_CHANGED:

@@ -262,14 +262,24 @@ class Journal(JournalReader):
         *,
         recalibrate: bool,
         max_retakes: int,
+        crept: bool,
     ) -> int:
         """Like `end_steady_check`, for a drift. Returns how many points are to be measured again.
 
         Those are the points since the last check. One that has had `max_retakes` is kept instead, as
         unsteady. The baseline starts anew, after a recalibration if `recalibrate` is set.
+
+        If the table has only `crept`, a point stands if a later one still found the calibration good.
         """
         with self._writing() as database:
             _add_check(database, reference, measurement, seconds, change, drifted=True)
+            if crept:
+                database.execute(
+                    "UPDATE steps SET state = 'done' WHERE bench = :bench AND state = 'measured' "
+                    "AND NOT drifted AND measurement < (SELECT max(measurement) FROM steps "
+                    "WHERE bench = :bench AND state = 'measured' AND NOT drifted)",
+                    {"bench": reference.bench},
+                )
             retaken = database.execute(
                 "UPDATE steps SET state = 'pending', retakes = retakes + 1, measurement = NULL, "
                 "measurement_uid = NULL WHERE bench = ? AND state = 'measured' AND retakes < ?",

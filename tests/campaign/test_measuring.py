@@ -119,21 +119,37 @@ def test_a_table_that_never_settles_ends_with_its_results_marked(tmp_path, serve
     assert [(result.point.retakes, result.point.steadiness) for result in results()] == [(1, "unsteady")]
 
 
-def test_on_drift_it_recalibrates_adapts_again_and_retakes(tmp_path, calibrated, monkeypatch):  # noqa: F811
-    values = calibrated.model_dump(mode="json", exclude_none=True)
-    (tmp_path / "table.toml").write_text("".join(f"{key} = {_toml(each)}\n" for key, each in values.items()))
+def run_with_a_wait(file, config, monkeypatch, after):
+    """Runs a campaign on a calibrated table, which stands for six hours after the point `after`."""
+    values = config.model_dump(mode="json", exclude_none=True)
+    bench_file = file.with_name("table.toml")
+    bench_file.write_text("".join(f"{key} = {_toml(each)}\n" for key, each in values.items()))
     expose, tables = SimulatedTable.expose, []
     monkeypatch.setattr(
         SimulatedTable, "expose", lambda self, seconds: tables.append(self) or expose(self, seconds)
     )
-    file = campaign_file(tmp_path, mask="m", adapt=True, effort=0.05, images=60, batch_images=60)
 
     def wait_six_hours(line):
-        if line.startswith("[2/2]") and "drifted" not in events():
+        if line.startswith(f"[{after}/") and "drifted" not in events():
             tables[-1]._bench.clock.sleep(6 * 3600)
 
-    with serve_bench(labctl.load_bench(tmp_path / "table.toml")):
-        status = labctl.run_campaign(file, log=wait_six_hours)
+    with serve_bench(labctl.load_bench(bench_file)):
+        return labctl.run_campaign(file, log=wait_six_hours)
+
+
+def test_a_creep_spares_the_points_that_a_later_one_vouches_for(tmp_path, calibrated, monkeypatch):  # noqa: F811
+    # So wide a limit leaves it to the calibration's frames to notice.
+    file = campaign_file(tmp_path, mask="m", repeats=5, images=20, reference={"every": 10, "limit": 0.9})
+    status = run_with_a_wait(file, calibrated, monkeypatch, after=3)
+    assert (status.done, status.benches[0].drifts) == (5, 1), events()
+    in_order = sorted(results(), key=lambda result: result.measurement.id)
+    assert [result.point.retakes for result in in_order] == [0, 0, 1, 1, 0]
+    assert {result.point.steadiness for result in in_order} == {"steady"}
+
+
+def test_on_drift_it_recalibrates_adapts_again_and_retakes(tmp_path, calibrated, monkeypatch):  # noqa: F811
+    file = campaign_file(tmp_path, mask="m", adapt=True, effort=0.05, images=60, batch_images=60)
+    status = run_with_a_wait(file, calibrated, monkeypatch, after=1)
     assert (status.done, status.benches[0].drifts) == (2, 1), events()
     before, after = list_measurements()[0].calibration, list_measurements()[-1].calibration
     assert f"recalibrated, and now has calibration {after}" in events()
