@@ -13,6 +13,7 @@ from labctl.testing import (
     SlmContract,
     StageContract,
 )
+from labctl_drivers.sim.settings import Simulation
 from tests.sim.tables import EXACT, SIDE, difference, frame_of, intensity, lit, scene, small
 
 BRIGHT, DARK = np.ones((SIDE, SIDE)), np.zeros((SIDE, SIDE))
@@ -226,3 +227,9 @@ def test_a_fixed_layer_needs_its_phases():
 def test_bad_settings_are_named(simulation, message):
     with pytest.raises(LabctlError, match=rf"^\[simulation\].*{message}"):
         Bench(small(simulation=simulation))
+
+
+@pytest.mark.parametrize("seed", [0, 7, 2**32 - 1, 2**32, 2**70 + 5])
+def test_a_seed_gives_the_draws_of_a_flat_list_which_every_numpy_accepts(seed):
+    expected = np.random.default_rng([seed, *b"drift"]).random(3)
+    assert np.array_equal(Simulation(seed=seed).random("drift").random(3), expected)

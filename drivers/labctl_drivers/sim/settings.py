@@ -161,7 +161,7 @@ class Simulation(Settings):
 
         Each effect has its own, so that switching one off leaves the others as they were.
         """
-        # As an array, since NumPy converts a list one number at a time, and this runs for every frame.
-        letters = np.frombuffer(purpose.encode(), np.uint8).astype(np.uint32)
-        entropy: list[Any] = [self.seed, letters]
+        # As one array, since NumPy converts a list one number at a time, and this runs for every frame.
+        seed_words = [self.seed >> bit & 0xFFFFFFFF for bit in range(0, self.seed.bit_length() or 1, 32)]
+        entropy = np.array([*seed_words, *purpose.encode()], np.uint32)
         return np.random.default_rng(entropy)
