@@ -54,7 +54,12 @@ def test_scoring_many_images_gives_the_processors_readings():
 
 @pytest.mark.parametrize(
     ("recipe", "settings"),
-    [("sparse-smooth", {"block_size": 8}), ("robust", {"levels": 4}), ("multipass", {"passes": 2})],
+    [
+        ("sparse-smooth", {"block_size": 8}),
+        ("sparse", {"sparsity": "block-circulant", "block_size": 4}),
+        ("robust", {"levels": 4}),
+        ("multipass", {"passes": 2}),
+    ],
 )
 def test_it_learns_as_the_processor_does_and_repeats_itself(recipe, settings):
     def trained(name, device):

@@ -59,8 +59,11 @@ def circulant(phase_rad: Tensor, block_size: int) -> Tensor:
     block = (row // block_size) * blocks_across + column // block_size
     diagonal = (block * block_size + (column - row) % block_size).flatten()
     sizes = torch.bincount(diagonal)
-    sums = phase_rad.new_zeros(layers, len(sizes)).index_add(1, diagonal, phase_rad.flatten(1))
-    return (sums[:, diagonal] / sizes[diagonal]).view_as(phase_rad)
+    # In double precision, so that the order in which a GPU adds does not show.
+    precise_rad = phase_rad.flatten(1).double()
+    sums = precise_rad.new_zeros(layers, len(sizes)).index_add(1, diagonal, precise_rad)
+    means = (sums / sizes).to(phase_rad.dtype)
+    return means[:, diagonal].view_as(phase_rad)
 
 
 def _block_means(values: Tensor, block_size: int) -> Tensor:

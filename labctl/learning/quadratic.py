@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from labctl.optics.fused import forms as fused
-from labctl.optics.torch_threads import kernel_threads
+from labctl.optics.torch_threads import chunk_scale, kernel_threads
 
 CHUNK_ELEMENTS = 1_000_000
 
@@ -73,7 +73,7 @@ class _Powers(torch.autograd.Function):
     def forward(ctx: Any, forms: Tensor, coefficients: Tensor) -> Tensor:
         ctx.save_for_backward(coefficients)
         classes, size, _ = forms.shape
-        ctx.rows = max(256, CHUNK_ELEMENTS // (classes * size))
+        ctx.rows = max(256, chunk_scale(forms.device) * CHUNK_ELEMENTS // (classes * size))
         stacked = forms.flatten(0, 1).T
         powers = []
         for chunk in torch.split(coefficients, ctx.rows):

@@ -15,6 +15,7 @@ from labctl.optics.image_source import as_pixels, as_vectors
 from labctl.optics.light_path import LightPath
 from labctl.optics.printing import print_amplitude
 from labctl.optics.system import OpticalSystem
+from labctl.optics.torch_threads import chunk_scale
 
 MAX_BASIS_BYTES = 2 << 30
 BATCH_BYTES = 16 << 20
@@ -77,7 +78,8 @@ def read_along(
         forms = quadratic_forms(light.detector_fields(transmission, basis))
 
     readings = np.empty((len(images), len(path.system.output.detectors)), np.float32)
-    size = max(1, BATCH_BYTES // max(4 * numbers.shape[1], light.bytes_per_field if forms is None else 1))
+    image_bytes = max(4 * numbers.shape[1], light.bytes_per_field if forms is None else 1)
+    size = max(1, chunk_scale(device) * BATCH_BYTES // image_bytes)
     for start in range(0, len(images), size):
         batch = light.source.encode(torch.tensor(images[start : start + size], device=device) / 255)
         if forms is None:

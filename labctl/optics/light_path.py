@@ -21,6 +21,7 @@ from labctl.optics.kernels import FreeSpaceKernel
 from labctl.optics.propagation import KeptLines
 from labctl.optics.system import OpticalSystem
 from labctl.optics.torch_light import TorchLight
+from labctl.optics.torch_threads import chunk_scale
 
 # Without gradients, the output plane's fields are held only this much at a time.
 BLOCK_BYTES = 32 << 20
@@ -82,6 +83,8 @@ class LightPath:
         spans = [[np.arange(span.start, span.stop) for span in box.slices] for box in system.output.detectors]
         rows, columns = (np.unique(np.concatenate(axis)) for axis in zip(*spans, strict=True))
         self._block_pixels = len(rows) * len(columns)
+        block_bytes = self._block_pixels * like.element_size()
+        self._blocks_at_once = chunk_scale(like.device) * BLOCK_BYTES // block_bytes
         pixels = [
             (np.searchsorted(rows, down)[:, None] * len(columns) + np.searchsorted(columns, across)).ravel()
             for down, across in spans
@@ -129,7 +132,7 @@ class LightPath:
             transmission: The masks' complex (layers, rows, columns) transmissions.
             images: The (count, height, width) amplitudes, or complex fields. Both may have gradients.
         """
-        size = max(1, BLOCK_BYTES // (self._block_pixels * self._like.element_size()))
+        size = max(1, self._blocks_at_once)
         has_gradient = torch.is_grad_enabled() and (transmission.requires_grad or images.requires_grad)
         if has_gradient or len(images) <= size:
             return self._on_detectors(self._light(images, transmission))
@@ -161,7 +164,7 @@ class LightPath:
         The arguments are those of `detector_fields`.
         """
         is_amplitude = self.system.output.readout == "amplitude"
-        fits = len(images) * self._block_pixels * self._like.element_size() <= BLOCK_BYTES
+        fits = len(images) <= self._blocks_at_once
         if fits and self._tiles_of_detectors is not None and not is_amplitude:
             power = self.frames(transmission, images, self._tile_side).flatten(1) @ self._tiles_of_detectors
             return power / self.input_power(images)[:, None]

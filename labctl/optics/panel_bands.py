@@ -42,7 +42,10 @@ class Band:
 
     def matrix(self, values: int) -> Tensor:
         """Returns the whole (samples, values) matrix."""
-        return self.weights.new_zeros(len(self.weights), values).scatter_add(1, self.sources, self.weights)
+        # A GPU adds in any order. In double precision, the order is lost when the sums are rounded back.
+        weights = self.weights.double()
+        sums = weights.new_zeros(len(weights), values).scatter_add(1, self.sources, weights)
+        return sums.to(self.weights.dtype)
 
 
 def load_panel_loops(progress: Progress) -> None:

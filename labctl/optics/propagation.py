@@ -17,6 +17,8 @@ KeptLines = NDArray[np.int64]
 
 # One FFT convolution of length L costs about as much as this many times L·log2(L) multiply-adds of a matrix.
 FFT_COST = 6
+# On a GPU, the copies around an FFT cost more than the FFT, so a matrix pays up to this many times that cost.
+GPU_MATRIX_ADVANTAGE = 3
 
 
 class LinearMap(Protocol):
@@ -172,7 +174,8 @@ def _axis_map(hop: Kernel, axis: int, kept: KeptLines | None, like: Tensor) -> L
     side = hop.shape[axis]
     if convolution := as_convolution(hop):
         spectrum = convolution.spectrum(axis)
-        if _fft_cost(len(spectrum)) < side * (side if kept is None else len(kept)):
+        advantage = 1 if like.device.type == "cpu" else GPU_MATRIX_ADVANTAGE
+        if advantage * _fft_cost(len(spectrum)) < side * (side if kept is None else len(kept)):
             return _convolution(spectrum, (side,), None if kept is None else (torch.from_numpy(kept),), like)
     return _Matrix(like.new_tensor(hop.matrix(axis)[slice(None) if kept is None else kept]))
 

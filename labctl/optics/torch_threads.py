@@ -1,4 +1,4 @@
-"""How the processor's cores are divided between torch's own operations and labctl's compiled loops."""
+"""How work is divided: into chunks, and between torch's own threads and those of labctl's compiled loops."""
 
 import math
 import threading
@@ -10,8 +10,15 @@ from threadpoolctl import threadpool_limits
 
 # On planes up to this size, waking a second thread for each of torch's operations costs more than it saves.
 MOST_NEURONS_FOR_ONE_THREAD = 100_000
+# A processor wants chunks that fit its cache. A GPU wants few, since it waits for Python between them.
+GPU_CHUNK_SCALE = 8
 
 _this_thread = threading.local()
+
+
+def chunk_scale(device: torch.device) -> int:
+    """Returns how many times as large as on the processor a chunk of work should be on `device`."""
+    return 1 if device.type == "cpu" else GPU_CHUNK_SCALE
 
 
 def kernel_threads() -> int:
