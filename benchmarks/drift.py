@@ -26,7 +26,7 @@ from labctl.service.hosting import serve_bench
 
 HOURS = 24
 POINT_S = 1800
-IMAGES = 200
+IMAGES = 1000
 MEASUREMENTS_AT_HOUR_0 = 3
 
 

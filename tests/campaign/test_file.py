@@ -122,7 +122,7 @@ def test_a_real_bench_with_no_service_is_refused_with_the_command_to_start_one(t
         ("paper-fig6", 22, 22, 1),
         ("roughness-study", 69, 69, 1),
         ("roughness-study-lab", 69, 69, 1),
-        ("roughness-study-printed", 61, 61, 1),
+        ("roughness-study-printed", 64, 64, 1),
     ],
 )
 def test_the_examples_are_sound_and_a_missing_dataset_stops_only_a_real_run(
