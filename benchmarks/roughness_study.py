@@ -89,7 +89,7 @@ def main():
         for change in paired_changes(group):
             print(change.sentence)
         rows += predictor_rows([group], [ranking])
-    predictor_figure(rows).savefig(arguments.picture, dpi=130)
+    predictor_figure(rows).savefig(arguments.picture, dpi=130, bbox_inches="tight")
 
 
 if __name__ == "__main__":

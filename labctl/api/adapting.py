@@ -136,6 +136,7 @@ def adapt(
         geometry=adapted_geometry(parent, config, next_print),
         train=train,
         kept=parent.origin.kept_settings(),
+        fits_already=parent.adapted and not next_print,
         effort=effort,
         seed=seed,
         device=choose_device(device),

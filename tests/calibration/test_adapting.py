@@ -219,3 +219,14 @@ def test_a_high_effort_lets_the_mask_grow_rough_and_the_twin_still_holds(calibra
     assert thorough > 1.1 * usual
     assert measurement.bench_accuracy > 0.85
     assert measurement.sim_accuracy == pytest.approx(measurement.bench_accuracy, abs=0.04)
+
+
+def test_touching_up_an_adapted_mask_keeps_what_it_has_learned(calibrated):
+    stages = set()
+    with Bench(calibrated) as bench:
+        first = labctl.adapt("m", bench, name="first")
+        again = labctl.adapt(
+            "first", bench, name="again", effort=0.2, progress=lambda stage, done, total: stages.add(stage)
+        )
+    assert {stage for stage in stages if "Training" in stage} == {"Training through the twin, finely"}
+    assert again.predicted_accuracy > first.predicted_accuracy - 0.01

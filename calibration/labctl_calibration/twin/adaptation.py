@@ -1,6 +1,7 @@
 """Retraining a mask for one table, through its twin."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,15 +18,20 @@ from labctl.optics.geometry import Geometry
 from labctl.optics.printing import NEW_PRINT, relief_rad
 from labctl.progress import Progress
 from labctl.store.origin import KeptSettings
-from labctl_calibration.twin.adaptation_stages import AdaptationStage, coarse_stage, fine_stage
+from labctl_calibration.twin.adaptation_stages import (
+    AdaptationStage,
+    coarse_stage,
+    fine_stage,
+    touch_up_stage,
+)
 from labctl_calibration.twin.forward_model import TwinForwardModel, mounted_layers
 from labctl_calibration.twin.layer_ranges import LayerRanges
 from labctl_calibration.twin.model import load_twin_loops
 from labctl_calibration.twin.prediction import detector_areas
 from labctl_calibration.twin.uncertainty import reading_error
 
-# With less, flat layers would not learn as much as even a rough parent knows.
-LEAST_EFFORT_FROM_FLAT = 0.5
+# With less, starting afresh would not learn as much as the parent knows, whether it is rough or adapted.
+LEAST_EFFORT_AFRESH = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +58,7 @@ class Adaptation:
         geometry: The adapted network's. Its `prints` name those that stay, and "new" ones are trained.
         train: The training images.
         kept: The settings that the parent was trained with, as far as they are kept.
+        fits_already: Whether the parent was adapted to this table, and keeps its prints.
         effort: Scales the number of steps.
         seed: Draws the batches.
         device: The torch device to train on.
@@ -62,6 +69,7 @@ class Adaptation:
     geometry: Geometry
     train: Split
     kept: KeptSettings
+    fits_already: bool = False
     effort: float
     seed: int
     device: str
@@ -81,10 +89,10 @@ class Adaptation:
         fitted_twin = self.corrections.calibration.model
         assert fitted_twin
         crosstalk = float(fitted_twin.crosstalk_widths().max())
-        for choose_stage in (coarse_stage, partial(fine_stage, effort=self.effort)):
+        for choose_stage in self._stage_choosers():
             changing_rad = np.delete(weights.phase_rad, mounted_layers(geometry), axis=0)
             stage = choose_stage(geometry, changing_rad, crosstalk)
-            if stage.starts_flat and self.effort >= LEAST_EFFORT_FROM_FLAT:
+            if stage.starts_flat and self.effort >= LEAST_EFFORT_AFRESH:
                 weights = replace(weights, phase_rad=self._flattened(weights.phase_rad))
             model = self.model(weights, stage)
             checkpoint = checkpoints / f"{stage.samples:g}.pt"
@@ -119,6 +127,11 @@ class Adaptation:
         if stage.finds_temperature:
             return recipe
         return recipe.changed(temperature=weights.temperature or recipe.temperature)
+
+    def _stage_choosers(self) -> list[Callable[[Geometry, NDArray[np.float32], float], AdaptationStage]]:
+        if self.fits_already and self.effort < LEAST_EFFORT_AFRESH:
+            return [touch_up_stage]
+        return [coarse_stage, partial(fine_stage, effort=self.effort)]
 
     def _flattened(self, phase_rad: NDArray[np.float32]) -> NDArray[np.float32]:
         """Returns the phases with every layer that can change at the middle of its range."""

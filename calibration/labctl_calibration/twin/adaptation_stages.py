@@ -1,6 +1,6 @@
 """The stages in which each kind of network is retrained through a twin."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,6 +85,9 @@ THOROUGH = COARSE.changed(
 THOROUGH_SAMPLES = 1.5
 THOROUGH_JITTER = 0.03
 
+# At this effort, a touch-up takes as many steps as a whole second stage.
+TOUCH_UP_EFFORT = 0.2
+
 
 @dataclass(frozen=True, kw_only=True)
 class AdaptationStage:
@@ -148,6 +151,18 @@ def fine_stage(
     elif _roughness_rad(changing_rad) > ROUGH:
         recipe = FINE_ROUGH
     return AdaptationStage(recipe=recipe, samples=FINE_SAMPLES, onto_levels=True)
+
+
+def touch_up_stage(
+    geometry: Geometry, changing_rad: NDArray[np.float32], crosstalk: float
+) -> AdaptationStage:
+    """Returns the only stage of a mask that is already adapted, and has just a small drift to follow.
+
+    A first stage would undo what the mask has learned of the light beyond the model's angles. The arguments
+    are those of `coarse_stage`.
+    """
+    stage = fine_stage(geometry, changing_rad, crosstalk, effort=1)
+    return replace(stage, recipe=stage.recipe.changed(steps=round(stage.recipe.steps / TOUCH_UP_EFFORT)))
 
 
 def in_loop_stage(geometry: Geometry) -> AdaptationStage:
