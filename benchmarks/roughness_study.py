@@ -6,6 +6,7 @@ Run the three files config/campaigns/roughness-study*.toml first, in the same wo
 """
 
 import argparse
+from pathlib import Path
 
 import numpy as np
 from runs import row
@@ -17,6 +18,7 @@ from labctl.analysis.results import groups_of, results_of
 from labctl.campaign.journal import Journal
 from labctl.campaign.predictors import PREDICTORS
 from labctl.plots.predictors import predictor_figure
+from labctl.plots.saving import figure_bytes
 
 CAMPAIGNS = ("roughness-study", "roughness-study-lab", "roughness-study-printed")
 
@@ -75,7 +77,7 @@ def main():
     """Prints each campaign's figures, and draws them all."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("campaigns", nargs="*", default=CAMPAIGNS)
-    parser.add_argument("--picture", default="docs/images/roughness-study.png")
+    parser.add_argument("--picture", type=Path, default="docs/images/roughness-study.png")
     arguments = parser.parse_args()
     rows = []
     for campaign in arguments.campaigns:
@@ -89,7 +91,7 @@ def main():
         for change in paired_changes(group):
             print(change.sentence)
         rows += predictor_rows([group], [ranking])
-    predictor_figure(rows).savefig(arguments.picture, dpi=130, bbox_inches="tight")
+    arguments.picture.write_bytes(figure_bytes(predictor_figure(rows), "png", dpi=130))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,9 @@ from labctl.plots.text import wrapped
 
 FamilyStyles = dict[str, tuple[str, str]]
 
+# The longest names of families would not fit the page in three.
+LEGEND_COLUMNS = 2
+
 
 @dataclass(frozen=True, eq=False)
 class PredictorRow:
@@ -31,7 +34,7 @@ def predictor_figure(rows: Sequence[PredictorRow]) -> Figure:
     """Returns a row of panels for each of `rows`, with a marker for each family and a least-squares line."""
     families = sorted({family for row in rows for family in row.families})
     styles = dict(zip(families, zip(cycle(COLOURS), cycle(MARKERS)), strict=False))
-    legend_in = 0.2 + 0.15 * len(families) / 3
+    legend_in = 0.2 + 0.2 * len(families) / LEGEND_COLUMNS
     figure = Figure((PAGE_IN, legend_in + 2.5 * len(rows)), layout="constrained")
     grid = figure.subplots(len(rows), max(len(row.predictors) for row in rows), squeeze=False, sharey="row")
     for row, panels in zip(rows, grid, strict=True):
@@ -43,7 +46,9 @@ def predictor_figure(rows: Sequence[PredictorRow]) -> Figure:
         panels[0].set_ylabel("Gap (points)")
         panels[0].set_title(wrapped(row.title, 60), loc="left")
     lines = {line.get_gid(): line for axes in figure.axes for line in axes.get_lines()}
-    figure.legend([lines[family] for family in families], families, loc="outside lower center", ncols=3)
+    figure.legend(
+        [lines[family] for family in families], families, loc="outside lower center", ncols=LEGEND_COLUMNS
+    )
     return figure
 
 
