@@ -26,8 +26,10 @@ from labctl.campaign.plan import make_plan
 from labctl.campaign.runner import start
 from labctl.devices.bench import Bench
 from labctl.service.hosting import serve_bench
-from labctl.store import measurements as store
+from labctl.store.database import writing
 from labctl.store.masks import save_mask
+from labctl.store.measurement_format import MEASUREMENTS
+from labctl.store.measurements import database_path, insert_measurement
 
 
 def trained_masks(count):
@@ -88,7 +90,7 @@ def scale(folder, options):
     real, rng = labctl.measure(name, "sim-ideal", images=1000), np.random.default_rng(0)
     settings, steps = labctl.load_mask(name).origin.settings, []
     # In one transaction each, since ten thousand would take minutes.
-    with store.writing(store.database_path(), store.MEASUREMENTS) as database:
+    with writing(database_path(), MEASUREMENTS) as database:
         for number in range(options.measurements):
             roughness, (noise, margin, jumps) = rng.uniform(1e4, 8e4), rng.random(3).tolist()
             gap, readings = roughness / 1e5 + 0.1 * noise, rng.random((2, 1000, 10), np.float32)
@@ -112,7 +114,9 @@ def scale(folder, options):
                 "roughness_weight": number // 100,
                 "efficiency_weight": number % 10,
             }
-            steps.append((store._insert(database, made_up, None), made_up.uid, json.dumps(facts), number + 1))
+            steps.append(
+                (insert_measurement(database, made_up, None), made_up.uid, json.dumps(facts), number + 1)
+            )
     with journal._writing() as database:
         query = (
             "UPDATE steps SET state = 'done', seconds = 1, measurement = ?, measurement_uid = ?, facts = ? "
@@ -123,7 +127,7 @@ def scale(folder, options):
             "INSERT INTO checks (bench, epoch, mask, measurement, measurement_uid, change, drifted, seconds) "
             "SELECT bench, 0, 'm0', measurement, measurement_uid, 0.01, 0, 1 FROM steps WHERE id % 5 = 0"
         )
-    print(f"{options.measurements:,} measurements take {store.database_path().stat().st_size / 1e6:.0f} MB")
+    print(f"{options.measurements:,} measurements take {database_path().stat().st_size / 1e6:.0f} MB")
     print("| Command | Seconds | Processor seconds | Peak GB |\n|---|---|---|---|")
     for title, arguments in {
         "status": ["status", "large"],

@@ -25,11 +25,13 @@ from labctl.devices.bench import Bench
 from labctl.devices.control import Frame
 from labctl.learning.datasets import load_dataset
 from labctl.service.hosting import serve_bench
-from labctl.store import measurements as store
 from labctl.store.calibration import Calibration
 from labctl.store.calibrations import list_results, save_result
 from labctl.store.catalogue import mask_path
+from labctl.store.database import writing
 from labctl.store.masks import save_mask
+from labctl.store.measurement_format import MEASUREMENTS
+from labctl.store.measurements import database_path, insert_measurement
 from labctl.web.app import serve_page
 from labctl.web.pictures import shades
 from labctl.web.readings import Scene
@@ -45,9 +47,9 @@ def prepare(scale):
     for number in range(100 * scale):
         shutil.copy(original, original.with_stem(f"copy{number}"))
     measured = labctl.measure(mask, "sim-ideal", images=100)
-    with store.writing(store.database_path(), store.MEASUREMENTS) as database:
+    with writing(database_path(), MEASUREMENTS) as database:
         for number in range(1000 * scale):
-            store._insert(database, replace(measured, uid=f"{number:032x}"), None)
+            insert_measurement(database, replace(measured, uid=f"{number:032x}"), None)
     (result,) = labctl.calibrate("sim", ["camera"]).results
     for number in range(50 * scale):
         save_result(result.changed(id=f"{result.id}{number}"), b"{}", {})
