@@ -114,9 +114,8 @@ def scale(folder, options):
                 "roughness_weight": number // 100,
                 "efficiency_weight": number % 10,
             }
-            steps.append(
-                (insert_measurement(database, made_up, None), made_up.uid, json.dumps(facts), number + 1)
-            )
+            measurement_id = insert_measurement(database, made_up, None)
+            steps.append((measurement_id, made_up.uid, json.dumps(facts), number + 1))
     with journal._writing() as database:
         query = (
             "UPDATE steps SET state = 'done', seconds = 1, measurement = ?, measurement_uid = ?, facts = ? "

@@ -14,6 +14,8 @@ def test_what_a_benchmark_imports_from_labctl_exists(script):
     missing = []
     for node in ast.walk(ast.parse(script.read_text(encoding="utf-8"))):
         if isinstance(node, ast.ImportFrom) and node.module.startswith(("labctl", "tests")):
-            module = importlib.import_module(node.module)
-            missing += [alias.name for alias in node.names if not hasattr(module, alias.name)]
+            names = [alias.name for alias in node.names]
+            # As the statement does, this also imports any name that is a submodule.
+            module = importlib.__import__(node.module, fromlist=names)
+            missing += [name for name in names if not hasattr(module, name)]
     assert missing == []
